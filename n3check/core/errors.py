@@ -1,0 +1,23 @@
+"""The errors that n3check explains to its user instead of showing a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class N3CheckError(Exception):
+    """Base of the errors that n3check raises on purpose."""
+
+
+class BadInput(N3CheckError, ValueError):
+    """A file or an option is wrong. The message names it; the exit status is 2."""
+
+
+class CouldNotRun(N3CheckError, RuntimeError):
+    """The input is fine but the work could not be done. The exit status is 125."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return the end of a message about an unknown word: the nearest known one, or all."""
+    names = list(known)
+    close = get_close_matches(word, names, n=1)
+    return f"did you mean '{close[0]}'?" if close else f"choose from: {', '.join(names)}"
