@@ -1,0 +1,42 @@
+"""Options and fixtures of the project's own tests."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+pytest_plugins = ["n3check.plugin", "pytester"]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--nnpdf",
+        default=os.environ.get("N3CHECK_TEST_NNPDF"),
+        help="folder of NNPDF tables, runcards and recorded fits, with its setup-peer script",
+    )
+    parser.addoption(
+        "--peer",
+        default=os.environ.get("N3CHECK_TEST_PEER"),
+        help="folder in which setup-peer has installed n3fit",
+    )
+
+
+@pytest.fixture(scope="session")
+def nnpdf_folder(request):
+    folder = request.config.getoption("--nnpdf")
+    if not folder:
+        pytest.skip("needs NNPDF's tables and fits: pass --nnpdf=DIR")
+    return Path(folder).resolve(strict=True)
+
+
+@pytest.fixture(scope="session")
+def peer_environment(request, nnpdf_folder):
+    """The variables that select the offline n3fit installation."""
+    folder = request.config.getoption("--peer")
+    if not folder:
+        pytest.skip("needs n3fit: run setup-peer DIR and pass --peer=DIR")
+    script = Path(folder).resolve(strict=True) / "env.sh"
+    listing = subprocess.check_output(["bash", "-c", '. "$0" && env -0', script], text=True)
+    variables = dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
+    return {k: v for k, v in variables.items() if k == "PATH" or k.startswith(("NNPDF", "LHAPDF"))}

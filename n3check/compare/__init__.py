@@ -1,0 +1,1 @@
+"""Decide whether numbers agree. Pure NumPy: nothing here trains."""

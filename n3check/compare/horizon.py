@@ -1,0 +1,49 @@
+"""How long two right fits stay together when both train freely."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from n3check.core.fit import Twin
+from n3check.core.trace import Losses
+
+_ULPS = 2
+#: Twins come in opposite pairs. The wide ones reach a kink (a ReLU, a penalty, a clipped sign)
+#: before a right subject does. Their differences are scaled down to what `_ULPS` would give.
+TWINS = tuple(
+    Twin(seed, sign * ulps) for seed, ulps in enumerate((_ULPS, 32, 32, 32)) for sign in (1, -1)
+)
+#: The horizon is the first epoch at which the twins' noise exceeds this.
+DEPARTURE = 1e-3
+#: A fit that does not amplify rounding has no horizon. It is followed for this many epochs.
+LONGEST = 300
+#: A right subject is one more twin and may depart first, so it fails only far beyond the noise.
+MARGIN = 100
+
+#: The losses that are followed, with their names in a report.
+FOLLOWED = {"training": "training loss", "validation": "validation loss", "score": "score"}
+
+
+def relative_differences(ours: Losses, theirs: Losses) -> np.ndarray:
+    """(..., 3), in the order of `FOLLOWED`. A loss that is not finite matches only another."""
+    a, b = (np.stack([getattr(side, key) for key in FOLLOWED], -1) for side in (ours, theirs))
+    a, b = a.astype(float), b.astype(float)
+    with np.errstate(all="ignore"):
+        relative = np.where(a == b, 0, abs(a - b) / abs(b))
+    finite = np.isfinite(a), np.isfinite(b)
+    return np.where(finite[0] & finite[1], relative, np.where(finite[0] == finite[1], 0, np.inf))
+
+
+def follow_twins(reference: Iterable[Losses], twins: Sequence[Iterator[Losses]]) -> np.ndarray:
+    """Advance `TWINS` beside the reference; return their noise at each epoch before the horizon."""
+    noise = []
+    for losses in islice(reference, LONGEST):
+        largest = max(
+            relative_differences(next(run), losses).max() * _ULPS / abs(twin.ulps)
+            for twin, run in zip(TWINS, twins, strict=True)
+        )
+        if largest > DEPARTURE:
+            break
+        noise.append(largest)
+    return np.array(noise)

@@ -1,0 +1,97 @@
+"""The interface of a fit. The checks reach both sides through it and nothing else."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from n3check.core.job import StoppingRule
+from n3check.core.trace import Layout, Losses, Outcome, Start, Step, Trace
+
+#: Called with what is being done, how much of it is done, and how much there is (0 if unknown).
+Progress = Callable[[str, int, int], None]
+
+#: A subject runs at most this many epochs between two visits to the host.
+CHUNK = 64
+
+
+def no_progress(label: str, done: int, total: int) -> None:
+    """Show nothing."""
+
+
+class Poison(NamedTuple):
+    """Set a replica's first weight to NaN once this many updates have been made."""
+
+    replica: int
+    updates: int
+
+
+class Twin(NamedTuple):
+    """The reference with its weights, inputs and tables moved by rounding-sized amounts.
+
+    The seed picks a direction for each number; negative `ulps` go the opposite way.
+    A `float64` twin moves nothing and computes in double precision.
+    """
+
+    seed: int = 0
+    ulps: float = 0.0
+    float64: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One run of a fit."""
+
+    replicas: tuple[int, ...]
+    until: int | None = None  # leave off after this many epochs; the schedule is unchanged
+
+    # For a subject.
+    poison: Poison | None = None
+    #: Keep the steps of these epochs, and of each replica's best and last epoch.
+    audit: Mapping[int, frozenset[int]] | None = None
+
+    # For a reference.
+    twins: bool = False  # train twins beside each replica, up to the horizon
+    until_horizon: bool = False  # and leave off there
+    update_bias: float = 0.0  # relative error that the twins add to each update
+    weights: Mapping[int, np.ndarray] = field(default_factory=dict)  # start from these
+
+
+class Fit(Protocol):
+    def layout(self) -> Layout: ...
+
+    def environment(self) -> dict[str, Any]:
+        """Where this fit computes: `backend`, `device` and versions."""
+
+    def start(
+        self, replicas: Sequence[int], weights: Mapping[int, np.ndarray] | None = None
+    ) -> dict[int, Start]:
+        """Set these replicas up, give some of them `weights`, and read back what each holds."""
+
+    def run(self, plan: Plan) -> Trace: ...
+
+
+class Subject(Fit, Protocol):
+    """The fit under test."""
+
+    def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
+        """Feed its stopper one script for each replica, all at once.
+
+        Returns each outcome with the epoch whose weights the stopper would return.
+        """
+
+
+class Reference(Fit, Protocol):
+    """The fit that is trusted."""
+
+    def step(
+        self, replica: int, epoch: int, before: np.ndarray, after: np.ndarray, twin: Twin | None
+    ) -> Step:
+        """Take one epoch from the state `before`; take the validation losses at `after`."""
+
+    def results(self, replica: int, weights: np.ndarray, twin: Twin | None) -> dict[str, float]:
+        """What a fit that returns these weights reports."""
+
+    def probe_optimizer(self) -> np.ndarray:
+        """What the stock optimizer does with fixed gradients: (steps, quantities, values)."""

@@ -1,0 +1,62 @@
+"""What the two training loops need of a model. A tensor is one of the Keras backend."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from n3check.core.trace import Invariant
+
+Tensor = Any
+Data = Mapping[str, Tensor]
+
+
+class Validation(NamedTuple):
+    terms: Tensor  # their sum is the validation loss
+    score: Tensor
+    penalties: Tensor
+
+
+class Model(Protocol):
+    weights: dict[str, Any]  # Keras variables
+    training_terms: tuple[str, ...]
+    validation_terms: tuple[str, ...]
+
+
+class StackedModel(Model, Protocol):
+    """Built from a problem and its replicas. Weights and losses lead with the replica axis."""
+
+    data: dict[str, Tensor]  # all that the losses read besides the weights
+    penalty_count: int
+
+    def losses(self, data: Data, updates: Tensor) -> tuple[Tensor, Validation]:
+        """From one forward pass: epoch `updates`' training terms, and the validation before it."""
+
+    def set_replica_weights(self, slot: int, weights: Mapping[str, np.ndarray]) -> None: ...
+
+    def inputs(self) -> dict[str, np.ndarray]: ...
+
+    def results(self) -> dict[str, np.ndarray]: ...
+
+    def invariants(self) -> list[dict[str, Invariant]]: ...
+
+
+class SingleModel(Model, Protocol):
+    """Built from a problem and a dtype. It serves one replica after another."""
+
+    def initial_weights(self, replica: int) -> list[np.ndarray]: ...
+
+    def data(self, replica: int) -> dict[str, np.ndarray]:
+        """All that the losses read besides the weights. Twins move every float in it."""
+
+    def schedule(self, epoch: int) -> np.ndarray:
+        """The numbers in the loss that depend on the epoch."""
+
+    def training(self, data: Data, schedule: Tensor) -> Tensor:
+        """The terms of the training loss."""
+
+    def validation(self, data: Data, schedule: Tensor) -> Validation: ...
+
+    def inputs(self, replica: int) -> dict[str, np.ndarray]: ...
+
+    def results(self, data: Data) -> dict[str, Tensor]: ...

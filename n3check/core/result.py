@@ -1,0 +1,53 @@
+"""What the checks conclude, and the verdict that follows from it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Verdict = Literal["agree", "disagree", "untested"]
+EXIT_STATUS: dict[Verdict, int] = {"agree": 0, "disagree": 1, "untested": 125}
+EXIT_BAD_INPUT = 2
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first place where a check found the two sides apart."""
+
+    replica: int | None
+    epoch: int | None
+    quantity: str
+    subject: float | str | None
+    reference: float | str | None
+    advice: str
+    difference: float | None = None
+    tolerance: float = 0.0  # absolute, like the difference; zero asks for equality
+    cause: str | None = None
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """`skip`: the check does not apply. `error`: it could not run, or could not tell."""
+
+    name: str
+    status: Literal["pass", "fail", "skip", "error"]
+    summary: str
+    divergence: Divergence | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The results of all checks; `about` says what was compared, and where it ran."""
+
+    checks: tuple[CheckResult, ...]
+    about: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def verdict(self) -> Verdict:
+        statuses = {check.status for check in self.checks}
+        if "fail" in statuses:
+            return "disagree"
+        return "untested" if "error" in statuses or "pass" not in statuses else "agree"
+
+    @property
+    def exit_status(self) -> int:
+        return EXIT_STATUS[self.verdict]

@@ -1,0 +1,136 @@
+"""What a fit leaves behind, replica by replica.
+
+Epoch e is one update. Its training loss is taken before it, its validation loss after it.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from n3check.core.job import Mode, StoppingRule
+
+Status = Literal["good", "vetoed", "nan", "unfinished"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Names the numbers of one replica. A *state* is one vector: its weights, then its moments."""
+
+    weights: dict[str, tuple[int, ...]]
+    moments: dict[str, tuple[int, ...]]  # the optimizer's, as "<weight> <kind>"
+    trainable: tuple[str, ...]
+    training_terms: tuple[str, ...]
+    validation_terms: tuple[str, ...]
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        slices, start = {}, 0
+        for name, shape in (self.weights | self.moments).items():
+            slices[name] = slice(start, start + math.prod(shape))
+            start = slices[name].stop
+        return slices
+
+    @cached_property
+    def weight_count(self) -> int:
+        return sum(math.prod(shape) for shape in self.weights.values())
+
+    def unpack(self, vector: np.ndarray) -> dict[str, np.ndarray]:
+        """Split a state, or its weights alone, into named arrays."""
+        shapes = self.weights | self.moments
+        return {
+            name: vector[where].reshape(shapes[name])
+            for name, where in self.slices.items()
+            if where.stop <= len(vector)
+        }
+
+
+class Losses(NamedTuple):
+    """All that the stopping rule reads: of one epoch, or with a leading axis of epochs."""
+
+    training: np.ndarray
+    validation: np.ndarray
+    score: np.ndarray  # for the NNPDF fit, the validation χ² per point
+    penalties: np.ndarray  # (..., sets); for the NNPDF fit, the validation positivity losses
+    finite: np.ndarray  # whether every weight is finite after the update
+
+    @property
+    def epochs(self) -> int:
+        return len(self.training)
+
+    def at(self, epochs: Any) -> "Losses":
+        return Losses(*(column[epochs] for column in self))
+
+    @staticmethod
+    def stack(rows: Sequence["Losses"]) -> "Losses":
+        return Losses(*(np.stack(column) for column in zip(*rows, strict=True)))
+
+
+class Outcome(NamedTuple):
+    status: Status
+    stop_epoch: int | None  # the last epoch that was run; None while unfinished
+    best_epoch: int | None  # the epoch whose weights are returned; None if there is none
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One epoch of one replica, in full."""
+
+    before: np.ndarray  # state
+    after: np.ndarray  # state
+    losses: Losses
+    training_terms: np.ndarray
+    validation_terms: np.ndarray
+    gradient_norms: np.ndarray  # one for each trainable weight, before clipping
+
+
+class Invariant(NamedTuple):
+    """A sum that must have a known value, whatever the weights."""
+
+    value: float
+    target: float
+    scale: float  # the sum of the terms' magnitudes, which sets the rounding error
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """What a replica begins with."""
+
+    inputs: dict[str, np.ndarray]
+    state: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ReplicaTrace:
+    start: Start  # its inputs are read after the fit, so a fit that changes them shows
+    history: Losses
+    digests: np.ndarray  # (epochs,), of the weights after each epoch
+    outcome: Outcome
+    weights: np.ndarray  # the weights that the fit returns
+    results: dict[str, float] = field(default_factory=dict)
+    invariants: dict[str, Invariant] = field(default_factory=dict)
+    #: For the first epochs, the largest relative difference that any twin shows in a loss.
+    twin_noise: np.ndarray | None = None
+    steps: dict[int, Step] = field(default_factory=dict)  # audited epochs; never stored
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    mode: Mode
+    dtype: str
+    rule: StoppingRule
+    settings: dict[str, Any]
+    environment: dict[str, Any]  # `backend`, the `device` that really ran, and versions
+    layout: Layout
+    replicas: dict[int, ReplicaTrace]
+    seconds: float  # spent in the epochs, with any compilation
+
+
+def digest(weights: np.ndarray) -> np.uint64:
+    """Identify weights by their bits. Adding zero makes -0.0 and 0.0 alike."""
+    plain = np.where(np.isnan(weights), np.nan, weights + 0).astype(weights.dtype)
+    return np.frombuffer(hashlib.blake2b(plain.tobytes(), digest_size=8).digest(), "<u8")[0]

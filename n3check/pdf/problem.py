@@ -1,0 +1,159 @@
+"""The NNPDF fit as a `Problem`: a runcard joined to its data. Nothing here imports Keras."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from n3check.core.errors import BadInput
+from n3check.core.job import Mode, StoppingRule, Training
+from n3check.pdf.bundle import Bundle, Observable
+from n3check.pdf.covariance import Group, build_groups
+from n3check.pdf.replica import Sample, draw_sample, replica_seed
+from n3check.runcard.reader import LoadedRuncard
+from n3check.runcard.schema import OPTIMIZERS, Multiplier, PenaltySet, Runcard
+
+#: The penalties' multipliers grow after every so many epochs.
+GROWTH_PERIOD = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """A positivity or integrability set. At epoch e, λ = initial × growth^⌊e / 100⌋."""
+
+    name: str
+    observable: Observable
+    initial: float
+    growth: float
+
+
+@dataclass(frozen=True, eq=False)
+class PdfProblem:
+    card: Runcard
+    origin: dict[str, Any]
+    groups: tuple[Group, ...]
+    positivity: tuple[Penalty, ...]
+    integrability: tuple[Penalty, ...]
+
+    @classmethod
+    def of(cls, runcard: LoadedRuncard, bundle: Bundle) -> Self:
+        card, parameters = runcard.card, runcard.card.parameters
+
+        def penalties(entries: list[PenaltySet], given: Multiplier) -> tuple[Penalty, ...]:
+            return tuple(
+                Penalty(entry.dataset, observable, *_schedule(entry, given, parameters.epochs))
+                for entry in entries
+                if (observable := bundle.penalties[entry.dataset]).points
+            )
+
+        try:
+            problem = cls(
+                card,
+                bundle.origin,
+                build_groups(card, bundle.datasets),
+                penalties(card.positivity.posdatasets, parameters.positivity),
+                penalties(card.integrability.integdatasets, parameters.integrability),
+            )
+            problem.samples(card.n3check.replicas[0])  # data that cannot be drawn are bad input
+        except BadInput as error:
+            raise BadInput(f"{runcard.path}: {error}") from None
+        return problem
+
+    @property
+    def models(self) -> dict[Mode, str]:
+        return {
+            "parallel": "n3check.pdf.stacked_model:StackedPdfModel",
+            "sequential": "n3check.pdf.single_model:SinglePdfModel",
+        }
+
+    @property
+    def training(self) -> Training:
+        parameters, name = self.card.parameters, self.card.parameters.optimizer.optimizer_name
+        config: dict[str, Any] = {"learning_rate": self._learning_rate}
+        if name == "Amsgrad":
+            name, config["amsgrad"] = "Adam", True
+        rule = StoppingRule(
+            epochs=parameters.epochs,
+            patience=int(parameters.epochs * parameters.stopping_patience),
+            delta=parameters.stopping_delta,
+            score_threshold=parameters.threshold_chi2,
+            penalty_threshold=parameters.positivity.threshold,
+        )
+        return Training(
+            dtype="float64" if self.card.double_precision else "float32",
+            optimizer={"class_name": name, "config": config},
+            clipnorm=parameters.optimizer.clipnorm,
+            rule=rule,
+            schedule=tuple(range(GROWTH_PERIOD, parameters.epochs, GROWTH_PERIOD)),
+        )
+
+    @property
+    def _learning_rate(self) -> float:
+        optimizer = self.card.parameters.optimizer
+        rate = optimizer.learning_rate
+        return OPTIMIZERS[optimizer.optimizer_name] if rate is None else rate
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        settings = dict(_flatten(self.card.model_dump(mode="json", exclude={"n3check"})))
+        settings["theory.theoryid"] = str(self.origin.get("theoryid"))
+        settings["datacuts.t0pdfset"] = self.origin.get("t0pdfset")
+        settings["parameters.optimizer.learning_rate"] = self._learning_rate
+        if self.card.diagonal_basis:
+            return {key: value for key, value in settings.items() if not key.endswith(".frac")}
+        return {k: v for k, v in settings.items() if k not in ("diagonal_frac", "threshold")}
+
+    @property
+    def term_names(self) -> tuple[str, ...]:
+        return (
+            *(f"chi2 {group.name}" for group in self.groups),
+            *(f"positivity {penalty.name}" for penalty in self.positivity),
+            *(f"integrability {penalty.name}" for penalty in self.integrability),
+        )
+
+    @property
+    def observables(self) -> dict[str, Observable]:
+        """Everything that is predicted, by a name of its own: data first, then penalties."""
+        data = [dataset for group in self.groups for dataset in group.datasets]
+        return (
+            {f"data {d.name}": d.observable for d in data if d.observable.points}
+            | {f"positivity {p.name}": p.observable for p in self.positivity}
+            | {f"integrability {p.name}": p.observable for p in self.integrability}
+        )
+
+    def network_seed(self, replica: int) -> int:
+        return replica_seed(self.card.nnseed, replica)
+
+    def samples(self, replica: int) -> list[Sample]:
+        """One for each group."""
+        return [draw_sample(self.card, group, replica) for group in self.groups]
+
+
+def integration_grid() -> tuple[np.ndarray, np.ndarray]:
+    """The nodes and trapezoid weights of the sum rules."""
+    x = np.concatenate([np.logspace(-9, -1, 1001)[:-1], np.linspace(0.1, 1, 1000)])
+    gaps = np.diff(x, prepend=x[0], append=x[-1])
+    return x, (gaps[:-1] + gaps[1:]) / 2
+
+
+def _schedule(entry: PenaltySet, given: Multiplier, epochs: int) -> tuple[float, float]:
+    """Derive whichever of λ's first value and growth is missing, so that it reaches `maxlambda`."""
+    steps = epochs // GROWTH_PERIOD
+    if given.multiplier is None:
+        initial = given.initial or 1.0
+        return initial, (entry.maxlambda / initial) ** (1 / max(steps, 1))
+    with np.errstate(over="ignore", divide="ignore"):
+        initial = given.initial or float(entry.maxlambda / np.float64(given.multiplier) ** steps)
+    return initial, given.multiplier
+
+
+def _flatten(content: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(content, dict):
+        for name, value in content.items():
+            yield from _flatten(value, f"{key}.{name}" if key else name)
+    elif isinstance(content, list) and content and isinstance(content[0], dict):
+        for index, value in enumerate(content):
+            yield from _flatten(value, f"{key}[{index}]")
+    else:
+        yield key, content

@@ -1,0 +1,100 @@
+"""Decide about the keys that the schema does not hold: ignore them, or refuse them by name."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any
+
+from n3check.core.errors import BadInput, suggest
+from n3check.runcard import schema
+from n3check.runcard.schema import Section, subsection
+
+#: Keys of n3fit that leave a replica's training as it is.
+IGNORED = {
+    "description", "maxcores", "debug", "tensorboard", "save", "savepseudodata", "sampling",
+    "hyperscan_config", "hyperscan", "kfold", "parallel_models", "custom_group", "meta",
+    "lhagrid", "pos", "mutsize", "mutprob",
+}  # fmt: skip
+
+#: Keys that look as if they change the training, but that n3fit 4.1.5 drops.
+DROPPED = {"regularizer", "regularizer_args", "momentum", "nesterov", "threshold_positivity"}
+
+#: Keys that change the training in a way that n3check does not follow.
+UNSUPPORTED = {
+    "theorycovmatconfig": "theory covariances are",
+    "fiatlux": "QED fits are",
+    "closuretest": "closure tests are",
+    "positivity_bound": "polarised fits are",
+    "trial_specs": "hyperopt trials are",
+    "hyperopt": "hyperopt is",
+    "load": "loading weights is",
+    "load_weights_from_fit": "loading weights is",
+    "feature_scaling_points": "feature scaling is",
+    "interpolation_points": "feature scaling is",
+    "allow_legacy_names": "old dataset names are",
+    "sys": "old dataset names are",
+    "metadata_group": "grouping other than by experiment is",
+    "data_grouping": "grouping other than by experiment is",
+    "use_cuts": "cuts other than 'internal' are",
+    "maxTau": "this cut is",
+    **dict.fromkeys(
+        ("filter_rules", "default_filter_rules", "filter_defaults", "default_filter_settings"),
+        "replacing the cut rules is",
+    ),
+}
+
+#: n3fit looks a key up in each of these, so a key in the wrong one still takes effect.
+_SHARED_SCOPE = {
+    "the top level": schema.Runcard,
+    "datacuts": schema.DataCuts,
+    "theory": schema.Theory,
+    "fitting": schema.Fitting,
+}
+
+
+def review(content: Any, section: type[Section] = schema.Runcard, path: str = "") -> Iterator[str]:
+    """Raise `BadInput` for a key that must not be ignored; yield a note for one that is."""
+    if isinstance(content, list) and path:
+        for index, item in enumerate(content):
+            if isinstance(item, dict):
+                yield from review(item, section, f"{path[:-1]}[{index}].")
+    elif isinstance(content, dict):
+        for key, value in content.items():
+            if key not in section.model_fields:
+                yield from _other_key(str(key), value, section, f"{path}{key}")
+            elif inner := subsection(section, key):
+                yield from review(value, inner, f"{path}{key}.")
+
+
+def _other_key(key: str, value: Any, section: type[Section], path: str) -> Iterator[str]:
+    known = section.model_fields
+    if section in (schema.Options, schema.Tolerances):
+        raise BadInput(f"{path}: unknown key; {suggest(key, known)}")
+    if key in IGNORED or (key, value) == ("use_cuts", "internal"):
+        return
+    if key in UNSUPPORTED:
+        if value is None or value is False:
+            return
+        raise BadInput(f"{path}: changes the fit, and {UNSUPPORTED[key]} not supported")
+    if key in DROPPED:
+        yield f"{path} is ignored, as in n3fit 4.1.5"
+        return
+    if section in _SHARED_SCOPE.values():
+        for place, other in (_SHARED_SCOPE | {"n3check": schema.Options}).items():
+            if key in other.model_fields:
+                raise BadInput(f"{path}: this key belongs in {place}")
+    if close := get_close_matches(key, [*known, *UNSUPPORTED], n=1, cutoff=0.82):
+        raise BadInput(f"{path}: unknown key; did you mean '{close[0]}'?")
+    yield f"{path} is not a key that n3check knows, and is ignored"
+
+
+def require_known(keys: list[str]) -> None:
+    """Refuse to `--set` a key that nothing would read."""
+    section: type[Section] | None = schema.Runcard
+    for key in keys:
+        if section is None or key in (*IGNORED, *DROPPED, *UNSUPPORTED):
+            return
+        if key.isdecimal():
+            continue
+        if key not in section.model_fields:
+            raise BadInput(f"unknown key '{key}'; {suggest(key, section.model_fields)}")
+        section = subsection(section, key)

@@ -1,0 +1,153 @@
+"""Turn a runcard's name and some overrides into a validated `Runcard`."""
+
+import codecs
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from n3check.core.errors import BadInput, suggest
+from n3check.runcard.other_keys import require_known, review
+from n3check.runcard.schema import Runcard
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds the shipped runcards inside the package; a clone holds them beside it.
+SHIPPED = _PACKAGE / "_runcards" if (_PACKAGE / "_runcards").is_dir() else _PACKAGE.parent / "runcards"
+
+
+@dataclass(frozen=True)
+class LoadedRuncard:
+    path: Path
+    card: Runcard
+    notes: tuple[str, ...]  # about keys that were ignored
+
+
+def load_runcard(name: str | Path, overrides: Mapping[str, Any] | None = None) -> LoadedRuncard:
+    """Read a runcard. `overrides` maps dotted keys, such as `parameters.epochs`, to values."""
+    path = find_runcard(name)
+    try:
+        content = _parse(_read_text(path))
+        if content is None:
+            raise BadInput("the runcard is empty")
+        if not isinstance(content, dict):
+            raise BadInput("not a runcard: expected lines of the form 'key: value'")
+        for key, value in (overrides or {}).items():
+            content = _override(content, key, value)
+        notes = tuple(review(content))
+        return LoadedRuncard(path, Runcard.model_validate(content), notes)
+    except ValidationError as error:
+        raise BadInput(f"{path}: {_explain(error)}") from None
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def find_runcard(name: str | Path) -> Path:
+    """Look for a bare name in the current folder, then `runcards/`, then the package."""
+    path = Path(name)
+    bare = str(name) == path.name
+    places = [path, Path("runcards") / path, SHIPPED / path] if bare else [path]
+    try:
+        for place in places:
+            if place.exists() and not place.is_dir():
+                return place
+        if path.is_dir():
+            raise BadInput(f"{path}: is a folder, not a runcard")
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read: {error.strerror}") from None
+    if not bare:
+        raise BadInput(f"{path}: no such runcard")
+    names = sorted({found.name for place in places for found in place.parent.glob("*.y*ml")})
+    raise BadInput(f"{path}: no such runcard here, in runcards/ or shipped; {suggest(str(path), names)}")
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read `KEY=VALUE` texts, whose values are YAML."""
+    overrides: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        try:
+            if not equals or not key:
+                raise BadInput("expected KEY=VALUE, such as parameters.epochs=50")
+            overrides.pop(key, None)  # a repeated key takes effect in its last position
+            overrides[key] = _parse(value)
+        except BadInput as error:
+            raise BadInput(f"--set {assignment}: {error}") from None
+    return overrides
+
+
+def _read_text(path: Path) -> str:
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise BadInput(f"cannot be read: {error.strerror}") from None
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if b"\0" in raw and not utf16:
+        raise BadInput("not a runcard: it is not a text file")
+    try:
+        return raw.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        # Keys and values are ASCII, so an old Windows encoding can only be in comments and prose.
+        return raw.decode("cp1252", errors="replace")
+
+
+def _parse(text: str) -> Any:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return YAML(typ="safe", pure=True).load(text)  # YAML 1.2: 1e-3 is a number
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        line = f" at line {mark.line + 1}" if mark else ""
+        began = error.context_mark
+        context = f" ({error.context}, line {began.line + 1})" if began and error.context else ""
+        raise BadInput(f"not valid YAML{line}: {str(error.problem)[:200]}{context}") from None
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        raise BadInput(f"not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+def _override(content: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    keys = re.sub(r"\[(\d+)\]", r".\1", key).split(".")
+    try:
+        require_known(keys)
+        return dict(_replaced(content, keys, value))
+    except BadInput as error:
+        raise BadInput(f"cannot set {key}: {error}") from None
+
+
+def _replaced(node: Any, keys: list[str], value: Any) -> Any:
+    """Copy along the path, since YAML aliases may share a node with other keys."""
+    if not keys:
+        return value
+    key, rest = keys[0], keys[1:]
+    if isinstance(node, list):
+        if not key.isdecimal() or int(key) >= len(node):
+            raise BadInput(f"'{key}' is not an index into a list of {len(node)}, counted from 0")
+        return [_replaced(v, rest, value) if i == int(key) else v for i, v in enumerate(node)]
+    if key.isdecimal() or not isinstance(node, dict | None):
+        raise BadInput(f"there is no '{key}' there")
+    node = node or {}
+    return node | {key: _replaced(node.get(key), rest, value)}
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
+    if first["type"] == "missing":
+        problem = "is missing"
+    elif first["type"] == "value_error":
+        problem = first["msg"].removeprefix("Value error, ")
+    elif first["type"] == "too_short":
+        problem = "must not be empty"
+    else:
+        wanted = {"model_type": "must hold keys and values", "bool_type": "must be true or false"}
+        message = wanted.get(first["type"], first["msg"].replace("Input should", "must"))
+        value = first["input"]
+        shown = {list: "a list", dict: "a section", type(None): "empty"}.get(type(value))
+        problem = f"{message}, not {shown or repr(value)[:60]}"
+    return f"{key[1:]}: {problem}" if key else problem

@@ -1,0 +1,132 @@
+"""The sequential fit, behind the interface of a reference."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, islice
+from pkgutil import resolve_name
+from typing import Any
+
+import keras
+import numpy as np
+
+from n3check.compare.horizon import TWINS, follow_twins
+from n3check.core.environment import describe
+from n3check.core.fit import Plan, Progress, Twin, no_progress
+from n3check.core.job import Problem
+from n3check.core.trace import Layout, Losses, ReplicaTrace, Start, Step, Trace, digest
+from n3check.sequential.stopping import Stopper
+from n3check.sequential.trainer import Trainer
+from n3check.sequential.twins import TwinData, nudge_state
+
+
+class SequentialFit:
+    def __init__(self, problem: Problem, progress: Progress = no_progress) -> None:
+        self._problem, self._progress = problem, progress
+        self._training = problem.training
+        self._trainers: dict[str, Trainer] = {}
+        self._trainer = self._trainer_for(None)
+        self._data = TwinData(self._trainer.model, self._training.dtype)
+
+    def run(self, plan: Plan) -> Trace:
+        began, replicas = time.perf_counter(), {}
+        for replica, start in self.start(plan.replicas, plan.weights).items():
+            replicas[replica] = self._fit(replica, start, plan)
+        return Trace(
+            "sequential", self._training.dtype, self._training.rule, self._problem.settings,
+            self.environment(), self.layout(), replicas, time.perf_counter() - began,
+        )  # fmt: skip
+
+    def _fit(self, replica: int, start: Start, plan: Plan) -> ReplicaTrace:
+        """Train one replica from its first epoch to its stop."""
+        until, twin_noise = plan.until, None
+        if plan.twins:
+            self._progress(f"twins of replica {replica}", 0, 0)
+            twins = [
+                self._losses(replica, start.state, twin, plan.update_bias) for twin in TWINS
+            ]
+            twin_noise = follow_twins(self._losses(replica, start.state), twins)
+            until = max(len(twin_noise), 1) if plan.until_horizon else until
+
+        stopper = Stopper(self._training.rule, self._training.dtype)
+        history, digests, best = [], [], None
+        for epoch, step in enumerate(islice(self._epochs(replica, start.state), until)):
+            weights = step.after[: self.layout().weight_count]
+            self._progress(f"sequential fit of replica {replica}", epoch, stopper.rule.epochs)
+            history.append(step.losses)
+            digests.append(digest(weights))
+            if stopper.observe(epoch, step.losses):
+                best = weights
+            if stopper.stopped:
+                break
+
+        returned = weights if best is None else best
+        return ReplicaTrace(
+            start=start,
+            history=Losses.stack(history),
+            digests=np.array(digests),
+            outcome=stopper.outcome,
+            weights=returned,
+            results={} if plan.until_horizon else self.results(replica, returned, None),
+            twin_noise=twin_noise,
+        )
+
+    def _epochs(
+        self, replica: int, state: np.ndarray, twin: Twin | None = None, bias: float = 0.0
+    ) -> Iterator[Step]:
+        """Train freely, epoch after epoch. A twin may also err by `bias` in each update."""
+        state = nudge_state(state, twin)
+        for epoch in count():
+            step = self._trainer.step(self._data.of(replica, twin), epoch, state)
+            yield step
+            state = step.after
+            if twin and bias:
+                state = state + (state - step.before) * (bias if twin.ulps > 0 else -bias)
+
+    def _losses(
+        self, replica: int, state: np.ndarray, twin: Twin | None = None, bias: float = 0.0
+    ) -> Iterator[Losses]:
+        """The losses of a free fit, up to its stop."""
+        stopper = Stopper(self._training.rule, self._training.dtype)
+        for epoch, step in enumerate(self._epochs(replica, state, twin, bias)):
+            yield step.losses
+            stopper.observe(epoch, step.losses)
+            if stopper.stopped and twin is None:
+                return
+
+    def step(
+        self, replica: int, epoch: int, before: np.ndarray, after: np.ndarray, twin: Twin | None
+    ) -> Step:
+        data = self._data.of(replica, twin)
+        before, after = nudge_state(before, twin), nudge_state(after, twin)
+        return self._trainer_for(twin).step(data, epoch, before, validate_at=after)
+
+    def results(self, replica: int, weights: np.ndarray, twin: Twin | None) -> dict[str, float]:
+        data = self._data.of(replica, twin)
+        return self._trainer_for(twin).results(data, nudge_state(weights, twin))
+
+    def probe_optimizer(self) -> np.ndarray:
+        return self._trainer.spare.probe()
+
+    def start(
+        self, replicas: Sequence[int], weights: Mapping[int, np.ndarray] | None = None
+    ) -> dict[int, Start]:
+        starts = {}
+        for replica in replicas:
+            state = self._trainer.initial_state(replica)
+            if weights and replica in weights:
+                state[: self.layout().weight_count] = weights[replica]
+            starts[replica] = Start(self._trainer.model.inputs(replica), state)
+        return starts
+
+    def layout(self) -> Layout:
+        return self._trainer.layout
+
+    def environment(self) -> dict[str, Any]:
+        return describe(keras.backend.backend(), "cpu")  # its worker can see no other device
+
+    def _trainer_for(self, twin: Twin | None) -> Trainer:
+        dtype = "float64" if twin and twin.float64 else self._training.dtype
+        if dtype not in self._trainers:
+            model = resolve_name(self._problem.models["sequential"])(self._problem, dtype)
+            self._trainers[dtype] = Trainer(model, self._training, dtype)
+        return self._trainers[dtype]

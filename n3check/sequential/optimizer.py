@@ -1,0 +1,61 @@
+"""The stock optimizer, and a spare one that updates a dummy weight."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from n3check.core.job import Training
+from n3check.core.model import Tensor
+from n3check.sequential.backend import compiled
+
+_WIDTH = 16
+_PROBE_STEPS = 200
+
+
+def stock_optimizer(training: Training, weights: list[Any]) -> Any:
+    config = training.optimizer["config"] | {"clipnorm": training.clipnorm}
+    optimizer = keras.optimizers.get(training.optimizer | {"config": config})
+    optimizer.build(weights)
+    return optimizer
+
+
+def is_counter(variable: Any) -> bool:
+    """The step count, the learning rate and Nadam's momentum product belong to no weight."""
+    return len(variable.shape) == 0
+
+
+class SpareOptimizer:
+    def __init__(self, training: Training, dtype: str) -> None:
+        self._dtype = dtype
+        self._dummy = keras.Variable(np.zeros(_WIDTH, dtype), dtype=dtype)
+        self._optimizer = stock_optimizer(training, [self._dummy])
+        self._initial = [np.array(variable.numpy()) for variable in self._optimizer.variables]
+        self._history = [self._initial]
+        self._tick = compiled(self._tick_graph)
+
+    def counters_at(self, epoch: int) -> list[np.ndarray]:
+        """The counters before an epoch. They depend on nothing else, so no subject gives them."""
+        while len(self._history) <= epoch:
+            _, values = self._tick(self._history[-1], np.zeros(_WIDTH, self._dtype))
+            self._history.append([np.array(value) for value in values])
+        return [value for value in self._history[epoch] if is_counter(value)]
+
+    def probe(self) -> np.ndarray:
+        """Updates and moments for a fixed run of gradients: (steps, 1 + moments, width).
+
+        Backends and devices round an optimizer's constants differently, and this shows how much.
+        """
+        values, rows = self._initial, []
+        for gradient in np.random.default_rng(0).normal(size=(_PROBE_STEPS, _WIDTH)):
+            update, values = self._tick(values, gradient.astype(self._dtype))
+            rows.append([update, *(value for value in values if not is_counter(value))])
+        return np.array(rows, float)
+
+    def _tick_graph(self, values: list[Tensor], gradient: Tensor) -> tuple[Tensor, list[Tensor]]:
+        for variable, value in zip(self._optimizer.variables, values, strict=True):
+            variable.assign(value)
+        self._dummy.assign(ops.zeros_like(gradient))
+        self._optimizer.apply([gradient], [self._dummy])
+        return ops.copy(self._dummy), [ops.copy(v) for v in self._optimizer.variables]

@@ -1,0 +1,92 @@
+"""One epoch of one replica, with a stock Keras optimizer and its own `clipnorm`."""
+
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from n3check.core.job import Training
+from n3check.core.model import Data, SingleModel, Tensor
+from n3check.core.trace import Layout, Losses, Step
+from n3check.sequential.backend import compiled, differentiate
+from n3check.sequential.optimizer import SpareOptimizer, is_counter, stock_optimizer
+
+
+class Trainer:
+    """Holds nothing from one epoch to the next: a state goes in, and the next comes out."""
+
+    def __init__(self, model: SingleModel, training: Training, dtype: str) -> None:
+        self.model, self.dtype = model, dtype
+        trainable = {name: weight for name, weight in model.weights.items() if weight.trainable}
+        self._trainable = list(trainable.values())
+        self._optimizer = stock_optimizer(training, self._trainable)
+        self.spare = SpareOptimizer(training, dtype)
+        moments = {
+            f"{name} {variable.name.removeprefix(prefix)}": variable
+            for name, weight in trainable.items()
+            for variable in self._optimizer.variables
+            if variable.name.startswith(prefix := weight.path.replace("/", "_") + "_")
+        }
+        self._state = model.weights | moments
+        self._initial_moments = [np.array(moment.numpy()) for moment in moments.values()]
+        self.layout = Layout(
+            weights={name: tuple(weight.shape) for name, weight in model.weights.items()},
+            moments={name: tuple(moment.shape) for name, moment in moments.items()},
+            trainable=tuple(trainable),
+            training_terms=model.training_terms,
+            validation_terms=model.validation_terms,
+        )
+        self._update = compiled(self._update_graph)
+        self._validate = compiled(self._validate_graph)
+        self._results = compiled(self._results_graph)
+
+    def initial_state(self, replica: int) -> np.ndarray:
+        arrays = [*self.model.initial_weights(replica), *self._initial_moments]
+        return np.concatenate([array.ravel() for array in arrays])
+
+    def step(
+        self, data: Data, epoch: int, before: np.ndarray, validate_at: np.ndarray | None = None
+    ) -> Step:
+        """Take one epoch. Validation is at the updated weights, unless others are given."""
+        schedule = self.model.schedule(epoch).astype(self.dtype)
+        counters = self.spare.counters_at(epoch)
+        updated = self._update(before.astype(self.dtype), counters, data, schedule)
+        after, training_terms, gradient_norms = map(np.array, updated)
+
+        weights = (after if validate_at is None else validate_at)[: self.layout.weight_count]
+        validated = self._validate(weights.astype(self.dtype), data, schedule)
+        validation_terms, score, penalties = map(np.array, validated)
+
+        finite = np.asarray(np.isfinite(weights).all())
+        losses = Losses(training_terms.sum(), validation_terms.sum(), score, penalties, finite)
+        return Step(before, after, losses, training_terms, validation_terms, gradient_norms)
+
+    def results(self, data: Data, weights: np.ndarray) -> dict[str, float]:
+        results = self._results(weights.astype(self.dtype), data)
+        return {name: float(value) for name, value in results.items()}
+
+    def _update_graph(
+        self, state: Tensor, counters: list[Tensor], data: Data, schedule: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        self._load(state)
+        own_counters = filter(is_counter, self._optimizer.variables)
+        for variable, value in zip(own_counters, counters, strict=True):
+            variable.assign(value)
+        terms, gradients = differentiate(lambda: self.model.training(data, schedule), self._trainable)
+        norms = ops.stack([ops.sqrt(ops.sum(ops.square(gradient))) for gradient in gradients])
+        self._optimizer.apply(gradients, self._trainable)
+        return ops.concatenate([ops.ravel(v) for v in self._state.values()]), terms, norms
+
+    def _validate_graph(self, weights: Tensor, data: Data, schedule: Tensor) -> Any:
+        self._load(weights)
+        return self.model.validation(data, schedule)
+
+    def _results_graph(self, weights: Tensor, data: Data) -> dict[str, Tensor]:
+        self._load(weights)
+        return self.model.results(data)
+
+    def _load(self, vector: Tensor) -> None:
+        """Assign a state, or its weights alone, to the Keras variables."""
+        ends = [where.stop for where in self.layout.slices.values() if where.stop < vector.shape[0]]
+        for variable, values in zip(self._state.values(), ops.split(vector, ends), strict=False):
+            variable.assign(ops.reshape(values, variable.shape))

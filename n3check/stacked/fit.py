@@ -1,0 +1,134 @@
+"""The stacked fit, behind the interface of a subject."""
+
+import time
+from collections.abc import Mapping, Sequence
+from pkgutil import resolve_name
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from n3check.core.environment import describe
+from n3check.core.fit import CHUNK, Plan, Progress, no_progress
+from n3check.core.job import Problem, StoppingRule
+from n3check.core.model import Tensor
+from n3check.core.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Trace
+from n3check.stacked import backend
+from n3check.stacked.loop import Records, TrainingLoop
+from n3check.stacked.recorder import Recorder
+from n3check.stacked.stopper import StackedStopper
+
+
+class StackedFit:
+    def __init__(self, problem: Problem, progress: Progress = no_progress) -> None:
+        self._problem, self._progress = problem, progress
+        self._loops: dict[tuple[int, ...], TrainingLoop] = {}  # compiling one takes seconds
+
+    def _loop(self, replicas: Sequence[int]) -> TrainingLoop:
+        """The loop of this stack, at its start."""
+        key = tuple(replicas)
+        if key not in self._loops:
+            model = resolve_name(self._problem.models["parallel"])(self._problem, key)
+            self._loops[key] = TrainingLoop(model, self._problem.training, len(key))
+        self._loops[key].reset()
+        return self._loops[key]
+
+    def _any_loop(self) -> TrainingLoop:
+        return next(iter(self._loops.values()), None) or self._loop([1])
+
+    def layout(self) -> Layout:
+        return self._any_loop().layout
+
+    def environment(self) -> dict[str, Any]:
+        return describe(keras.backend.backend(), *self._any_loop().device)
+
+    def start(
+        self, replicas: Sequence[int], weights: Mapping[int, np.ndarray] | None = None
+    ) -> dict[int, Start]:
+        loop = self._loop(replicas)
+        for replica, vector in (weights or {}).items():
+            loop.model.set_replica_weights(replicas.index(replica), loop.layout.unpack(vector))
+        return dict(zip(replicas, _starts(loop, loop.state()), strict=True))
+
+    def run(self, plan: Plan) -> Trace:
+        loop, training = self._loop(plan.replicas), self._problem.training
+        initial = loop.state()
+        recorders = [
+            Recorder(loop.layout.weight_count, None if plan.audit is None else plan.audit[replica])
+            for replica in plan.replicas
+        ]
+        began = time.perf_counter()
+        last = self._train(loop, plan, recorders)
+        seconds = time.perf_counter() - began
+
+        weights = loop.stopper.returned_weights(last[:, : loop.layout.weight_count])
+        loop.set_weights(weights)
+        results, invariants = loop.model.results(), loop.model.invariants()
+        starts, outcomes = _starts(loop, initial), loop.stopper.outcomes()
+        replicas = {
+            replica: ReplicaTrace(
+                start=starts[slot],
+                history=recorders[slot].history(),
+                digests=recorders[slot].digests(),
+                outcome=outcomes[slot],
+                weights=weights[slot],
+                results={name: float(values[slot]) for name, values in results.items()},
+                invariants=invariants[slot],
+                steps=recorders[slot].steps(),
+            )
+            for slot, replica in enumerate(plan.replicas)
+        }
+        environment = describe(keras.backend.backend(), *loop.device)
+        return Trace(
+            "parallel", training.dtype, training.rule, self._problem.settings,
+            environment, loop.layout, replicas, seconds,
+        )  # fmt: skip
+
+    def _train(self, loop: TrainingLoop, plan: Plan, recorders: list[Recorder]) -> np.ndarray:
+        """Run until every replica has stopped, and return the states after their last epochs."""
+        epochs = self._problem.training.rule.epochs
+        passes, done = min(epochs, plan.until or epochs) + 1, 0
+        label = "stacked fit with a planted NaN" if plan.poison else "stacked fit"
+        while True:
+            self._progress(label, done, passes - 1)
+            count = min(CHUNK, passes - done)
+            if plan.poison and done < plan.poison.updates:
+                count = min(count, plan.poison.updates - done)
+            elif plan.poison and done == plan.poison.updates:
+                state = loop.state()
+                state[plan.replicas.index(plan.poison.replica), 0] = np.nan
+                loop.set_weights(state)
+            records = loop.advance(count)
+            for slot, outcome in enumerate(loop.stopper.outcomes()):
+                own = Records(*(column[:, slot] for column in records))
+                recorders[slot].add(own, outcome.best_epoch)
+            done += count
+            if done == passes or not records.trains[-1].any():
+                return records.state[-1]
+
+    def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
+        dtype, replicas = self._problem.training.dtype, len(scripts)
+        stopper = StackedStopper(rule, replicas, 1, dtype)
+        clock = keras.Variable(0, dtype="int", trainable=False)
+
+        def one_pass(script: list[Tensor]) -> tuple[Tensor]:
+            epoch = ops.copy(clock)
+            weights = ops.ones((replicas, 1), dtype) * ops.cast(epoch, dtype)  # they name the epoch
+            stopper.observe(epoch, Losses(*(ops.take(c, epoch, axis=1) for c in script)), weights)
+            clock.assign(epoch + 1)
+            return (weights,)
+
+        shape = (rule.epochs, replicas, 1)
+        loop = backend.compile_loop(one_pass, [clock, *stopper.variables], [shape], dtype)
+        loop([ops.convert_to_tensor(column) for column in Losses.stack(scripts)], rule.epochs)
+        kept = stopper.returned_weights(stopper.stop_epoch.numpy()[:, None])
+        return [(outcome, int(w[0])) for outcome, w in zip(stopper.outcomes(), kept, strict=True)]
+
+
+def _starts(loop: TrainingLoop, states: np.ndarray) -> list[Start]:
+    inputs = loop.model.inputs()
+    return [
+        Start({name: values[slot] for name, values in inputs.items()}, state)
+        for slot, state in enumerate(states)
+    ]

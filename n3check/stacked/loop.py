@@ -1,0 +1,126 @@
+"""The compiled training loop.
+
+Pass k of the loop starts from the weights after k updates. Its one forward pass gives both the
+validation loss of epoch k - 1, which the stopper judges, and the training loss of epoch k, whose
+gradient updates the replicas that go on. So n epochs take n + 1 passes.
+
+Every pass writes its records on the device, whether or not anyone reads them. That is why
+recording changes no bit of a fit.
+"""
+
+from typing import NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from n3check.core.fit import CHUNK
+from n3check.core.job import Training
+from n3check.core.model import Data, StackedModel, Tensor
+from n3check.core.trace import Layout, Losses
+from n3check.stacked import backend
+from n3check.stacked.optimizer import StackedOptimizer, replica_norms
+from n3check.stacked.stopper import StackedStopper
+
+
+
+class Records(NamedTuple):
+    """What passes saw. The axes are (passes, replicas, values)."""
+
+    state: np.ndarray  # before the pass's update
+    trains: np.ndarray  # whether the replica went on to this pass's update
+    training: np.ndarray
+    training_terms: np.ndarray
+    gradient_norms: np.ndarray
+    validation: np.ndarray
+    validation_terms: np.ndarray
+    score: np.ndarray
+    penalties: np.ndarray
+    finite: np.ndarray
+
+
+class TrainingLoop:
+    def __init__(self, model: StackedModel, training: Training, replicas: int) -> None:
+        self.model, self._dtype, self._replicas = model, training.dtype, replicas
+        self._optimizer = optimizer = StackedOptimizer(training, model.weights)
+        self.layout = Layout(
+            weights={name: tuple(w.shape[1:]) for name, w in model.weights.items()},
+            moments={name: tuple(m.shape[1:]) for name, m in optimizer.moments.items()},
+            trainable=tuple(optimizer.trainable),
+            training_terms=model.training_terms,
+            validation_terms=model.validation_terms,
+        )
+        self.stopper = StackedStopper(training.rule, replicas, self.layout.weight_count, self._dtype)
+        self._updates = keras.Variable(0, dtype="int", trainable=False)
+        self._last_training = keras.Variable(np.zeros(replicas, self._dtype), trainable=False)
+        self._variables = [
+            *model.weights.values(), *optimizer.variables, *self.stopper.variables,
+            self._updates, self._last_training,
+        ]  # fmt: skip
+        self._initial = [np.array(variable.numpy()) for variable in self._variables]
+        widths = dict.fromkeys(Records._fields, 1) | {
+            "state": self.state().shape[1],
+            "training_terms": len(model.training_terms),
+            "gradient_norms": len(optimizer.trainable),
+            "validation_terms": len(model.validation_terms),
+            "penalties": model.penalty_count,
+        }
+        shapes = [(CHUNK, replicas, width) for width in widths.values()]
+        self._loop = backend.compile_loop(self._one_pass, self._variables, shapes, self._dtype)
+        self.device = backend.device_of(self._last_training.value)
+
+    def _one_pass(self, data: Data) -> tuple[Tensor, ...]:
+        updates = ops.copy(self._updates)
+
+        def objective() -> tuple[Tensor, tuple[Tensor, ...]]:
+            terms, validation = self.model.losses(data, updates)
+            return ops.sum(terms), (terms, *validation)
+
+        weights = list(self.model.weights.values())
+        gradients, (terms, validation_terms, score, penalties) = backend.gradients(objective, weights)
+        state = self._rows([*weights, *self._optimizer.moments.values()])
+        flat_weights = state[:, : self.layout.weight_count]
+        training = ops.sum(terms, axis=1)
+        ended = Losses(
+            training=ops.copy(self._last_training),
+            validation=ops.sum(validation_terms, axis=1),
+            score=score,
+            penalties=penalties,
+            finite=ops.all(ops.isfinite(flat_weights), axis=1),
+        )
+        self.stopper.observe(updates - 1, ended, flat_weights)
+        trains = ops.copy(self.stopper.active)
+        self._optimizer.apply(gradients, trains)
+        self._last_training.assign(training)
+        self._updates.assign(updates + 1)
+
+        norms = ops.stack([replica_norms(gradient) for gradient in gradients], axis=1)
+        records = Records(
+            state, trains, training, terms, norms,
+            ended.validation, validation_terms, score, penalties, ended.finite,
+        )  # fmt: skip
+        return tuple(
+            ops.cast(record if len(record.shape) == 2 else record[:, None], self._dtype)
+            for record in records
+        )
+
+    def _rows(self, variables: list[keras.Variable]) -> Tensor:
+        return ops.concatenate([ops.reshape(v, (self._replicas, -1)) for v in variables], axis=1)
+
+    def advance(self, passes: int) -> Records:
+        records = self._loop(self.model.data, passes)
+        self.device = backend.device_of(records[0])
+        return Records(*(np.array(record) for record in records))
+
+    def state(self) -> np.ndarray:
+        variables = [*self.model.weights.values(), *self._optimizer.moments.values()]
+        return np.hstack([variable.numpy().reshape(self._replicas, -1) for variable in variables])
+
+    def set_weights(self, weights: np.ndarray) -> None:
+        """Set all replicas' weights, from one row each."""
+        for name, variable in self.model.weights.items():
+            variable.assign(weights[:, self.layout.slices[name]].reshape(variable.shape))
+
+    def reset(self) -> None:
+        for variable, value in zip(self._variables, self._initial, strict=True):
+            variable.assign(value)

@@ -1,0 +1,163 @@
+"""`MultiDense`: one `Dense` layer for each replica, computed in one batched product."""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+Shape = tuple[int | None, ...]
+
+
+def draw_per_replica(initializer: Any, seeds: Sequence[int]) -> Callable[..., Any]:
+    """Make an initializer for a stacked weight that draws each replica's slice on its own.
+
+    One draw of the whole shape would count the replica axis in Glorot's fan, and would tie a
+    replica's numbers to its place in the stack.
+    """
+    config = initializer.get_config()
+
+    def seeded(seed: int) -> Any:
+        return initializer.from_config(config | {"seed": seed}) if "seed" in config else initializer
+
+    def draw(shape: tuple[int, ...], dtype: str | None = None) -> Any:
+        return ops.stack([seeded(seed)(tuple(shape[1:]), dtype=dtype) for seed in seeds])
+
+    return draw
+
+
+@keras.saving.register_keras_serializable(package="n3check")
+class MultiDense(keras.layers.Layer):
+    """Independent dense layers, one for each seed.
+
+    Replica `i` starts exactly as a `Dense` whose initializers have the seed `seeds[i]`.
+    Keras's own `clipnorm` and `EarlyStopping` couple the replicas of a stacked layer.
+
+    Args:
+        units: Width of each replica's output.
+        seeds: One whole number for each replica.
+        activation, use_bias, kernel_initializer, bias_initializer: As for `Dense`.
+        shared_input: Whether all replicas read one input of shape `(batch, ..., features)`,
+            or each its own from `(batch, replicas, ..., features)`. By default an input with two
+            axes is shared, and one with more is not.
+
+    The output has shape `(batch, replicas, ..., units)`.
+    """
+
+    def __init__(
+        self,
+        units: int,
+        seeds: Iterable[int],
+        *,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        shared_input: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        try:
+            self.units = operator.index(units)
+            self.seeds = tuple(operator.index(seed) for seed in seeds)
+        except TypeError:
+            raise TypeError(
+                f"MultiDense needs a whole number of units and a list of whole seeds, one for "
+                f"each replica; got units={units!r}, seeds={seeds!r}"
+            ) from None
+        if self.units < 1 or not self.seeds:
+            raise ValueError("MultiDense needs at least one unit and at least one seed")
+        self.activation = keras.activations.get(activation)
+        self.use_bias = use_bias
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.bias_initializer = keras.initializers.get(bias_initializer)
+        for initializer in (self.kernel_initializer, self.bias_initializer):
+            if not isinstance(initializer, keras.initializers.Initializer):
+                raise TypeError(
+                    f"MultiDense cannot give {initializer!r} each replica's seed; "
+                    "pass a keras.initializers.Initializer or the name of one"
+                )
+        self.shared_input = shared_input
+
+    @property
+    def replicas(self) -> int:
+        return len(self.seeds)
+
+    def build(self, input_shape: Shape) -> None:
+        self.compute_output_shape(input_shape)
+        self.kernel = self.add_weight(
+            name="kernel",
+            shape=(self.replicas, input_shape[-1], self.units),
+            initializer=draw_per_replica(self.kernel_initializer, self.seeds),
+        )
+        self.bias = None
+        if self.use_bias:
+            self.bias = self.add_weight(
+                name="bias",
+                shape=(self.replicas, self.units),
+                initializer=draw_per_replica(self.bias_initializer, self.seeds),
+            )
+        self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: input_shape[-1]})
+        self.built = True
+
+    def call(self, inputs: Any) -> Any:
+        shared = self._is_shared(tuple(inputs.shape))
+        by_replica = ops.expand_dims(inputs, 0) if shared else ops.swapaxes(inputs, 0, 1)
+        rows = ops.reshape(by_replica, (1 if shared else self.replicas, -1, self.kernel.shape[1]))
+        outputs = ops.matmul(rows, self.kernel)
+        if self.bias is not None:
+            outputs = outputs + ops.expand_dims(self.bias, 1)
+        outputs = self.activation(outputs)
+        outputs = ops.reshape(outputs, (self.replicas, *ops.shape(by_replica)[1:-1], self.units))
+        return ops.swapaxes(outputs, 0, 1)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        inner = input_shape[1:-1] if self._is_shared(input_shape) else input_shape[2:-1]
+        return (input_shape[0], self.replicas, *inner, self.units)
+
+    def _is_shared(self, shape: Shape) -> bool:
+        """Decide by the number of axes, never by a length that might equal the replica count."""
+        shared = len(shape) == 2 if self.shared_input is None else self.shared_input
+        if len(shape) < (2 if shared else 3) or not (shared or shape[1] in (None, self.replicas)):
+            raise ValueError(
+                f"MultiDense '{self.name}' got an input of shape {tuple(shape)}. It takes "
+                f"(batch, {self.replicas}, ..., features), or with shared_input=True "
+                "(batch, ..., features)."
+            )
+        return shared
+
+    def get_replica_weights(self, index: int) -> list[np.ndarray]:
+        """Copy the weights of the replica with `seeds[index]`, as `Dense.get_weights` would."""
+        self._require_replica(index)
+        return [np.array(weight[index]) for weight in self.get_weights()]
+
+    def set_replica_weights(self, index: int, weights: Sequence[np.ndarray]) -> None:
+        """Set the weights of the replica with `seeds[index]`, and of no other."""
+        self._require_replica(index)
+        stacks = [np.array(weight) for weight in self.get_weights()]
+        expected, given = [stack.shape[1:] for stack in stacks], [np.shape(w) for w in weights]
+        if given != expected:
+            raise ValueError(f"one replica's weights have shapes {expected}, not {given}")
+        for stack, weight in zip(stacks, weights, strict=True):
+            stack[index] = weight
+        self.set_weights(stacks)
+
+    def _require_replica(self, index: int) -> None:
+        if not self.built:
+            raise ValueError(f"MultiDense '{self.name}' has no weights until it is built or called")
+        if not 0 <= operator.index(index) < self.replicas:
+            raise IndexError(f"replica index {index} is not in 0..{self.replicas - 1}")
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "units": self.units,
+            "seeds": list(self.seeds),
+            "activation": keras.activations.serialize(self.activation),
+            "use_bias": self.use_bias,
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+            "bias_initializer": keras.initializers.serialize(self.bias_initializer),
+            "shared_input": self.shared_input,
+        }

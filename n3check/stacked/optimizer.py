@@ -1,0 +1,55 @@
+"""A stock Keras optimizer on stacked weights, with clipping and freezing for each replica."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from n3check.core.job import Training
+from n3check.core.model import Tensor
+
+
+def per_replica(values: Tensor, like: Tensor) -> Tensor:
+    """Shape one value for each replica so that it broadcasts against a stacked tensor."""
+    return ops.reshape(values, (-1,) + (1,) * (len(like.shape) - 1))
+
+
+def replica_norms(gradient: Tensor) -> Tensor:
+    return ops.sqrt(ops.sum(ops.square(gradient), axis=tuple(range(1, len(gradient.shape)))))
+
+
+def clip(gradient: Tensor, clipnorm: float) -> Tensor:
+    """Clip each replica's slice as Keras clips a whole variable, rounding and overflow alike."""
+    limit = ops.convert_to_tensor(clipnorm, gradient.dtype)
+    return gradient * limit / per_replica(ops.maximum(replica_norms(gradient), limit), gradient)
+
+
+class StackedOptimizer:
+    """The stock update rules act on each element alone, so only their clipping is replaced."""
+
+    def __init__(self, training: Training, weights: Mapping[str, Any]) -> None:
+        self._clipnorm = training.clipnorm
+        self._optimizer = keras.optimizers.get(training.optimizer)
+        self.trainable = {name: weight for name, weight in weights.items() if weight.trainable}
+        self._optimizer.build(list(self.trainable.values()))
+        self.variables = list(self._optimizer.variables)
+        self.moments = {}
+        for name, weight in self.trainable.items():
+            prefix = weight.path.replace("/", "_") + "_"  # how Keras names a weight's moments
+            for variable in self.variables:
+                if variable.name.startswith(prefix):
+                    self.moments[f"{name} {variable.name.removeprefix(prefix)}"] = variable
+
+    def apply(self, gradients: Sequence[Tensor], active: Tensor) -> None:
+        """Update the active replicas, and leave every bit of the others.
+
+        A zero gradient would not freeze a replica, since momentum moves it on. Nor would a
+        multiplied mask, since NaN times zero is NaN.
+        """
+        weights = list(self.trainable.values())
+        state = [*weights, *self.moments.values()]
+        before = [ops.copy(variable) for variable in state]
+        self._optimizer.apply([clip(gradient, self._clipnorm) for gradient in gradients], weights)
+        for variable, old in zip(state, before, strict=True):
+            variable.assign(ops.where(per_replica(active, old), variable, old))

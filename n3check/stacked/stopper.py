@@ -1,0 +1,84 @@
+"""Early stopping, best weights and NaN handling for each replica, in tensor operations."""
+
+import keras
+import numpy as np
+from keras import ops
+
+from n3check.core.job import StoppingRule
+from n3check.core.model import Tensor
+from n3check.core.trace import Losses, Outcome
+
+NEVER = -1
+
+
+def broken(losses: Losses) -> Tensor:
+    """Which replicas cannot go on. Comparisons with NaN differ between backends, so ask outright."""
+    return ~(ops.isfinite(losses.training) & ops.isfinite(losses.validation) & losses.finite)
+
+
+class StackedStopper:
+    def __init__(self, rule: StoppingRule, replicas: int, weight_count: int, dtype: str) -> None:
+        self._rule, self._dtype = rule, dtype
+        # "int" is the integer type that the backend can keep on a GPU.
+        self.active = _variable(np.ones(replicas), "bool")
+        self.failed = _variable(np.zeros(replicas), "bool")
+        self.stop_epoch = _variable(np.full(replicas, NEVER), "int")
+        self.best_epoch = _variable(np.full(replicas, NEVER), "int")
+        self.best_loss = _variable(np.full(replicas, rule.initial_best), dtype)
+        self.best_weights = _variable(np.zeros((replicas, weight_count)), dtype)
+        self.variables = [
+            self.active, self.failed, self.stop_epoch,
+            self.best_epoch, self.best_loss, self.best_weights,
+        ]  # fmt: skip
+
+    def observe(self, epoch: Tensor, losses: Losses, weights: Tensor) -> None:
+        """Judge an epoch by its losses and the weights after it. Epoch -1 changes nothing."""
+        rule = self._rule
+        delta, score_threshold, penalty_threshold = (
+            ops.convert_to_tensor(np.asarray(number, self._dtype))
+            for number in (rule.delta, rule.score_threshold, rule.penalty_threshold)
+        )
+        judged = ops.logical_and(self.active, epoch >= 0)
+        failed = judged & broken(losses)
+        improved = (
+            judged
+            & ~failed
+            & ((self.best_epoch != NEVER) | (losses.score < score_threshold))
+            & (losses.validation < self.best_loss - delta)
+            & ops.all(losses.penalties < penalty_threshold, axis=1)
+        )
+        self.best_epoch.assign(ops.where(improved, epoch, self.best_epoch))
+        self.best_loss.assign(ops.where(improved, losses.validation, self.best_loss))
+        self.best_weights.assign(ops.where(improved[:, None], weights, self.best_weights))
+
+        patience = min(rule.patience, rule.epochs)
+        tired = (self.best_epoch != NEVER) & (epoch - self.best_epoch > patience)
+        stops = judged & (failed | tired | (epoch == rule.epochs - 1))
+        self.failed.assign(ops.logical_or(self.failed, failed))
+        self.stop_epoch.assign(ops.where(stops, epoch, self.stop_epoch))
+        self.active.assign(ops.logical_and(self.active, ~stops))
+
+    def outcomes(self) -> list[Outcome]:
+        outcomes = []
+        columns = (self.active, self.failed, self.stop_epoch, self.best_epoch)
+        for active, failed, stop, best in zip(*(v.numpy().tolist() for v in columns), strict=True):
+            found = None if best == NEVER else best
+            if active:
+                outcomes.append(Outcome("unfinished", None, found))
+            elif failed:
+                outcomes.append(Outcome("nan", stop, found))
+            elif found is None:
+                outcomes.append(Outcome("vetoed", stop, stop))
+            else:
+                outcomes.append(Outcome("good", stop, found))
+        return outcomes
+
+    def returned_weights(self, last: np.ndarray) -> np.ndarray:
+        """Each replica's best weights, or its `last` if it never improved."""
+        improved = self.best_epoch.numpy() != NEVER
+        return np.where(improved[:, None], self.best_weights.numpy(), last)
+
+
+def _variable(values: np.ndarray, dtype: str) -> keras.Variable:
+    dtype = keras.backend.standardize_dtype(dtype)
+    return keras.Variable(values.astype(dtype), dtype=dtype, trainable=False)
