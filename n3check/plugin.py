@@ -1,1 +1,190 @@
-"""The pytest plugin."""
+"""The pytest plugin: `pytest --runcard basic.yml` makes one test of each check.
+
+pytest loads this module at every start, so it imports the rest of n3check only when it is used.
+"""
+
+import os
+import sys
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from n3check.core.errors import BadInput, CouldNotRun
+from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS, Report
+from n3check.report.progress import StatusLine
+from n3check.report.text import closing_lines, explain, printable
+
+if TYPE_CHECKING:
+    from n3check.api import Comparison
+
+_OPTIONS = {
+    "replicas": "replicas to check, such as 1-8",
+    "checks": "checks to run, such as losses,nan",
+    "device": "the subject's device: auto, cpu or gpu",
+    "backend": "the subject's backend: tensorflow or jax",
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("n3check", "stacked against sequential replicas (n3check)")
+    group.addoption(
+        "--runcard", action="append", default=[], help="check this runcard; may be repeated"
+    )
+    group.addoption("--fault", metavar="NAME", help="plant one of `n3check faults` in the subject")
+    for name, text in _OPTIONS.items():
+        group.addoption(f"--n3check-{name}", metavar=name.upper(), help=text)
+    group.addoption(
+        "--n3check-set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a runcard key; may be repeated",
+    )
+    group.addoption(
+        "--n3check-out",
+        metavar="DIR",
+        help="write report.json here, or with several runcards in a folder for each",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("runcard") and not config.getoption("help"):
+        config.pluginmanager.register(Runcards(config), "n3check-runcards")
+
+
+class Runcards:
+    """The hooks of a session that has runcards."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        # pytest captures descriptor 2 while a test runs, and progress must get past that.
+        self._terminal = os.fdopen(os.dup(2), "w")
+        config.add_cleanup(self._terminal.close)
+        self.status = StatusLine(self._terminal, mid_line=True)
+        self._comparisons: dict[str, Comparison] = {}
+        self._reports: dict[str, Report] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        """Read all runcards and their data first, so that bad input costs no fit."""
+        from n3check import api
+        from n3check.runcard.reader import parse_overrides
+
+        option = self._config.getoption
+        given = {name: option(f"n3check_{name}") for name in _OPTIONS}
+        try:
+            overrides = parse_overrides(option("n3check_set"))
+            cards = [api.load(name, overrides, **given) for name in option("runcard")]
+            cards = list({card.path.resolve(): card for card in cards}.values())
+            for label, card in zip(_labels([card.path for card in cards]), cards, strict=True):
+                out = option("n3check_out")
+                if out and len(cards) > 1:
+                    out = Path(out, label)
+                self._comparisons[label] = api.Comparison(
+                    card, option("fault"), out, self.status, self._note
+                )
+        except BadInput as error:
+            pytest.exit(f"n3check: {printable(str(error))}", EXIT_BAD_INPUT)
+        if self._config.args_source != pytest.Config.ArgsSource.ARGS:
+            self._config.args = []  # no path was given, so collect nothing else
+
+    def _note(self, message: str) -> None:
+        print(printable(message), file=sys.stderr)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> None:
+        for label, comparison in self._comparisons.items():
+            runcard = RuncardChecks.from_parent(
+                session, name=label, nodeid=label, comparison=comparison, status=self.status
+            )
+            items.extend(session.genitems(runcard))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        try:
+            result = yield
+        except session.Failed:  # -x
+            self._finish()
+            raise
+        else:
+            self._finish()
+            return result
+        finally:  # after Ctrl-C there is no report, and an old one stays
+            for comparison in self._comparisons.values():
+                comparison.close()
+
+    def _finish(self) -> None:
+        try:
+            self._reports = {
+                label: comparison.finish()
+                for label, comparison in self._comparisons.items()
+                if comparison.results
+            }
+        except (BadInput, CouldNotRun) as error:
+            pytest.exit(f"n3check: {printable(str(error))}", EXIT_STATUS["untested"])
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """pytest fails a check that could not run. Its status must not say `disagree`."""
+        verdicts = {report.verdict for report in self._reports.values()}
+        errors = sum(c.status == "error" for r in self._reports.values() for c in r.checks)
+        if "untested" in verdicts and session.testsfailed == errors:
+            session.exitstatus = EXIT_STATUS["untested"]
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for label, report in self._reports.items():
+            terminalreporter.section(f"n3check: {printable(label)}")
+            for check in report.checks:
+                summary = printable(check.summary)
+                terminalreporter.line(f"{check.name:10}  {check.status:5}  {summary}")
+            for line in closing_lines(report):
+                terminalreporter.line(line)
+
+
+def _labels(paths: list[Path]) -> list[str]:
+    """File names, numbered where two are alike."""
+    names = [path.name for path in paths]
+    return [
+        f"{name}-{names[: index + 1].count(name)}" if names.count(name) > 1 else name
+        for index, name in enumerate(names)
+    ]
+
+
+class RuncardChecks(pytest.Collector):
+    def __init__(self, *, comparison: "Comparison", status: StatusLine, **node: Any) -> None:
+        super().__init__(**node)
+        self.comparison, self.status = comparison, status
+
+    def collect(self) -> Iterator["Check"]:
+        for name in self.comparison.runcard.card.n3check.checks:
+            yield Check.from_parent(self, name=name)
+
+    def teardown(self) -> None:
+        self.comparison.close()
+
+
+class Check(pytest.Item):
+    parent: RuncardChecks
+
+    def runtest(self) -> None:
+        try:
+            result = self.parent.comparison.run(self.name)
+        except BadInput as error:
+            pytest.exit(f"n3check: {printable(str(error))}", EXIT_BAD_INPUT)
+        finally:
+            self.parent.status.clear()
+        self.user_properties += [("status", result.status), ("summary", result.summary)]
+        if result.status == "skip":
+            pytest.skip(result.summary)
+        if result.status != "pass":
+            heading = printable(result.summary)
+            if result.status == "error":
+                heading = f"untested: {heading}"
+            pytest.fail("\n    ".join([heading, *explain(result)]), pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        path = self.parent.comparison.runcard.path.absolute()
+        return path, 0, f"{self.parent.name}: {self.name}"

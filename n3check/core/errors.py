@@ -16,6 +16,10 @@ class CouldNotRun(N3CheckError, RuntimeError):
     """The input is fine but the work could not be done. The exit status is 125."""
 
 
+class Crashed(CouldNotRun):
+    """A fit raised an exception, or its process died of its own fault."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return the end of a message about an unknown word: the nearest known one, or all."""
     names = list(known)

@@ -1,7 +1,7 @@
 """What the checks conclude, and the verdict that follows from it."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 Verdict = Literal["agree", "disagree", "untested"]
 EXIT_STATUS: dict[Verdict, int] = {"agree": 0, "disagree": 1, "untested": 125}
@@ -20,7 +20,14 @@ class Divergence:
     advice: str
     difference: float | None = None
     tolerance: float = 0.0  # absolute, like the difference; zero asks for equality
+    element: int | None = None  # of an array: the flat index of the two values shown
     cause: str | None = None
+
+    @property
+    def headline(self) -> str:
+        places = (("replica", self.replica), ("epoch", self.epoch))
+        where = ", ".join(f"{name} {number}" for name, number in places if number is not None)
+        return f"{where}: {self.quantity} differs" if where else f"{self.quantity} differs"
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,10 @@ class CheckResult:
     summary: str
     divergence: Divergence | None = None
     details: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def failed(cls, name: str, divergence: Divergence, **details: Any) -> Self:
+        return cls(name, "fail", divergence.headline, divergence, details)
 
 
 @dataclass(frozen=True)

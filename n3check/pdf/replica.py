@@ -73,7 +73,10 @@ def _pseudodata(card: Runcard, group: Group, replica: int) -> np.ndarray:
         return _fluctuate(card, group, random)
 
     positive = np.repeat(
-        ["ASY" not in d.process_type and not d.process_type.endswith("_POL") for d in group.datasets],
+        [
+            "ASY" not in d.process_type and not d.process_type.endswith("_POL")
+            for d in group.datasets
+        ],
         [len(dataset.central) for dataset in group.datasets],
     )
     chances = scipy.special.ndtr(group.central / np.linalg.norm(group.sampling, axis=1))

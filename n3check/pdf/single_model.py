@@ -44,7 +44,10 @@ class SinglePdfModel:
         for flavour in self.fitting.basis:
             for name, bounds in (("alpha", flavour.smallx), ("beta", flavour.largex)):
                 exponent = keras.Variable(
-                    np.zeros(1), dtype=dtype, trainable=flavour.trainable, name=f"{name}_{flavour.fl}"
+                    np.zeros(1),
+                    dtype=dtype,
+                    trainable=flavour.trainable,
+                    name=f"{name}_{flavour.fl}",
                 )
                 exponent.constraint = keras.constraints.get(bounded(*bounds))
                 self.weights[f"{name}/{flavour.fl}"] = exponent

@@ -115,7 +115,10 @@ class StackedPdfModel:
         """Training and validation χ², (replicas, groups), and their points, (replicas, 2)."""
         sums = []
         for index, predicted in enumerate(self._by_group(predictions)):
-            residuals, whitening = data[f"pseudodata/{index}"] - predicted, data[f"whitening/{index}"]
+            residuals, whitening = (
+                data[f"pseudodata/{index}"] - predicted,
+                data[f"whitening/{index}"],
+            )
             if len(whitening.shape) == 2:
                 pulls = ops.matmul(residuals, whitening)
             else:

@@ -18,7 +18,9 @@ from n3check.runcard.schema import Runcard
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the shipped runcards inside the package; a clone holds them beside it.
-SHIPPED = _PACKAGE / "_runcards" if (_PACKAGE / "_runcards").is_dir() else _PACKAGE.parent / "runcards"
+SHIPPED = (
+    _PACKAGE / "_runcards" if (_PACKAGE / "_runcards").is_dir() else _PACKAGE.parent / "runcards"
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ def find_runcard(name: str | Path) -> Path:
     if not bare:
         raise BadInput(f"{path}: no such runcard")
     names = sorted({found.name for place in places for found in place.parent.glob("*.y*ml")})
-    raise BadInput(f"{path}: no such runcard here, in runcards/ or shipped; {suggest(str(path), names)}")
+    raise BadInput(
+        f"{path}: no such runcard here, in runcards/ or shipped; {suggest(str(path), names)}"
+    )
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:

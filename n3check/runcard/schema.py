@@ -35,7 +35,9 @@ INITIALIZERS = ("glorot_normal", "glorot_uniform", "random_uniform")
 def _one_of(what: str, names: Any) -> AfterValidator:
     def validate(name: str) -> str:
         if name not in names:
-            raise ValueError(f"the {what} '{name}' is unknown or unsupported; {suggest(name, names)}")
+            raise ValueError(
+                f"the {what} '{name}' is unknown or unsupported; {suggest(name, names)}"
+            )
         return name
 
     return AfterValidator(validate)
@@ -145,7 +147,9 @@ class Optimizer(Section):
     @model_validator(mode="after")
     def _rate_is_allowed(self) -> Self:
         if self.optimizer_name in ("Adagrad", "Adamax") and self.learning_rate is not None:
-            raise ValueError(f"{self.optimizer_name} takes no learning_rate in n3fit; set it to null")
+            raise ValueError(
+                f"{self.optimizer_name} takes no learning_rate in n3fit; set it to null"
+            )
         return self
 
 

@@ -41,9 +41,7 @@ class SequentialFit:
         until, twin_noise = plan.until, None
         if plan.twins:
             self._progress(f"twins of replica {replica}", 0, 0)
-            twins = [
-                self._losses(replica, start.state, twin, plan.update_bias) for twin in TWINS
-            ]
+            twins = [self._losses(replica, start.state, twin, plan.update_bias) for twin in TWINS]
             twin_noise = follow_twins(self._losses(replica, start.state), twins)
             until = max(len(twin_noise), 1) if plan.until_horizon else until
 

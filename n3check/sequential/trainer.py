@@ -72,7 +72,9 @@ class Trainer:
         own_counters = filter(is_counter, self._optimizer.variables)
         for variable, value in zip(own_counters, counters, strict=True):
             variable.assign(value)
-        terms, gradients = differentiate(lambda: self.model.training(data, schedule), self._trainable)
+        terms, gradients = differentiate(
+            lambda: self.model.training(data, schedule), self._trainable
+        )
         norms = ops.stack([ops.sqrt(ops.sum(ops.square(gradient))) for gradient in gradients])
         self._optimizer.apply(gradients, self._trainable)
         return ops.concatenate([ops.ravel(v) for v in self._state.values()]), terms, norms

@@ -36,7 +36,9 @@ class TwinData:
         if replica != self._replica:
             self._arrays, self._tensors, self._replica = self._model.data(replica), {}, replica
         if twin not in self._tensors:
-            size = sum(array.size for array in self._arrays.values()) * np.dtype(self._dtype).itemsize
+            size = (
+                sum(array.size for array in self._arrays.values()) * np.dtype(self._dtype).itemsize
+            )
             if len(self._tensors) > 10 and len(self._tensors) * size > _CACHE_BYTES:
                 self._tensors.popitem()
             self._tensors[twin] = self._convert(twin)

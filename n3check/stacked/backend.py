@@ -22,7 +22,7 @@ if keras.backend.backend() == "jax":
     def gradients(
         objective: Callable[[], tuple[Tensor, Any]], weights: Sequence[Any]
     ) -> tuple[list[Tensor], Any]:
-        """Differentiate the objective's first result by the trainable weights; return its second."""
+        """The gradient of the first result for each trainable weight, and the second result."""
         fixed = [(weight, weight.value) for weight in weights if not weight.trainable]
         trainable = [weight for weight in weights if weight.trainable]
 
@@ -80,7 +80,9 @@ else:
         def passes(data: Any, count: Tensor) -> tuple[Tensor, ...]:
             def one_pass(index: Tensor, records: list[Any]) -> Any:
                 rows = body(data)
-                return index + 1, [r.write(index, row) for r, row in zip(records, rows, strict=True)]
+                return index + 1, [
+                    r.write(index, row) for r, row in zip(records, rows, strict=True)
+                ]
 
             empty = [tf.TensorArray(dtype, size=count, element_shape=s[1:]) for s in shapes]
             _, records = tf.while_loop(

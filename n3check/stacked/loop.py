@@ -23,7 +23,6 @@ from n3check.stacked.optimizer import StackedOptimizer, replica_norms
 from n3check.stacked.stopper import StackedStopper
 
 
-
 class Records(NamedTuple):
     """What passes saw. The axes are (passes, replicas, values)."""
 
@@ -50,7 +49,9 @@ class TrainingLoop:
             training_terms=model.training_terms,
             validation_terms=model.validation_terms,
         )
-        self.stopper = StackedStopper(training.rule, replicas, self.layout.weight_count, self._dtype)
+        self.stopper = StackedStopper(
+            training.rule, replicas, self.layout.weight_count, self._dtype
+        )
         self._updates = keras.Variable(0, dtype="int", trainable=False)
         self._last_training = keras.Variable(np.zeros(replicas, self._dtype), trainable=False)
         self._variables = [
@@ -77,7 +78,9 @@ class TrainingLoop:
             return ops.sum(terms), (terms, *validation)
 
         weights = list(self.model.weights.values())
-        gradients, (terms, validation_terms, score, penalties) = backend.gradients(objective, weights)
+        gradients, (terms, validation_terms, score, penalties) = backend.gradients(
+            objective, weights
+        )
         state = self._rows([*weights, *self._optimizer.moments.values()])
         flat_weights = state[:, : self.layout.weight_count]
         training = ops.sum(terms, axis=1)

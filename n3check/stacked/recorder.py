@@ -49,7 +49,9 @@ class Recorder:
                 gradient_norms=begun.gradient_norms[row].copy(),
             )
 
-        self._steps |= {first + row: step(row) for row in range(count) if first + row in self._audit}
+        self._steps |= {
+            first + row: step(row) for row in range(count) if first + row in self._audit
+        }
         for kind, epoch in (("best", best_epoch), ("last", first + count - 1)):
             if epoch is not None and first <= epoch < first + count:
                 self._latest[kind] = (epoch, step(epoch - first))

@@ -12,7 +12,7 @@ NEVER = -1
 
 
 def broken(losses: Losses) -> Tensor:
-    """Which replicas cannot go on. Comparisons with NaN differ between backends, so ask outright."""
+    """Which replicas cannot go on. Backends compare NaNs differently, so ask outright."""
     return ~(ops.isfinite(losses.training) & ops.isfinite(losses.validation) & losses.finite)
 
 

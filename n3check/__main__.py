@@ -1,0 +1,5 @@
+"""`python -m n3check`."""
+
+from n3check.cli import main
+
+main()

@@ -1,0 +1,150 @@
+"""`inputs`: each replica starts from the same data and weights, whatever else is in the stack."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+
+import numpy as np
+
+from n3check.checks.sides import Sides, same_platform
+from n3check.compare.tolerance import gaps
+from n3check.core.result import CheckResult, Divergence
+from n3check.core.trace import Layout, Start, Trace
+
+NAME = "inputs"
+_DATA_ADVICE = "Draw each replica's data and split from its own number's seeds, not from its slot."
+_WEIGHT_ADVICE = "Draw each replica's weights on their own, with its seed and one replica's shape."
+#: Pseudodata come from a factorised covariance, whose rounding depends on the machine.
+_DATA_RTOL = 1e-10
+
+
+def run(sides: Sides) -> CheckResult:
+    starts, summary = sides.starts, "data, masks and initial weights are the same"
+    if not sides.same_platform:
+        summary = (
+            "data and masks are the same; initial weights are those of the stock initializers on "
+            "the subject's platform, and the reference takes them from the subject"
+        )
+    if divergence := next(_divergences(sides, starts), None):
+        return CheckResult.failed(NAME, divergence)
+    return CheckResult(NAME, "pass", summary)
+
+
+def _divergences(sides: Sides, starts: Mapping[int, Start]) -> Iterator[Divergence]:
+    layout, replicas = sides.reference.layout(), sides.replicas
+    yield from layout_divergences(sides.subject.layout(), layout)
+    outsider = min(set(range(1, len(replicas) + 2)) - set(replicas))
+    other_stack = tuple(dict.fromkeys([outsider, replicas[-1], replicas[0]]))
+    expected = sides.reference.start([*replicas, outsider])
+    if not sides.same_platform:
+        drawn = sides.stock.start(list(expected))
+        expected = {r: Start(start.inputs, drawn[r].state) for r, start in expected.items()}
+
+    for replica in replicas:
+        yield from start_divergences(replica, starts[replica], expected[replica], layout)
+    where = f" in the stack {', '.join(map(str, other_stack))}"
+    for replica, start in sides.subject.start(other_stack).items():
+        yield from start_divergences(replica, start, expected[replica], layout, where)
+    for stack in (replicas, other_stack):
+        yield from _misplaced_weights(sides, stack, expected, layout)
+
+
+def _misplaced_weights(
+    sides: Sides, stack: Sequence[int], expected: Mapping[int, Start], layout: Layout
+) -> Iterator[Divergence]:
+    """Give two replicas new weights, and see that they, and no others, have them."""
+    random, dtype = np.random.default_rng(0), sides.training.dtype
+    given = {
+        replica: random.uniform(-1, 1, layout.weight_count).astype(dtype)
+        for replica in (stack[len(stack) // 2], stack[-1])
+    }
+    when = f" after setting the weights of replica {' and '.join(map(str, given))}"
+    advice = "Setting one replica's weights must write to that replica's slot, and to no other."
+    for replica, start in sides.subject.start(stack, given).items():
+        wanted = layout.unpack(given.get(replica, expected[replica].state[: layout.weight_count]))
+        for name, array in wanted.items():
+            found = layout.unpack(start.state)[name]
+            yield from array_divergences(replica, name + when, found, array, advice)
+
+
+def of_traces(subject: Trace, reference: Trace) -> CheckResult:
+    keys = [
+        key
+        for key in subject.settings | reference.settings
+        if subject.settings.get(key) != reference.settings.get(key)
+    ]
+    if keys:
+        values = (", ".join(str(t.settings.get(k)) for k in keys) for t in (subject, reference))
+        advice = "These are fits of different runcards. Fit both from one runcard."
+        divergence = Divergence(None, None, ", ".join(keys), next(values), next(values), advice)
+        return CheckResult.failed(NAME, divergence, keys=keys)
+
+    same_backend = subject.environment.get("backend") == reference.environment.get("backend")
+    # One backend draws the same numbers on all devices, but may round them differently.
+    ulps = 0 if same_platform(subject.environment, reference.environment) else 16
+
+    def divergences() -> Iterator[Divergence]:
+        yield from layout_divergences(subject.layout, reference.layout)
+        for number, ours in subject.replicas.items():
+            theirs = reference.replicas[number].start
+            if not same_backend:
+                theirs = Start(theirs.inputs, ours.start.state)
+            yield from start_divergences(number, ours.start, theirs, reference.layout, ulps=ulps)
+
+    if divergence := next(divergences(), None):
+        return CheckResult.failed(NAME, divergence)
+    if not same_backend:
+        reason = "data and masks are the same, but two backends draw different initial weights"
+        return CheckResult(NAME, "error", f"{reason}; use `n3check run --backend`")
+    return CheckResult(NAME, "pass", "settings, data, masks and initial weights are the same")
+
+
+def layout_divergences(subject: Layout, reference: Layout) -> Iterator[Divergence]:
+    advice = "Both sides must hold the same weights, optimizer state and loss terms, in one order."
+    for (name, ours), theirs in zip(
+        asdict(subject).items(), asdict(reference).values(), strict=True
+    ):
+        if str(ours) != str(theirs):
+            yield Divergence(None, 0, f"layout of the {name}", str(ours), str(theirs), advice)
+
+
+def start_divergences(
+    replica: int, ours: Start, theirs: Start, layout: Layout, where: str = "", ulps: int = 0
+) -> Iterator[Divergence]:
+    for name, array in theirs.inputs.items():
+        rtol = 4 * float(np.finfo(array.dtype).eps) + _DATA_RTOL if array.dtype.kind == "f" else 0
+        found = ours.inputs.get(name, np.zeros(0))
+        yield from array_divergences(replica, name + where, found, array, _DATA_ADVICE, rtol)
+    arrays = layout.unpack(ours.state)
+    for name, array in layout.unpack(theirs.state).items():
+        # All of an array's numbers were scaled alike, so its largest one sets their rounding.
+        atol = ulps * float(np.finfo(array.dtype).eps) * float(abs(array).max())
+        quantity = f"initial {name}{where}"
+        yield from array_divergences(
+            replica, quantity, arrays[name], array, _WEIGHT_ADVICE, 0, atol
+        )
+
+
+def array_divergences(
+    replica: int,
+    quantity: str,
+    ours: np.ndarray,
+    theirs: np.ndarray,
+    advice: str,
+    rtol: float = 0.0,
+    atol: float = 0.0,
+) -> Iterator[Divergence]:
+    """The first element that differs, if any does."""
+    if ours.shape != theirs.shape:
+        yield Divergence(
+            replica, 0, f"shape of {quantity}", str(ours.shape), str(theirs.shape), advice
+        )
+        return
+    ours, theirs = ours.ravel().astype(float), theirs.ravel().astype(float)
+    differences, tolerances = gaps(ours, theirs), np.full(len(theirs), atol)
+    if rtol:  # a fluctuation may cancel its central value, so no scale is below the typical one
+        tolerances += rtol * np.maximum(abs(theirs), np.median(abs(theirs)))
+    for index in np.flatnonzero(differences > tolerances)[:1].tolist():
+        yield Divergence(
+            replica, 0, quantity, float(ours[index]), float(theirs[index]), advice,
+            float(differences[index]), float(tolerances[index]), index if len(ours) > 1 else None,
+        )  # fmt: skip

@@ -1,0 +1,100 @@
+"""`losses`: from the subject's state at each epoch, the reference takes the same step."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from n3check.checks.inputs import array_divergences, layout_divergences
+from n3check.checks.sides import Sides
+from n3check.compare.step import StepJudge
+from n3check.compare.tolerance import FLOOR
+from n3check.core.result import CheckResult, Divergence
+
+NAME = "losses"
+MOST_UNCHECKED = 0.05
+
+#: By the first word of a quantity. Whatever a step computes before that quantity agreed.
+_ADVICE = {
+    "training": "The same weights give another loss. Look at the forward pass: the stacked "
+    "layers, this replica's data and masks, and this epoch's multipliers.",
+    "gradient": "The losses agree, but not their gradient. Look at how replicas' losses are "
+    "summed, and at any custom or stopped gradient.",
+    "update": "Losses and gradient norms agree, but the weights move differently. Look at "
+    "clipping, which must use each replica's own norm of each variable, then at the optimizer.",
+    "optimizer": "The update agrees, but not the optimizer's state. Look at the scale of the "
+    "clipped gradient, which Adam and its kin hide from the update.",
+    "validation": "Training agrees, but validation does not. It must use the weights after the "
+    "update, this replica's validation mask and the initial multipliers.",
+    "stopping": "The stopper is given other penalties than the validation loss holds.",
+    "score": "The validation loss agrees, but not the score that the threshold tests. Look at "
+    "this replica's number of validation points.",
+}
+
+
+def run(sides: Sides) -> CheckResult:
+    trace, bias = sides.trace, sides.optimizer_bias
+    if divergence := next(layout_divergences(trace.layout, sides.reference.layout()), None):
+        return CheckResult.failed(NAME, divergence)
+    penalties = trace.replicas[sides.replicas[0]].history.penalties.shape[1]
+    judge = StepJudge(trace.layout, penalties, trace.dtype, sides.fixed, bias)
+    chosen = sum(len(replica.steps) for replica in trace.replicas.values())
+    first: Divergence | None = None
+    counts: Counter[str] = Counter()
+    unchecked = []
+    # Replica by replica, since the reference then keeps its data. The earliest epoch is reported.
+    for number, replica in trace.replicas.items():
+        for epoch, step in replica.steps.items():
+            if first and epoch >= (first.epoch or 0):
+                break
+            sides.progress("checking steps", counts["judged"], chosen)
+            step = replace(step, losses=replica.history.at(epoch))  # what the stopper was given
+            reference = partial(sides.reference.step, number, epoch, step.before, step.after)
+            status, mismatch = judge(step, reference)
+            counts["judged"] += 1
+            counts["finite"] += status == "equal" and bool(np.isfinite(step.losses.training))
+            if mismatch and status == "different":
+                advice = _ADVICE[mismatch.quantity.split()[0]]
+                first = Divergence(number, epoch, advice=advice, **mismatch._asdict())
+            elif mismatch:
+                unchecked.append({"replica": number, "epoch": epoch, "quantity": mismatch.quantity})
+
+    steps = sum(replica.history.epochs for replica in trace.replicas.values())
+    details = {
+        "steps": steps,
+        "chosen": chosen,
+        "unchecked": len(unchecked),
+        "first_unchecked": unchecked[:20],
+        "optimizer_bias": bias,
+    }
+    if first := first or next(_broken_invariants(sides), None):
+        return CheckResult.failed(NAME, first, **details)
+    if not counts["finite"]:
+        return CheckResult(NAME, "error", "no step had a finite loss to compare", details=details)
+    share = len(unchecked) / chosen
+    coverage = f"all {steps} steps" if chosen == steps else f"{chosen} of {steps} steps"
+    if share > MOST_UNCHECKED:
+        summary = (
+            f"of {coverage}, {len(unchecked)} ({share:.1%}) differ by amounts that rounding might "
+            "explain, which is too many to tell; try double_precision: true"
+        )
+        return CheckResult(NAME, "error", summary, details=details)
+    summary = f"compared {coverage}; {len(unchecked)} ({share:.1%}) unchecked"
+    return CheckResult(NAME, "pass", summary, details=details)
+
+
+def _broken_invariants(sides: Sides) -> Iterator[Divergence]:
+    """What must hold whatever the reference says, since a fault may hit both sides alike."""
+    for number, replica in sides.trace.replicas.items():
+        for name, array in sides.starts[number].inputs.items():
+            advice = "A fit must leave its inputs as they are."
+            after = replica.start.inputs[name]
+            yield from array_divergences(number, f"{name} after the fit", after, array, advice)
+        for name, (value, target, scale) in replica.invariants.items():
+            tolerance = 10 * FLOOR[sides.training.dtype] * scale  # it sums thousands of terms
+            if abs(value - target) > tolerance:
+                advice = "The returned weights break a rule that any weights must obey."
+                epoch, difference = replica.outcome.best_epoch, abs(value - target)
+                yield Divergence(number, epoch, name, value, target, advice, difference, tolerance)

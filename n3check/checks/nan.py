@@ -1,0 +1,165 @@
+"""`nan`: a NaN stops its own replica, at the reference's epoch, and leaves all others alone."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from n3check.checks.scripts import RULE, nan_scripts
+from n3check.checks.sides import Sides
+from n3check.checks.stopping import outcome_divergences, script_divergences, weight_divergences
+from n3check.compare.horizon import FOLLOWED
+from n3check.compare.tolerance import gaps
+from n3check.core.errors import CouldNotRun, Crashed
+from n3check.core.fit import Plan, Poison
+from n3check.core.result import CheckResult, Divergence
+from n3check.core.trace import Losses, ReplicaTrace, Trace
+from n3check.sequential.stopping import replay
+
+NAME = "nan"
+_LATEST = 700  # no NaN is planted after this epoch,
+_FOLLOWED_FOR = 500  # and the other replicas are followed for this many more
+_OWN_ADVICE = (
+    "A replica whose loss or weights are not finite must stop at that epoch with the status "
+    "`nan`, and keep its best weights. Test with isfinite, and never count a NaN as zero."
+)
+_OTHERS_ADVICE = (
+    "One replica's NaN changed another. Look for a test, a sum or a norm over all replicas, such "
+    "as TerminateOnNaN, a summed loss or Keras's own clipnorm."
+)
+
+
+def run(sides: Sides) -> CheckResult:
+    poisons = _choose_poisons(sides.trace)
+    scripts = nan_scripts(sides.training.dtype)
+    divergences = chain(
+        *(_planted_divergences(sides, poison) for poison in poisons),
+        _natural_divergences(sides.trace),
+        script_divergences(sides.subject, RULE, scripts, f"{_OWN_ADVICE} It must stop no other."),
+    )
+    details = {"planted": [{"replica": p.replica, "epoch": _epoch_of(p)} for p in poisons]}
+    if divergence := next(divergences, None):
+        return CheckResult.failed(NAME, divergence, **details)
+    epochs = " and ".join(str(epoch) for epoch in sorted({_epoch_of(p) for p in poisons}))
+    others = "and changes no bit of the others" if len(sides.replicas) > 1 else "(the only one)"
+    summary = f"a NaN planted at epoch {epochs} stops its replica {others}"
+    return CheckResult(NAME, "pass", summary, details=details)
+
+
+def of_traces(subject: Trace, reference: Trace) -> CheckResult:
+    traces = (subject, reference)
+    if divergence := next(chain(*map(_natural_divergences, traces)), None):
+        return CheckResult.failed(NAME, divergence)
+    if any(r.outcome.status == "nan" for trace in traces for r in trace.replicas.values()):
+        return CheckResult(NAME, "pass", "each NaN in these fits stopped its own replica alone")
+    return CheckResult(NAME, "skip", "neither fit met a NaN, and only `n3check run` can plant one")
+
+
+def _choose_poisons(clean: Trace) -> list[Poison]:
+    """One at the start. One in another slot, when a replica may have best weights to keep."""
+    numbers = list(clean.replicas)
+    replica = clean.replicas[numbers[0]]
+    target = min(2 * replica.history.epochs // 3, _LATEST)
+    epoch = min(replica.steps, key=lambda audited: abs(audited - target))
+    return [Poison(numbers[-1], 0), Poison(numbers[0], epoch + 1)]
+
+
+def _epoch_of(poison: Poison) -> int:
+    """A NaN that follows an update belongs to that update's epoch, whose validation meets it."""
+    return max(poison.updates - 1, 0)
+
+
+def _planted_divergences(sides: Sides, poison: Poison) -> Iterator[Divergence]:
+    clean, epoch = sides.trace, _epoch_of(poison)
+    plan = Plan(sides.replicas, until=poison.updates + _FOLLOWED_FOR, poison=poison)
+    try:
+        planted = sides.subject.run(plan)
+    except Crashed as crash:
+        _confirm_crash(sides, plan)
+        yield Divergence(poison.replica, epoch, "response to a NaN", str(crash), "nan", _OWN_ADVICE)
+        return
+
+    victim, where = planted.replicas[poison.replica], " with a planted NaN"
+    history = _poisoned_history(sides, poison)
+    expected = replay(clean.rule, history)
+    yield from outcome_divergences(poison.replica, victim.outcome, expected, _OWN_ADVICE, where)
+    yield from weight_divergences(poison.replica, victim, _OWN_ADVICE)
+
+    where = f" with a NaN in replica {poison.replica}"
+    others = [number for number in sides.replicas if number != poison.replica]
+    for number in others:
+        for divergence in _changes(number, planted.replicas[number], clean.replicas[number], plan):
+            again = sides.subject.run(replace(plan, poison=None)).replicas[number]
+            if any(_changes(number, again, clean.replicas[number], plan)):
+                raise CouldNotRun("the subject does not repeat itself, so a NaN's effect is hidden")
+            yield replace(divergence, quantity=divergence.quantity + where)
+
+
+def _confirm_crash(sides: Sides, plan: Plan) -> None:
+    """A crash is the NaN's only if a new process runs without the NaN, and crashes with it."""
+    with sides.fresh_subject() as subject:
+        subject.run(replace(plan, poison=None))
+        try:
+            subject.run(plan)
+        except Crashed:
+            return
+    raise CouldNotRun("the subject crashed once under a planted NaN, but not a second time")
+
+
+def _poisoned_history(sides: Sides, poison: Poison) -> Losses:
+    """The recorded losses before the NaN, then the reference's losses at the poisoned weights."""
+    replica, epoch = sides.trace.replicas[poison.replica], _epoch_of(poison)
+    before, after = replica.steps[epoch].before.copy(), replica.steps[epoch].after.copy()
+    after[0] = np.nan
+    if poison.updates == 0:
+        before[0] = np.nan
+    last = sides.reference.step(poison.replica, epoch, before, after, None).losses
+    return Losses.stack([*map(replica.history.at, range(epoch)), last])
+
+
+def _changes(
+    number: int, found: ReplicaTrace, clean: ReplicaTrace, plan: Plan
+) -> Iterator[Divergence]:
+    """How a replica differs from itself in the clean fit, which may have run for longer."""
+    epochs = min(clean.history.epochs, plan.until or clean.history.epochs)
+    common = min(epochs, found.history.epochs)
+    first = []
+    for key, name in FOLLOWED.items():
+        ours, theirs = (getattr(side.history, key)[:common] for side in (found, clean))
+        for epoch in np.flatnonzero(gaps(ours, theirs))[:1].tolist():
+            values = float(ours[epoch]), float(theirs[epoch])
+            first.append(Divergence(number, epoch, name, values[0], values[1], _OTHERS_ADVICE))
+    for epoch in np.flatnonzero(found.digests[:common] != clean.digests[:common])[:1].tolist():
+        first.append(Divergence(number, epoch, "weights", "changed", "unchanged", _OTHERS_ADVICE))
+    yield from sorted(first, key=lambda divergence: divergence.epoch or 0)
+
+    if epochs == clean.history.epochs:
+        yield from outcome_divergences(number, found.outcome, clean.outcome, _OTHERS_ADVICE)
+        if gaps(found.weights, clean.weights).any():
+            epoch = clean.outcome.best_epoch
+            yield Divergence(
+                number, epoch, "returned weights", "changed", "unchanged", _OTHERS_ADVICE
+            )
+        for name, value in clean.results.items():
+            if gaps(np.array(found.results[name]), np.array(value)):
+                epoch, own = clean.outcome.best_epoch, found.results[name]
+                yield Divergence(number, epoch, f"final {name}", own, value, _OTHERS_ADVICE)
+    elif found.history.epochs < epochs or found.outcome.status == "nan":
+        last = found.history.epochs - 1
+        yield Divergence(number, last, "stop epoch", last, clean.outcome.stop_epoch, _OTHERS_ADVICE)
+
+
+def _natural_divergences(trace: Trace) -> Iterator[Divergence]:
+    for number, replica in trace.replicas.items():
+        outcome, expected = replica.outcome, replay(trace.rule, replica.history)
+        if expected.status == "nan":
+            yield from outcome_divergences(number, outcome, expected, _OWN_ADVICE)
+        elif outcome.status == "nan":
+            advice = f"This replica's own losses are finite. {_OTHERS_ADVICE}"
+            yield Divergence(number, outcome.stop_epoch, "status", "nan", expected.status, advice)
+        if outcome.status != "nan" and not np.isfinite(replica.weights).all():
+            quantity = "status with weights that are not finite"
+            yield Divergence(
+                number, outcome.best_epoch, quantity, outcome.status, "nan", _OWN_ADVICE
+            )

@@ -1,0 +1,86 @@
+"""The two sides of a comparison, and the evidence that several checks share."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from n3check.checks.audit import choose_epochs
+from n3check.compare.step import optimizer_bias
+from n3check.compare.tolerance import Fixed
+from n3check.core.errors import CouldNotRun
+from n3check.core.fit import Plan, Progress, Reference, Subject, no_progress
+from n3check.core.job import Training
+from n3check.core.trace import Start, Trace
+
+#: The probe sees the optimizers' bias on one run of gradients; a fit may meet a worse one.
+_BIAS_MULTIPLE = 4
+
+
+@dataclass
+class Sides:
+    subject: Subject
+    reference: Reference
+    #: The reference's stock Keras parts, on the subject's backend and device. They tell which
+    #: differences belong to the platform: the initializers' numbers and the optimizer's rounding.
+    stock: Reference
+    #: The subject once more, in a new process.
+    fresh_subject: Callable[[], AbstractContextManager[Subject]]
+    training: Training
+    replicas: tuple[int, ...]
+    audit_steps: int
+    fixed: Fixed | None = None
+    progress: Progress = no_progress
+    #: What is known so far of where each side ran, and of the subject's replicas.
+    about: dict[str, Any] = field(default_factory=dict)
+    _failure: CouldNotRun | None = None
+
+    @cached_property
+    def starts(self) -> dict[int, Start]:
+        """The subject's, read before it has trained."""
+        self.progress("starting the subject", 0, 0)
+        starts = self.subject.start(self.replicas)
+        self.about.setdefault("subject", self.subject.environment())
+        return starts
+
+    @cached_property
+    def trace(self) -> Trace:
+        """The subject's fit, with the audited steps."""
+        if self._failure:
+            raise self._failure
+        step_bytes = 2 * self.starts[self.replicas[0]].state.nbytes
+        audit = choose_epochs(self.training, self.replicas, self.audit_steps, step_bytes)
+        try:
+            trace = self.subject.run(Plan(self.replicas, audit=audit))
+        except CouldNotRun as error:
+            self._failure = error
+            raise
+        self.about["subject"] = trace.environment
+        self.about["replicas"] = outcomes(trace)
+        return trace
+
+    @cached_property
+    def same_platform(self) -> bool:
+        self.starts  # noqa: B018 (this finds out where the subject runs)
+        self.progress("starting the reference", 0, 0)
+        self.about["reference"] = self.reference.environment()
+        return same_platform(self.about["subject"], self.about["reference"])
+
+    @cached_property
+    def optimizer_bias(self) -> float:
+        if self.same_platform:
+            return 0.0
+        probes = self.stock.probe_optimizer(), self.reference.probe_optimizer()
+        return _BIAS_MULTIPLE * optimizer_bias(*probes)
+
+
+def same_platform(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
+    return all(ours.get(key) == theirs.get(key) for key in ("backend", "device"))
+
+
+def outcomes(trace: Trace) -> list[dict[str, Any]]:
+    return [
+        {"replica": number, **replica.outcome._asdict(), "results": replica.results}
+        for number, replica in trace.replicas.items()
+    ]

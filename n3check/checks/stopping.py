@@ -1,0 +1,125 @@
+"""`stopping`: each replica stops, and keeps its weights, as the reference's rule says."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain
+
+import numpy as np
+
+from n3check.checks.scripts import RULES, stopping_scripts
+from n3check.checks.sides import Sides
+from n3check.compare.tolerance import Judge, Quantities
+from n3check.core.fit import Subject, Twin
+from n3check.core.job import StoppingRule
+from n3check.core.result import CheckResult, Divergence
+from n3check.core.trace import Losses, Outcome, ReplicaTrace, Trace, digest
+from n3check.sequential.stopping import replay
+
+NAME = "stopping"
+_RULE_ADVICE = (
+    "The reference's rule, given these very losses, decides otherwise. Keep the best loss, the "
+    "patience and the thresholds for each replica, and freeze them when it stops."
+)
+_WEIGHT_ADVICE = "Copy a replica's weights when it improves, and return that copy."
+
+
+def run(sides: Sides) -> CheckResult:
+    trace, scripts = sides.trace, stopping_scripts(sides.training.dtype)
+    sides.progress("replaying the stopping rule", 0, 0)
+    unchecked: list[int] = []
+    divergences = chain(
+        _recorded_divergences(trace),
+        *(script_divergences(sides.subject, rule, scripts, _RULE_ADVICE) for rule in RULES),
+        *(_result_divergences(sides, number, unchecked) for number in trace.replicas),
+    )
+    if divergence := next(divergences, None):
+        return CheckResult.failed(NAME, divergence)
+    summary = f"{_describe(trace)}; so do {len(scripts) * len(RULES)} scripted sequences"
+    if unchecked:
+        summary += f"; rounding hides the final results of replica {', '.join(map(str, unchecked))}"
+    return CheckResult(NAME, "pass", summary, details={"unchecked_results": unchecked})
+
+
+def of_traces(subject: Trace, reference: Trace) -> CheckResult:
+    for name, trace in (("subject", subject), ("reference", reference)):
+        if divergence := next(_recorded_divergences(trace), None):
+            return CheckResult.failed(NAME, divergence, trace=name)
+    return CheckResult(NAME, "pass", f"{_describe(subject)}; so do the reference's")
+
+
+def _describe(trace: Trace) -> str:
+    stops = [replica.outcome.stop_epoch or 0 for replica in trace.replicas.values()]
+    listed = ", ".join(map(str, stops)) if len(stops) <= 8 else f"{min(stops)} to {max(stops)}"
+    return f"the stops (epoch {listed}) follow the rule"
+
+
+def _recorded_divergences(trace: Trace) -> Iterator[Divergence]:
+    for number, replica in trace.replicas.items():
+        expected, last = replay(trace.rule, replica.history), replica.history.epochs - 1
+        if expected.stop_epoch is None:
+            advice = "The fit ended while the rule lets this replica go on. " + _RULE_ADVICE
+            yield Divergence(number, last, "stop epoch", last, f"after {last}", advice)
+        yield from outcome_divergences(number, replica.outcome, expected, _RULE_ADVICE)
+        yield from weight_divergences(number, replica, _WEIGHT_ADVICE)
+
+
+def outcome_divergences(
+    replica: int | None, ours: Outcome, theirs: Outcome, advice: str, where: str = ""
+) -> Iterator[Divergence]:
+    for field in ("stop_epoch", "best_epoch", "status"):
+        values = getattr(ours, field), getattr(theirs, field)
+        if values[0] != values[1]:
+            epochs = (ours.stop_epoch, theirs.stop_epoch) if field == "status" else values
+            epoch = min((epoch for epoch in epochs if epoch is not None), default=None)
+            quantity = field.replace("_", " ") + where
+            yield Divergence(replica, epoch, quantity, values[0], values[1], advice)
+
+
+def weight_divergences(number: int, replica: ReplicaTrace, advice: str) -> Iterator[Divergence]:
+    """The returned weights must be the best epoch's, or the last epoch's if there is no best."""
+    epoch = replica.outcome.best_epoch
+    epoch = replica.history.epochs - 1 if epoch is None else epoch
+    matches = np.flatnonzero(replica.digests == digest(replica.weights)).tolist()
+    if epoch not in matches:
+        found = matches[0] if matches else "no epoch of this replica"
+        yield Divergence(number, epoch, "epoch of the returned weights", found, epoch, advice)
+
+
+def script_divergences(
+    subject: Subject, rule: StoppingRule, scripts: Mapping[str, Losses], advice: str
+) -> Iterator[Divergence]:
+    """All scripts go through the subject's stopper together, as replicas of one stack."""
+    answers = subject.replay(rule, list(scripts.values()))
+    for (name, script), (outcome, kept) in zip(scripts.items(), answers, strict=True):
+        expected = replay(rule, script)
+        where = f" in the script '{name}' (patience {rule.patience}, delta {rule.delta:g})"
+        yield from outcome_divergences(None, outcome, expected, advice, where)
+        epoch = expected.stop_epoch if expected.best_epoch is None else expected.best_epoch
+        if kept != epoch:
+            quantity = f"epoch of the returned weights{where}"
+            yield Divergence(None, epoch, quantity, kept, epoch, _WEIGHT_ADVICE)
+
+
+def _result_divergences(sides: Sides, number: int, unchecked: list[int]) -> Iterator[Divergence]:
+    """The returned weights must give the recorded best loss, and the results that are reported."""
+    replica, layout = sides.trace.replicas[number], sides.trace.layout
+    epoch = replica.outcome.best_epoch
+    if epoch is None:
+        return
+    state = np.concatenate([replica.weights, replica.start.state[layout.weight_count :]])
+    names = ["best validation loss", *(f"final {name}" for name in replica.results)]
+
+    def values(twin: Twin | None) -> np.ndarray:
+        loss = sides.reference.step(number, epoch, state, state, twin).losses.validation
+        results = sides.reference.results(number, replica.weights, twin)
+        return np.array([loss, *(results[name] for name in replica.results)], float)
+
+    judge = Judge(Quantities.of((name, 1, name) for name in names), sides.trace.dtype, sides.fixed)
+    reported = np.array([replica.history.validation[epoch], *replica.results.values()], float)
+    status, mismatch = judge(reported, values(None), values)
+    if mismatch and status == "different":
+        advice = (
+            "The returned weights do not give what the fit reports. See whether `losses` fails."
+        )
+        yield Divergence(number, epoch, advice=advice, **mismatch._asdict())
+    elif mismatch:
+        unchecked.append(number)

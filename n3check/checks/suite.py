@@ -1,0 +1,54 @@
+"""Run checks by name, on two live sides or on two stored traces."""
+
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from n3check.checks import inputs, losses, nan, stopping, trajectory
+from n3check.checks.sides import Sides
+from n3check.core.errors import BadInput, CouldNotRun
+from n3check.core.result import CheckResult
+from n3check.core.trace import Trace
+
+_CHECKS = {module.NAME: module for module in (inputs, losses, stopping, nan, trajectory)}
+
+
+def run_check(name: str, sides: Sides) -> CheckResult:
+    return _attempt(name, partial(_CHECKS[name].run, sides))
+
+
+def check_traces(subject: Trace, reference: Trace) -> list[CheckResult]:
+    """The checks that two traces of the same replicas allow. The others are skipped."""
+
+    def attempt(name: str) -> CheckResult:
+        return _attempt(name, partial(_CHECKS[name].of_traces, subject, reference))
+
+    start = attempt("inputs")
+    return [
+        start,
+        CheckResult("losses", "skip", "a trace holds no states to step from; use `n3check run`"),
+        attempt("stopping"),
+        attempt("nan"),
+        attempt("trajectory")
+        if start.status == "pass"
+        else CheckResult("trajectory", "skip", "the fits do not start alike"),
+    ]
+
+
+def _attempt(name: str, check: Callable[[], CheckResult]) -> CheckResult:
+    """Whatever goes wrong, other than bad input, is neither a pass nor a failure."""
+    began = time.perf_counter()
+    try:
+        result = check()
+    except BadInput:
+        raise
+    except CouldNotRun as error:
+        log = "\n".join(getattr(error, "__notes__", []))
+        result = CheckResult(name, "error", str(error), details={"log": log})
+    except Exception as error:
+        summary = f"a bug in n3check: {type(error).__name__}: {error}"
+        result = CheckResult(name, "error", summary, details={"log": traceback.format_exc()})
+    seconds = round(time.perf_counter() - began, 2)
+    return replace(result, details=result.details | {"seconds": seconds})

@@ -1,0 +1,101 @@
+"""`trajectory`: trained freely from scratch, both sides stay together up to the horizon."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from n3check.checks.sides import Sides
+from n3check.checks.stopping import outcome_divergences
+from n3check.compare.horizon import FOLLOWED, MARGIN, relative_differences
+from n3check.compare.tolerance import FLOOR, Fixed, gaps
+from n3check.core.fit import Plan
+from n3check.core.result import CheckResult, Divergence
+from n3check.core.trace import Outcome, ReplicaTrace, Trace
+from n3check.sequential.stopping import replay
+
+NAME = "trajectory"
+_ADVICE = (
+    "The fits part far sooner than rounding can part them. The `losses` check of `n3check run` "
+    "names the quantity that differs first."
+)
+_NO_HORIZON = "rounding alone parts these fits within one epoch; try double_precision: true"
+
+
+def run(sides: Sides) -> CheckResult:
+    trace = sides.trace
+    own_weights = {} if sides.same_platform else trace.replicas
+    plan = Plan(
+        sides.replicas,
+        twins=True,
+        until_horizon=True,
+        update_bias=sides.optimizer_bias,
+        weights={n: r.start.state[: trace.layout.weight_count] for n, r in own_weights.items()},
+    )
+    result = _judge(trace, sides.reference.run(plan), sides.fixed)
+    return result or CheckResult(NAME, "skip", _NO_HORIZON)
+
+
+def of_traces(subject: Trace, reference: Trace) -> CheckResult:
+    pairs = [(ours, reference.replicas[number]) for number, ours in subject.replicas.items()]
+    if all(_identical(*pair) for pair in pairs):
+        return CheckResult(NAME, "pass", "every epoch is the same, bit for bit")
+    if any(theirs.twin_noise is None for _, theirs in pairs):
+        summary = "the fits differ, and only a sequential trace tells how much rounding explains"
+        return CheckResult(NAME, "error", summary)
+    return _judge(subject, reference, None) or CheckResult(NAME, "error", _NO_HORIZON)
+
+
+def _identical(ours: ReplicaTrace, theirs: ReplicaTrace) -> bool:
+    return (
+        ours.outcome == theirs.outcome
+        and np.array_equal(ours.digests, theirs.digests)
+        and not any(gaps(*pair).any() for pair in zip(ours.history, theirs.history, strict=True))
+    )
+
+
+def _judge(subject: Trace, reference: Trace, fixed: Fixed | None) -> CheckResult | None:
+    """None if no replica has an epoch before its horizon."""
+    horizons, divergences = {}, []
+    for number, theirs in reference.replicas.items():
+        noise = np.zeros(0) if theirs.twin_noise is None else theirs.twin_noise
+        horizons[number] = len(noise)
+        divergences += _divergences(subject, number, theirs, noise, fixed)
+    if divergences:
+        first = min(divergences, key=lambda divergence: divergence.epoch or 0)
+        return CheckResult.failed(NAME, first, horizons=horizons)
+    shortest, longest = min(horizons.values()), max(horizons.values())
+    if not longest:
+        return None
+    span = str(longest) if shortest == longest else f"{shortest} to {longest}"
+    summary = f"free-running fits agree up to the horizon, at epoch {span}"
+    return CheckResult(NAME, "pass", summary, details={"horizons": horizons})
+
+
+def _divergences(
+    subject: Trace, number: int, theirs: ReplicaTrace, noise: np.ndarray, fixed: Fixed | None
+) -> Iterator[Divergence]:
+    ours = subject.replicas[number]
+    epochs = min(len(noise), ours.history.epochs, theirs.history.epochs)
+    losses = ours.history.at(slice(epochs)), theirs.history.at(slice(epochs))
+    allowed = np.maximum(MARGIN * np.maximum.accumulate(noise[:epochs]), FLOOR[subject.dtype])
+    for epoch, column in np.argwhere(relative_differences(*losses) > allowed[:, None]).tolist():
+        key, name = list(FOLLOWED.items())[column]
+        found, wanted = (float(getattr(side, key)[epoch]) for side in losses)
+        size = abs(wanted) if np.isfinite(wanted) else 0.0
+        tolerance = max(
+            float(allowed[epoch]) * size, fixed.atol + fixed.rtol * size if fixed else 0
+        )
+        difference = float(gaps(np.array(found), np.array(wanted)))
+        if difference > tolerance:
+            yield Divergence(number, epoch, name, found, wanted, _ADVICE, difference, tolerance)
+            return
+
+    # Losses that agree within rounding may still break a tie differently. So a stop differs
+    # only if the rule does not draw it from the subject's own losses either.
+    stops = [s for s in (ours.outcome.stop_epoch, theirs.outcome.stop_epoch) if s is not None]
+    if stops and min(stops) < len(noise) and ours.outcome != replay(subject.rule, ours.history):
+        expected = theirs.outcome
+        if expected.stop_epoch is None:
+            expected = Outcome("unfinished", None, ours.outcome.best_epoch)
+        advice = "The losses agree, but the stops do not. The `stopping` check says more."
+        yield from outcome_divergences(number, ours.outcome, expected, advice)

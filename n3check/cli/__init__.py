@@ -1,0 +1,36 @@
+"""The `n3check` command: every way of ending has its own exit status."""
+
+import signal
+import sys
+import traceback
+from typing import NoReturn
+
+import click
+
+from n3check.cli.commands import commands
+from n3check.core.errors import BadInput, CouldNotRun
+from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS
+from n3check.report.text import printable
+
+
+def main() -> NoReturn:
+    # A scheduler's SIGTERM unwinds like Ctrl-C, so it leaves no half-written file either.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        sys.exit(commands(prog_name="n3check", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(EXIT_BAD_INPUT)
+    except (click.Abort, KeyboardInterrupt):
+        _leave("interrupted", 128 + signal.SIGINT)
+    except BadInput as error:
+        _leave(str(error), EXIT_BAD_INPUT)
+    except CouldNotRun as error:
+        _leave("\n".join([str(error), *getattr(error, "__notes__", [])]), EXIT_STATUS["untested"])
+    except Exception:  # Python's own status, 1, would say that the fits disagree
+        _leave(f"a bug in n3check:\n{traceback.format_exc()}", EXIT_STATUS["untested"])
+
+
+def _leave(message: str, status: int) -> NoReturn:
+    click.echo(f"n3check: {printable(message).rstrip()}", err=True)
+    sys.exit(status)

@@ -1,0 +1,185 @@
+"""The subcommands. Each returns its exit status, and imports what it needs when it runs."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from n3check.core.errors import BadInput
+from n3check.core.job import Backend, Device, Mode
+from n3check.core.result import CheckResult, Report
+from n3check.faults import FAULTS
+from n3check.report.progress import StatusLine
+from n3check.report.text import closing_lines, explain, platform, printable
+
+_COLOURS = {
+    "pass": "green", "agree": "green", "fail": "red", "disagree": "red",
+    "skip": "yellow", "error": "yellow", "untested": "yellow",
+}  # fmt: skip
+_PATH = click.Path(path_type=Path, readable=False)
+_set_option = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change a runcard key, as in parameters.epochs=50. The value is YAML. Repeatable.",
+)
+_report_option = click.option(
+    "--out", type=_PATH, metavar="DIR", help="Write report.json in this folder."
+)
+
+
+def _fit_options(command: Callable[..., int]) -> Callable[..., int]:
+    options = (
+        click.argument("runcard"),
+        click.option("--replicas", metavar="LIST", help="Such as 1-8 or 1,4-6."),
+        _set_option,
+        click.option("--fault", metavar="NAME", help="Plant one of `n3check faults`."),
+        click.option("--device", type=click.Choice(get_args(Device)), help="Of the stacked fit."),
+        click.option("--backend", type=click.Choice(get_args(Backend)), help="Keras's backend."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="n3check")
+def commands() -> None:
+    """Check that replicas trained together are those that would have been trained alone.
+
+    Exit status: 0 agree, 1 disagree, 2 bad input, 125 untested.
+    """
+
+
+@commands.command()
+@_fit_options
+@click.option("--checks", metavar="LIST", help="Of inputs, losses, stopping, nan and trajectory.")
+@click.option("--subject", default="stacked", metavar="NAME", help="The fit under test: stacked.")
+@_report_option
+def run(
+    runcard: str,
+    assignments: tuple[str, ...],
+    fault: str | None,
+    subject: str,
+    out: Path | None,
+    **options: Any,
+) -> int:
+    """Check the stacked fit of RUNCARD against the sequential one."""
+    from n3check import api
+    from n3check.runcard.reader import parse_overrides
+
+    if subject != "stacked":
+        raise BadInput(f"--subject: '{subject}' is not supported; the only subject is 'stacked'")
+    loaded = api.load(runcard, parse_overrides(assignments), **options)
+    status = StatusLine(sys.stderr)
+    with api.Comparison(loaded, fault, out, status, _note) as comparison:
+        for name in loaded.card.n3check.checks:
+            result = comparison.run(name)
+            status.clear()
+            _show(result)
+        return _conclude(comparison.finish())
+
+
+@commands.command()
+@_fit_options
+@click.option("--mode", type=click.Choice(get_args(Mode)), required=True, help="Stacked, or not.")
+@click.option("--out", type=_PATH, required=True, metavar="TRACE", help="The file to write.")
+def fit(
+    runcard: str,
+    assignments: tuple[str, ...],
+    fault: str | None,
+    mode: Mode,
+    out: Path,
+    **options: Any,
+) -> int:
+    """Train the replicas of RUNCARD in one mode, and store the trace."""
+    from n3check import api
+    from n3check.runcard.reader import parse_overrides
+
+    if mode == "sequential" and fault is not None:
+        raise BadInput("--fault: faults are planted in the stacked fit; use --mode parallel")
+    if mode == "sequential" and options["device"] == "gpu":
+        raise BadInput("--device: the sequential fit runs on the CPU; use --mode parallel")
+    loaded = api.load(runcard, parse_overrides(assignments), **options)
+    status = StatusLine(sys.stderr)
+    trace = api.fit(loaded, mode, out, fault, status, _note)
+    status.clear()
+    for number, replica in trace.replicas.items():
+        state, stop, best = replica.outcome
+        results = ", ".join(f"{name} {value:.4g}" for name, value in replica.results.items())
+        best_epoch = "no best epoch" if best is None else f"best epoch {best}"
+        click.echo(f"replica {number}: {state}, stop epoch {stop}, {best_epoch}, {results}")
+    click.echo(printable(f"wrote {out}: a {mode} fit by {platform(trace.environment)}"))
+    return 0
+
+
+@commands.command()
+@click.argument("first", type=_PATH, metavar="A")
+@click.argument("second", type=_PATH, metavar="B")
+@_report_option
+def compare(first: Path, second: Path, out: Path | None) -> int:
+    """Run the checks that the traces A and B allow."""
+    from n3check import api
+
+    report = api.compare(first, second, out)
+    for note in report.about["notes"]:
+        _note(note)
+    for result in report.checks:
+        _show(result)
+    return _conclude(report)
+
+
+@commands.command()
+@click.argument("runcard")
+@_set_option
+@click.option("--out", type=_PATH, required=True, metavar="BUNDLE", help="The file to write.")
+def bundle(runcard: str, assignments: tuple[str, ...], out: Path) -> int:
+    """Store the data of RUNCARD, for a machine without NNPDF."""
+    from n3check.core.files import require_writable
+    from n3check.pdf.bundle_file import write_bundle
+    from n3check.pdf.source import load_data
+    from n3check.runcard.reader import load_runcard, parse_overrides
+
+    loaded = load_runcard(runcard, parse_overrides(assignments))
+    require_writable(out)
+    data = load_data(loaded, _note)
+    write_bundle(data, out)
+    points = sum(len(dataset.central) for dataset in data.datasets)
+    click.echo(printable(f"wrote {out}: {points} data points; name it in n3check.data"))
+    return 0
+
+
+@commands.command()
+@click.option("--json", "as_json", is_flag=True, help="For programs.")
+def faults(as_json: bool) -> int:
+    """List the faults that --fault can plant."""
+    if as_json:
+        click.echo(json.dumps([asdict(fault) for fault in FAULTS], indent=2))
+        return 0
+    width = max(len(fault.name) for fault in FAULTS)
+    for fault in FAULTS:
+        click.echo(f"{fault.name:{width}}  {fault.description} ({fault.runcard})")
+    return 0
+
+
+def _note(message: str) -> None:
+    click.echo(printable(message), err=True)
+
+
+def _show(result: CheckResult) -> None:
+    status = click.style(f"{result.status:5}", fg=_COLOURS[result.status], bold=True)
+    click.echo(f"{result.name:10}  {status}  {printable(result.summary)}")
+    for line in explain(result):
+        click.echo(f"    {line}")
+
+
+def _conclude(report: Report) -> int:
+    *lines, verdict = closing_lines(report)
+    click.echo("\n".join(["", *lines]))
+    click.secho(verdict, fg=_COLOURS[report.verdict], bold=True)
+    return report.exit_status

@@ -1,0 +1,98 @@
+"""Compare one epoch of one replica with the reference's epoch from the same state."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from n3check.compare.tolerance import Fixed, Judge, Judgement, Quantities
+from n3check.core.fit import Twin
+from n3check.core.trace import Layout, Step
+
+
+class StepJudge:
+    """`optimizer_bias` is the relative difference between the two sides' stock optimizers."""
+
+    def __init__(
+        self, layout: Layout, penalties: int, dtype: str, fixed: Fixed | None, optimizer_bias: float
+    ) -> None:
+        self._layout, self._number = layout, np.finfo(dtype)
+        weights = {name: math.prod(shape) for name, shape in layout.weights.items()}
+        moments = {name: math.prod(shape) for name, shape in layout.moments.items()}
+        parts = [
+            *((f"training {term}", 1, "training") for term in layout.training_terms),
+            ("training loss", 1, "training"),
+            *((f"gradient norm {name}", 1, "gradient") for name in layout.trainable),
+            *((f"update {name}", size, "update") for name, size in weights.items()),
+            *(
+                (f"optimizer {name}", n, f"moment {name.split()[-1]}")
+                for name, n in moments.items()
+            ),
+            *((f"validation {term}", 1, "validation") for term in layout.validation_terms),
+            ("validation loss", 1, "validation"),
+            *((f"stopping penalty {index}", 1, "validation") for index in range(penalties)),
+            ("score", 1, "score"),
+        ]
+        self.quantities = Quantities.of(parts)
+        self._judge = Judge(self.quantities, dtype, fixed)
+        families = np.array([family.split()[0] for _, _, family in parts])
+        self._updates = np.flatnonzero(families == "update")
+        self._trains = np.isin(list(weights), layout.trainable)
+        self._bias = np.isin(families, ("update", "moment")) * optimizer_bias
+        # Backends flush tiny numbers to zero at different places. A norm sums squares of them.
+        tiny = float(self._number.tiny)
+        self._underflow = 1e3 * np.where(families == "gradient", math.sqrt(tiny), tiny)
+        self._training_end = len(layout.training_terms) + 1
+        self._validation_start = self.quantities.ends[np.argmax(families == "validation")]
+
+    def __call__(self, subject: Step, reference: Callable[[Twin | None], Step]) -> Judgement:
+        expected = reference(None)
+        # Once a replica is broken on both sides, it does not matter where its NaNs have spread.
+        compared = np.ones(self.quantities.ends[-1], bool)
+        if not (np.isfinite(subject.losses.training) or np.isfinite(expected.losses.training)):
+            compared[:] = False
+        elif not any(self._weights_are_finite(step) for step in (subject, expected)):
+            compared[self._training_end :] = False
+        elif not self._weights_are_finite(subject) or not (
+            np.isfinite(subject.losses.validation) or np.isfinite(expected.losses.validation)
+        ):
+            compared[self._validation_start :] = False
+
+        def values(step: Step) -> np.ndarray:
+            return np.where(compared, self.values(step), 0)
+
+        return self._judge(
+            values(subject),
+            values(expected),
+            lambda twin: values(reference(twin)),
+            self._allowance(expected),
+            self._bias,
+        )
+
+    def values(self, step: Step) -> np.ndarray:
+        weights, losses = self._layout.weight_count, step.losses
+        with np.errstate(all="ignore"):
+            update = np.subtract(step.after[:weights], step.before[:weights], dtype=float)
+        return np.hstack([
+            step.training_terms, losses.training, step.gradient_norms, update, step.after[weights:],
+            step.validation_terms, losses.validation, losses.penalties, losses.score,
+        ])  # fmt: skip
+
+    def _weights_are_finite(self, step: Step) -> bool:
+        return bool(np.isfinite(step.after[: self._layout.weight_count]).all())
+
+    def _allowance(self, step: Step) -> np.ndarray:
+        """An update is a difference of weights, so it is known only to their last places."""
+        weights = np.nan_to_num(step.after[: self._layout.weight_count], posinf=0, neginf=0)
+        starts = self.quantities.ends[self._updates] - self.quantities.ends[self._updates[0]]
+        sizes = np.hypot.reduceat(abs(weights.astype(float)), starts)
+        allowance = self._underflow.copy()
+        allowance[self._updates] += 2 * float(self._number.eps) * sizes * self._trains
+        return allowance
+
+
+def optimizer_bias(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """The largest relative difference between two results of `Reference.probe_optimizer`."""
+    sizes = np.linalg.norm(theirs, axis=-1)
+    differences = np.linalg.norm(ours - theirs, axis=-1)
+    return float(np.max(differences[sizes > 0] / sizes[sizes > 0], initial=0))

@@ -1,0 +1,151 @@
+"""Judge a subject's numbers against the reference's, within the rounding noise measured there."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from n3check.core.fit import Twin
+
+#: Relative differences below the floor need no twins.
+FLOOR = {"float32": 3e-5, "float64": 1e-10}
+#: No tolerance exceeds this share of the size of a quantity's family.
+CAP = {"float32": 1e-2, "float64": 1e-5}
+#: A tolerance is this many times the largest difference among the close twins.
+MULTIPLE = 10
+CLOSE_TWINS = (*(Twin(seed, 1) for seed in range(8)), Twin(float64=True))
+#: These find a kink within rounding of the state. Opposite pairs cross it from either side.
+WIDE_TWINS = tuple(Twin(seed, sign * 16) for seed in range(8, 16) for sign in (1, -1))
+WIDE_MULTIPLE = 2
+
+
+class Fixed(NamedTuple):
+    """Tolerances that a runcard gives in place of the measured ones."""
+
+    rtol: float
+    atol: float
+
+
+@dataclass(frozen=True)
+class Quantities:
+    """Names the parts of a flat vector, in the order in which a fit computes them.
+
+    A part is a number or an array, and is compared in norm. Parts of one family add up to a
+    whole, such as a loss, whose size caps their tolerances.
+    """
+
+    names: tuple[str, ...]
+    ends: np.ndarray
+    families: np.ndarray
+
+    @classmethod
+    def of(cls, parts: Iterable[tuple[str, int, str]]) -> Self:
+        """From each part's name, size and family."""
+        names, sizes, families = zip(*parts, strict=True)
+        return cls(names, np.cumsum([0, *sizes]), np.unique(families, return_inverse=True)[1])
+
+    def norms(self, vector: np.ndarray) -> np.ndarray:
+        return np.hypot.reduceat(abs(vector), self.ends[:-1])
+
+    def family_norms(self, norms: np.ndarray) -> np.ndarray:
+        totals = np.zeros(self.families.max() + 1)
+        np.hypot.at(totals, self.families, norms)
+        return totals[self.families]
+
+    def differences(self, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+        return self.norms(gaps(ours, theirs))
+
+
+def gaps(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Absolute differences. A number that is not finite matches any other such, and no more."""
+    finite = np.isfinite(ours), np.isfinite(theirs)
+    with np.errstate(all="ignore"):
+        plain = abs(np.subtract(ours, theirs, dtype=float))
+    return np.where(finite[0] & finite[1], plain, np.where(finite[0] == finite[1], 0, np.inf))
+
+
+class Mismatch(NamedTuple):
+    quantity: str
+    subject: float
+    reference: float
+    difference: float
+    tolerance: float
+    element: int | None
+
+
+class Judgement(NamedTuple):
+    """`unchecked`: beyond the tolerance, but rounding at this state could have caused that."""
+
+    status: Literal["equal", "unchecked", "different"]
+    mismatch: Mismatch | None = None
+
+
+@dataclass(frozen=True)
+class Judge:
+    quantities: Quantities
+    dtype: str
+    fixed: Fixed | None = None
+
+    def __call__(
+        self,
+        subject: np.ndarray,
+        reference: np.ndarray,
+        twin_values: Callable[[Twin], np.ndarray],
+        allowance: np.ndarray | float = 0.0,
+        bias: np.ndarray | float = 0.0,
+    ) -> Judgement:
+        """Twins are asked for one by one, and only while a difference is unexplained.
+
+        `allowance` is added to each part's floor, and `bias` to its relative floor.
+        """
+        parts = self.quantities
+        differences = parts.differences(subject, reference)
+        sizes = parts.norms(np.where(np.isfinite(reference), reference, 0))
+        if self.fixed:
+            tolerances = self.fixed.atol + self.fixed.rtol * sizes + allowance
+            return self._conclude(subject, reference, tolerances, differences > tolerances)
+
+        floors = tolerances = (FLOOR[self.dtype] + bias) * sizes + allowance
+        noise = np.zeros_like(sizes)
+        for twin in CLOSE_TWINS:
+            if np.all(differences <= tolerances):
+                break
+            if not (twin.float64 and self.dtype == "float64"):
+                noise = np.maximum(noise, parts.differences(twin_values(twin), reference))
+                caps = CAP[self.dtype] * parts.family_norms(sizes)
+                tolerances = floors + np.minimum(MULTIPLE * noise, caps)
+        if np.all(differences <= tolerances):
+            return Judgement("equal")
+
+        unexplained = differences > floors + MULTIPLE * noise
+        if self._near_overflow(subject, reference):
+            unexplained &= np.isfinite(differences)
+        for twin in WIDE_TWINS:
+            if not unexplained.any():
+                break
+            reach = WIDE_MULTIPLE * parts.differences(twin_values(twin), reference)
+            unexplained &= differences > tolerances + reach
+        return self._conclude(subject, reference, tolerances, unexplained)
+
+    def _near_overflow(self, *vectors: np.ndarray) -> bool:
+        """There, the order of operations decides whether a result is finite."""
+        limit = float(np.finfo(self.dtype).max) ** 0.4
+        return any(np.any(abs(vector[np.isfinite(vector)]) > limit) for vector in vectors)
+
+    def _conclude(
+        self, subject: np.ndarray, reference: np.ndarray, tolerances: np.ndarray, wrong: np.ndarray
+    ) -> Judgement:
+        differences = self.quantities.differences(subject, reference)
+        beyond = wrong if wrong.any() else differences > tolerances
+        if not beyond.any():
+            return Judgement("equal")
+        part = int(beyond.argmax())
+        where = slice(*self.quantities.ends[part : part + 2])
+        ours, theirs = subject[where], reference[where]
+        worst = int(gaps(ours, theirs).argmax())
+        mismatch = Mismatch(
+            self.quantities.names[part], float(ours[worst]), float(theirs[worst]),
+            float(differences[part]), float(tolerances[part]), worst if len(ours) > 1 else None,
+        )  # fmt: skip
+        return Judgement("different" if wrong.any() else "unchecked", mismatch)

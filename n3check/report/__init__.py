@@ -1,0 +1,1 @@
+"""Show results and progress, to people and to programs."""

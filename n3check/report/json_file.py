@@ -1,0 +1,38 @@
+"""Write `report.json`. docs/formats.md describes it."""
+
+import json
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from n3check.core.files import replacing
+from n3check.core.result import Report
+
+FORMAT = 1
+
+
+def report_path(folder: Path) -> Path:
+    return folder / "report.json"
+
+
+def write_report(report: Report, folder: Path) -> None:
+    content = {
+        "format": FORMAT,
+        "verdict": report.verdict,
+        "checks": [asdict(check) for check in report.checks],
+        **report.about,
+    }
+    with replacing(report_path(folder)) as partial:
+        partial.write_text(json.dumps(_plain(content), indent=2, allow_nan=False) + "\n")
+
+
+def _plain(content: Any) -> Any:
+    """JSON has no NaN or infinity, so they become text."""
+    if isinstance(content, dict):
+        return {key: _plain(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [_plain(value) for value in content]
+    if isinstance(content, float) and not math.isfinite(content):
+        return str(content)
+    return content

@@ -1,0 +1,61 @@
+"""Put results into words, for a terminal or for pytest."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from n3check.core.result import CheckResult, Divergence, Report
+
+_MEANING = {
+    "agree": "no check found a difference",
+    "disagree": "the subject is not the fit that the reference trains",
+    "untested": "n3check could not tell",
+}
+
+
+def printable(text: str) -> str:
+    """Keep a name from a user's file from steering the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def explain(result: CheckResult) -> list[str]:
+    """The lines under a result's summary: a failure's values and advice, or a crash's log."""
+    if result.divergence:
+        return [printable(line) for line in _divergence_lines(result.divergence)]
+    return printable(result.details.get("log", "")).strip().splitlines()[-6:]
+
+
+def _divergence_lines(divergence: Divergence) -> Iterator[str]:
+    element = "" if divergence.element is None else f"  (element {divergence.element})"
+    digits = 9 if _number(divergence.subject, 9) != _number(divergence.reference, 9) else 17
+    yield f"subject     {_number(divergence.subject, digits)}{element}"
+    yield f"reference   {_number(divergence.reference, digits)}"
+    if divergence.difference is not None:
+        yield f"difference  {divergence.difference:.3g}"
+    yield f"tolerance   {divergence.tolerance:.3g}{'' if divergence.tolerance else ' (exact)'}"
+    yield from textwrap.wrap(
+        divergence.advice, 86, initial_indent="next        ", subsequent_indent=" " * 12
+    )
+
+
+def _number(value: float | str | None, digits: int) -> str:
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return "none" if value is None else str(value)
+
+
+def platform(environment: dict[str, Any]) -> str:
+    device = str(environment.get("device")).upper()
+    card = f" ({environment.get('device_name')})" if device == "GPU" else ""
+    return printable(f"{environment.get('backend')} on the {device}{card}")
+
+
+def closing_lines(report: Report) -> list[str]:
+    """Where each side ran, and then the verdict."""
+    sides = [side for side in ("subject", "reference") if side in report.about]
+    lines = ["; ".join(f"{s}: {platform(report.about[s])}" for s in sides)] if sides else []
+    if fault := report.about.get("fault"):
+        lines.append(f"planted fault: {fault}")
+    skipped = [check.name for check in report.checks if check.status == "skip"]
+    note = f" (skipped: {', '.join(skipped)})" if skipped else ""
+    return [*lines, f"verdict: {report.verdict}: {_MEANING[report.verdict]}{note}"]

@@ -1,0 +1,1 @@
+"""Run each side in a process of its own. Only those processes import Keras."""

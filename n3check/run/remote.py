@@ -1,0 +1,109 @@
+"""Start a worker, and use a fit in it as if it were in this process."""
+
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Any, Self
+
+from n3check.core.errors import CouldNotRun, Crashed
+from n3check.core.fit import Progress, no_progress
+from n3check.core.job import Job
+from n3check.run.settings import variables
+
+_LINES_SHOWN = 6
+#: The signals with which a program dies of its own fault. Any other came from outside.
+_OWN_FAULT = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGILL", "SIGBUS")
+
+
+class Worker:
+    """A process with the settings of one job. It starts importing Keras at once."""
+
+    def __init__(self, job: Job, progress: Progress = no_progress) -> None:
+        self._name = "subject" if job.mode == "parallel" else "reference"
+        self._progress, self._keys = progress, count()
+        self._death: CouldNotRun | None = None
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "n3check.run.worker"],
+            env=variables(job),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends us
+        )
+        self._send(job)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        for file in (self._process.stdin, self._process.stdout, self._log):
+            with suppress(OSError):
+                file.close()  # type: ignore[union-attr]
+
+    def fit(self, job: Job) -> Any:
+        """A stand-in for the job's fit, which is built at the first call of one of its methods."""
+        return _RemoteFit(self, next(self._keys), job)
+
+    def call(self, key: int, job: Job | None, method: str, *arguments: Any) -> Any:
+        if self._death:
+            raise self._death
+        self._send((key, job, method, arguments))
+        while True:
+            try:
+                kind, content = pickle.load(self._process.stdout)  # type: ignore[arg-type]
+            except (EOFError, pickle.UnpicklingError):
+                self._death = self._explain_death()
+                raise self._death from None
+            if kind == "result":
+                return content
+            if kind == "progress":
+                self._progress(*content)
+                continue
+            if isinstance(content, Crashed):
+                content.args = (f"the {self._name} crashed: {content}",)
+            raise content
+
+    def _send(self, request: Any) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # reading the answer will tell how it died
+            pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            self._process.stdin.flush()
+
+    def _explain_death(self) -> CouldNotRun:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=10)
+        self._process.kill()
+        status = self._process.wait()
+        name = next((known.name for known in signal.Signals if known == -status), "")
+        how = f"was killed by {name}" if name else f"ended with status {status}"
+        hint = "; memory may have run out" if name == "SIGKILL" else ""
+        kind = Crashed if status >= 0 or name in _OWN_FAULT else CouldNotRun
+        death = kind(f"the {self._name}'s worker {how}{hint}")
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        death.add_note("\n".join(lines[-_LINES_SHOWN:]))
+        return death
+
+
+class _RemoteFit:
+    def __init__(self, worker: Worker, key: int, job: Job) -> None:
+        self._worker, self._key = worker, key
+        self._unsent: Job | None = job
+
+    def __getattr__(self, method: str) -> Any:
+        return partial(self._call, method)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        job, self._unsent = self._unsent, None
+        return self._worker.call(self._key, job, method, *arguments)

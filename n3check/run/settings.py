@@ -1,0 +1,78 @@
+"""Backend, device, precision and threads are settings of a whole process. This sets them."""
+
+import os
+import sys
+import warnings
+from importlib.util import find_spec
+
+from n3check.core.errors import CouldNotRun
+from n3check.core.job import Backend, Job
+
+
+def default_backend() -> Backend:
+    return "tensorflow" if find_spec("tensorflow") or not find_spec("jax") else "jax"
+
+
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def variables(job: Job) -> dict[str, str]:
+    """The environment of a job's worker."""
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(entry for entry in sys.path if entry),
+        "KERAS_BACKEND": job.backend,
+        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "JAX_DEFAULT_MATMUL_PRECISION": "highest",  # no TF32
+        # A float32 reference needs these too, for its float64 twin.
+        "JAX_ENABLE_X64": "1",
+        "KERAS_X64_MODE": "explicit_x64",
+        # Both sides draw pseudodata with NumPy, whose rounding depends on its threads.
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    if job.mode == "sequential":
+        environment["TF_ENABLE_ONEDNN_OPTS"] = "0"
+    environment.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if job.device == "cpu":
+        environment |= {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu"}
+    elif job.backend == "jax":
+        flags = environment.get("XLA_FLAGS", "")
+        environment["XLA_FLAGS"] = f"--xla_gpu_deterministic_ops=true {flags}".strip()
+    return environment
+
+
+def configure(job: Job) -> None:
+    """Import the backend in a worker, and set what no variable can."""
+    if not find_spec(job.backend):
+        remedy = "n3check[jax]" if job.backend == "jax" else "tensorflow"
+        raise CouldNotRun(f"the backend {job.backend} is not installed; install {remedy}")
+    has_gpu = _start_jax() if job.backend == "jax" else _start_tensorflow(job)
+    if job.device == "gpu" and not has_gpu:
+        raise CouldNotRun(f"a GPU was asked for, but {job.backend} finds none")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about the two x64 variables, which are both needed
+        import keras
+    keras.config.set_floatx(job.problem.training.dtype)
+
+
+def _start_jax() -> bool:
+    import jax
+
+    return bool(jax.default_backend() == "gpu")
+
+
+def _start_tensorflow(job: Job) -> bool:
+    import tensorflow as tf
+
+    tf.config.threading.set_inter_op_parallelism_threads(1)
+    tf.config.threading.set_intra_op_parallelism_threads(job.threads)
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    if job.device == "cpu":
+        tf.config.set_visible_devices([], "GPU")
+    has_gpu = bool(tf.config.get_visible_devices("GPU"))
+    if has_gpu:  # the `nan` check compares two runs bit for bit
+        tf.config.experimental.enable_op_determinism()
+    return has_gpu
