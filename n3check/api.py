@@ -162,7 +162,7 @@ class Comparison:
             training=problem.training,
             replicas=tuple(options.replicas),
             audit_steps=options.audit_steps,
-            fixed=options.tolerances and Fixed(options.tolerances.rtol, options.tolerances.atol),
+            fixed=Fixed(**options.tolerances.model_dump()) if options.tolerances else None,
             progress=self._progress,
             about=self._about,
         )

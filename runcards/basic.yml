@@ -18,7 +18,7 @@ datacuts: {t0pdfset: toy, q2min: 3.49, w2min: 12.5}
 theory: {theoryid: toy-lo}
 
 trvlseed: 11
-nnseed: 22
+nnseed: 4
 mcseed: 33
 genrep: true
 diagonal_basis: false
@@ -31,8 +31,9 @@ parameters:
   layer_type: dense
   optimizer: {optimizer_name: Nadam, learning_rate: 1.0e-2, clipnorm: 6.073e-6}
   epochs: 450
-  stopping_patience: 0.06
-  threshold_chi2: 20
+  stopping_patience: 0.1
+  stopping_delta: 20
+  threshold_chi2: 100
   positivity: {initial: 100}
   integrability: {initial: 10}
 

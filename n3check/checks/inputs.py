@@ -75,8 +75,8 @@ def of_traces(subject: Trace, reference: Trace) -> CheckResult:
     if keys:
         values = (", ".join(str(t.settings.get(k)) for k in keys) for t in (subject, reference))
         advice = "These are fits of different runcards. Fit both from one runcard."
-        divergence = Divergence(None, None, ", ".join(keys), next(values), next(values), advice)
-        return CheckResult.failed(NAME, divergence, keys=keys)
+        unlike = Divergence(None, None, ", ".join(keys), next(values), next(values), advice)
+        return CheckResult.failed(NAME, unlike, keys=keys)
 
     same_backend = subject.environment.get("backend") == reference.environment.get("backend")
     # One backend draws the same numbers on all devices, but may round them differently.

@@ -55,7 +55,7 @@ def _identical(ours: ReplicaTrace, theirs: ReplicaTrace) -> bool:
 
 def _judge(subject: Trace, reference: Trace, fixed: Fixed | None) -> CheckResult | None:
     """None if no replica has an epoch before its horizon."""
-    horizons, divergences = {}, []
+    horizons, divergences = {}, list[Divergence]()
     for number, theirs in reference.replicas.items():
         noise = np.zeros(0) if theirs.twin_noise is None else theirs.twin_noise
         horizons[number] = len(noise)

@@ -66,7 +66,8 @@ def read_trace(path: Path) -> Trace:
             raise ValueError("'about' names an unknown mode or dtype")
         names = about["layout"]
         layout = Layout(
-            *({k: tuple(v) for k, v in names[key].items()} for key in ("weights", "moments")),
+            {name: tuple(shape) for name, shape in names["weights"].items()},
+            {name: tuple(shape) for name, shape in names["moments"].items()},
             *(tuple(names[key]) for key in ("trainable", "training_terms", "validation_terms")),
         )
         replicas = {

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -46,7 +47,9 @@ def read_bundle(path: Path) -> Bundle:
         datasets = []
         for index, labels in enumerate(about["datasets"]):
             with _entry(file, f"datasets/{index}", labels["name"]) as group:
-                fields = {k: tuple(v) if isinstance(v, list) else v for k, v in labels.items()}
+                fields: dict[str, Any] = {
+                    k: tuple(v) if isinstance(v, list) else v for k, v in labels.items()
+                }
                 fields |= {key: read_array(group, key).astype(float) for key in _NUMBERS}
                 fields["multiplicative"] = read_array(group, "multiplicative").astype(bool)
                 fields["observable"] = _read_observable(group)

@@ -3,6 +3,8 @@
 x f(x) = A · rotation[ x^(1-α) (1-x)^β NN(x, ln x) ]
 """
 
+from collections.abc import Callable
+
 import keras
 import numpy as np
 from keras import ops
@@ -12,7 +14,7 @@ from n3check.pdf.bundle import FLAVOURS, Table
 from n3check.pdf.keras_parts import activation, bounded, kernel_initializer
 from n3check.pdf.problem import GROWTH_PERIOD, PdfProblem, integration_grid
 
-OPERATIONS = {
+OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "NULL": lambda a: a,
     "ADD": lambda a, b: a + b,
     "RATIO": lambda a, b: a / b,
@@ -33,7 +35,8 @@ class SinglePdfModel:
         tables = [t for observable in problem.observables.values() for t in observable.tables]
         self.table_x = np.unique(np.concatenate([table.x for table in tables]))
 
-        self.layers, self.weights, width = [], {}, 2
+        self.layers, width = [], 2
+        self.weights: dict[str, keras.Variable] = {}
         for index, units in enumerate(self.parameters.nodes_per_layer):
             function = activation(self.parameters.activation_per_layer[index])
             layer = keras.layers.Dense(units, function, name=f"dense_{index}", dtype=dtype)
@@ -188,7 +191,7 @@ class SinglePdfModel:
 
     def terms(self, chi2: Tensor, predictions: dict[str, Tensor], lambdas: Tensor) -> Tensor:
         """χ² of each group, then each positivity penalty, then each integrability penalty."""
-        penalties = []
+        penalties: list[Tensor] = []
         for penalty in self.problem.positivity:
             y = -lambdas[len(penalties)] * predictions[f"positivity {penalty.name}"]
             penalties.append(ops.sum(ops.where(y > 0, y, 1e-7 * ops.expm1(ops.minimum(y, 0)))))

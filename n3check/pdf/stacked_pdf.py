@@ -46,7 +46,8 @@ class StackedPdf:
         self._flavours = [flavour.fl for flavour in fitting.basis]
         seeds = np.array([problem.network_seed(replica) for replica in replicas])
 
-        self._layers, self.weights = [], {}
+        self._layers = []
+        self.weights: dict[str, keras.Variable] = {}
         shape: tuple[int | None, ...] = (1, None, 2)
         for index, units in enumerate(parameters.nodes_per_layer):
             layer = MultiDense(
@@ -63,7 +64,7 @@ class StackedPdf:
             self._layers.append(layer)
             self.weights |= {f"{layer.name}/kernel": layer.kernel, f"{layer.name}/bias": layer.bias}
 
-        self._exponents = {}
+        self._exponents: dict[str, keras.Variable] = {}
         for flavour in fitting.basis:
             for kind, bounds in {"alpha": flavour.smallx, "beta": flavour.largex}.items():
                 own_seeds = (seeds + len(self._exponents)).tolist()

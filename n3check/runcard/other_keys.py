@@ -43,7 +43,7 @@ UNSUPPORTED = {
 }
 
 #: n3fit looks a key up in each of these, so a key in the wrong one still takes effect.
-_SHARED_SCOPE = {
+_SHARED_SCOPE: dict[str, type[Section]] = {
     "the top level": schema.Runcard,
     "datacuts": schema.DataCuts,
     "theory": schema.Theory,

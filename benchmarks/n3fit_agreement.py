@@ -1,0 +1,72 @@
+"""Compare the sequential reference with fits that the real n3fit recorded in double precision.
+
+    python benchmarks/n3fit_agreement.py FIT_DIR [FIT_DIR ...]
+
+Each folder holds the runcard as filter.yml and trace/replica_N.npz, as record_n3fit.py writes
+them. The data come from your NNPDF installation. Prints the largest relative differences, and
+exits 1 unless the masks are the same and the rest agree to 1e-8.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from n3check.core.fit import Plan
+from n3check.core.job import Job
+from n3check.pdf.problem import PdfProblem
+from n3check.pdf.source import load_data
+from n3check.run.remote import Worker
+from n3check.runcard.reader import load_runcard
+
+EPOCHS = 10
+LIMIT = 1e-8
+
+
+def relative(ours: np.ndarray, theirs: np.ndarray) -> float:
+    return float(np.max(abs(ours - theirs) / np.where(theirs == 0, 1, abs(theirs))))
+
+
+def differences(folder: Path) -> dict[str, float]:
+    """The largest over all recorded replicas. For the masks, the number of points that differ."""
+    recorded = {int(file["replica"]): file for file in map(np.load, folder.glob("trace/*.npz"))}
+    if not recorded:
+        sys.exit(f"{folder}: holds no trace/replica_N.npz")
+    runcard = load_runcard(folder / "filter.yml")
+    problem = PdfProblem.of(runcard, load_data(runcard, lambda note: print(note, file=sys.stderr)))
+    job = Job(problem, "sequential", "tensorflow")
+    with Worker(job) as worker:
+        trace = worker.fit(job).run(Plan(tuple(recorded), until=EPOCHS + 1))
+
+    rows = []
+    for number, theirs in recorded.items():
+        inputs, history = trace.replicas[number].start.inputs, trace.replicas[number].history
+        weights = np.hstack([theirs[key].ravel() for key in sorted(theirs) if "init_" in key])
+        after = slice(1, EPOCHS + 1)  # their entry k follows k updates
+        rows.append(
+            {
+                "masks": np.sum(inputs["training mask"] != theirs["tr_mask"]),
+                "pseudodata": relative(inputs["pseudodata"], theirs["pseudodata"]),
+                "weights": relative(trace.replicas[number].start.state[: len(weights)], weights),
+                "training": relative(history.training, theirs["tr_loss"][: EPOCHS + 1]),
+                "validation": relative(history.validation[:EPOCHS], theirs["vl_loss"][after]),
+                "chi2": relative(history.score[:EPOCHS], theirs["vl_chi2"][after]),
+            }
+        )
+    return {key: float(np.max([row[key] for row in rows])) for key in rows[0]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folders", nargs="+", type=Path, metavar="FIT_DIR")
+    agree = True
+    for folder in parser.parse_args().folders:
+        found = differences(folder)
+        print(f"{folder.name}: " + ", ".join(f"{key} {value:.1g}" for key, value in found.items()))
+        agree &= all(value <= LIMIT for value in found.values())
+    sys.exit(0 if agree else 1)
+
+
+if __name__ == "__main__":
+    main()
