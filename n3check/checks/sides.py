@@ -48,7 +48,7 @@ class Sides:
     def trace(self) -> Trace:
         """The subject's fit, with the audited steps."""
         if self._failure:
-            raise self._failure
+            raise CouldNotRun(str(self._failure))  # its log has been reported
         step_bytes = 2 * self.starts[self.replicas[0]].state.nbytes
         audit = choose_epochs(self.training, self.replicas, self.audit_steps, step_bytes)
         try:

@@ -97,7 +97,7 @@ class Judge:
     ) -> Judgement:
         """Twins are asked for one by one, and only while a difference is unexplained.
 
-        `allowance` is added to each part's floor, and `bias` to its relative floor.
+        Each part's floor grows by its `allowance`, and by `bias` times the size of its family.
         """
         parts = self.quantities
         differences = parts.differences(subject, reference)
@@ -106,15 +106,15 @@ class Judge:
             tolerances = self.fixed.atol + self.fixed.rtol * sizes + allowance
             return self._conclude(subject, reference, tolerances, differences > tolerances)
 
-        floors = tolerances = (FLOOR[self.dtype] + bias) * sizes + allowance
+        wholes = parts.family_norms(sizes)
+        floors = tolerances = FLOOR[self.dtype] * sizes + bias * wholes + allowance
         noise = np.zeros_like(sizes)
         for twin in CLOSE_TWINS:
             if np.all(differences <= tolerances):
                 break
             if not (twin.float64 and self.dtype == "float64"):
                 noise = np.maximum(noise, parts.differences(twin_values(twin), reference))
-                caps = CAP[self.dtype] * parts.family_norms(sizes)
-                tolerances = floors + np.minimum(MULTIPLE * noise, caps)
+                tolerances = floors + np.minimum(MULTIPLE * noise, CAP[self.dtype] * wholes)
         if np.all(differences <= tolerances):
             return Judgement("equal")
 

@@ -74,11 +74,13 @@ class SequentialFit:
         """Train freely, epoch after epoch. A twin may also err by `bias` in each update."""
         state = nudge_state(state, twin)
         for epoch in count():
-            step = self._trainer.step(self._data.of(replica, twin), epoch, state)
-            yield step
+            data = self._data.of(replica, twin)
+            step = self._trainer.step(data, epoch, state)
             state = step.after
             if twin and bias:
                 state = state + (state - step.before) * (bias if twin.ulps > 0 else -bias)
+                step = self._trainer.step(data, epoch, step.before, validate_at=state)
+            yield step
 
     def _losses(
         self, replica: int, state: np.ndarray, twin: Twin | None = None, bias: float = 0.0

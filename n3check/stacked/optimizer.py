@@ -52,4 +52,4 @@ class StackedOptimizer:
         before = [ops.copy(variable) for variable in state]
         self._optimizer.apply([clip(gradient, self._clipnorm) for gradient in gradients], weights)
         for variable, old in zip(state, before, strict=True):
-            variable.assign(ops.where(per_replica(active, old), variable, old))
+            variable.assign(ops.where(per_replica(active, old), ops.copy(variable), old))

@@ -38,25 +38,29 @@ class StackedStopper:
             ops.convert_to_tensor(np.asarray(number, self._dtype))
             for number in (rule.delta, rule.score_threshold, rule.penalty_threshold)
         )
-        judged = ops.logical_and(self.active, epoch >= 0)
+        active, failed_before, stop_epoch, best_epoch, best_loss, best_weights = (
+            ops.copy(variable) for variable in self.variables
+        )
+        judged = active & (epoch >= 0)
         failed = judged & broken(losses)
         improved = (
             judged
             & ~failed
-            & ((self.best_epoch != NEVER) | (losses.score < score_threshold))
-            & (losses.validation < self.best_loss - delta)
+            & ((best_epoch != NEVER) | (losses.score < score_threshold))
+            & (losses.validation < best_loss - delta)
             & ops.all(losses.penalties < penalty_threshold, axis=1)
         )
-        self.best_epoch.assign(ops.where(improved, epoch, self.best_epoch))
-        self.best_loss.assign(ops.where(improved, losses.validation, self.best_loss))
-        self.best_weights.assign(ops.where(improved[:, None], weights, self.best_weights))
+        best_epoch = ops.where(improved, epoch, best_epoch)
+        self.best_epoch.assign(best_epoch)
+        self.best_loss.assign(ops.where(improved, losses.validation, best_loss))
+        self.best_weights.assign(ops.where(improved[:, None], weights, best_weights))
 
         patience = min(rule.patience, rule.epochs)
-        tired = (self.best_epoch != NEVER) & (epoch - self.best_epoch > patience)
+        tired = (best_epoch != NEVER) & (epoch - best_epoch > patience)
         stops = judged & (failed | tired | (epoch == rule.epochs - 1))
-        self.failed.assign(ops.logical_or(self.failed, failed))
-        self.stop_epoch.assign(ops.where(stops, epoch, self.stop_epoch))
-        self.active.assign(ops.logical_and(self.active, ~stops))
+        self.failed.assign(failed_before | failed)
+        self.stop_epoch.assign(ops.where(stops, epoch, stop_epoch))
+        self.active.assign(active & ~stops)
 
     def outcomes(self) -> list[Outcome]:
         outcomes = []
