@@ -9,11 +9,12 @@ exits 1 unless the masks are the same and the rest agree to 1e-8.
 
 import argparse
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from n3check.core.fit import Plan
+from n3check.core.fit import Plan, Reference
 from n3check.core.job import Job
 from n3check.pdf.problem import PdfProblem
 from n3check.pdf.source import load_data
@@ -37,24 +38,32 @@ def differences(folder: Path) -> dict[str, float]:
     problem = PdfProblem.of(runcard, load_data(runcard, lambda note: print(note, file=sys.stderr)))
     job = Job(problem, "sequential", "tensorflow")
     with Worker(job) as worker:
-        trace = worker.fit(job).run(Plan(tuple(recorded), until=EPOCHS + 1))
-
-    rows = []
-    for number, theirs in recorded.items():
-        inputs, history = trace.replicas[number].start.inputs, trace.replicas[number].history
-        weights = np.hstack([theirs[key].ravel() for key in sorted(theirs) if "init_" in key])
-        after = slice(1, EPOCHS + 1)  # their entry k follows k updates
-        rows.append(
-            {
-                "masks": np.sum(inputs["training mask"] != theirs["tr_mask"]),
-                "pseudodata": relative(inputs["pseudodata"], theirs["pseudodata"]),
-                "weights": relative(trace.replicas[number].start.state[: len(weights)], weights),
-                "training": relative(history.training, theirs["tr_loss"][: EPOCHS + 1]),
-                "validation": relative(history.validation[:EPOCHS], theirs["vl_loss"][after]),
-                "chi2": relative(history.score[:EPOCHS], theirs["vl_chi2"][after]),
-            }
-        )
+        fit = worker.fit(job)
+        rows = [_replica_differences(fit, number, theirs) for number, theirs in recorded.items()]
     return {key: float(np.max([row[key] for row in rows])) for key in rows[0]}
+
+
+def _replica_differences(
+    fit: Reference, number: int, theirs: Mapping[str, np.ndarray]
+) -> dict[str, float]:
+    ours = fit.run(Plan((number,), until=EPOCHS + 1)).replicas[number]
+    initial, last = (
+        np.hstack([theirs[key].ravel() for key in sorted(theirs) if key.startswith(stage)])
+        for stage in ("init_", "last_")
+    )
+    # At n3fit's own last weights, the training loss shows whether the multipliers grew alike.
+    state = np.concatenate([last, ours.start.state[len(last) :]])
+    final = fit.step(number, len(theirs["tr_loss"]) - 2, state, state, None).losses
+    after = slice(1, EPOCHS + 1)  # their entry k follows k updates
+    return {
+        "masks": np.sum(ours.start.inputs["training mask"] != theirs["tr_mask"]),
+        "pseudodata": relative(ours.start.inputs["pseudodata"], theirs["pseudodata"]),
+        "weights": relative(ours.start.state[: len(initial)], initial),
+        "training": relative(ours.history.training, theirs["tr_loss"][: EPOCHS + 1]),
+        "validation": relative(ours.history.validation[:EPOCHS], theirs["vl_loss"][after]),
+        "chi2": relative(ours.history.score[:EPOCHS], theirs["vl_chi2"][after]),
+        "last": relative(final.training, theirs["tr_loss"][-1]),
+    }
 
 
 def main() -> None:

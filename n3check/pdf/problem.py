@@ -140,12 +140,15 @@ def integration_grid() -> tuple[np.ndarray, np.ndarray]:
 def _schedule(entry: PenaltySet, given: Multiplier, epochs: int) -> tuple[float, float]:
     """Derive whichever of λ's first value and growth is missing, so that it reaches `maxlambda`."""
     steps = epochs // GROWTH_PERIOD
-    if given.multiplier is None:
-        initial = given.initial or 1.0
-        return initial, (entry.maxlambda / initial) ** (1 / max(steps, 1))
     with np.errstate(over="ignore", divide="ignore"):
-        initial = given.initial or float(entry.maxlambda / np.float64(given.multiplier) ** steps)
-    return initial, given.multiplier
+        if given.multiplier is None:
+            initial = given.initial or 1.0
+            growth = (entry.maxlambda / initial) ** (1 / max(steps, 1))
+        else:
+            growth = given.multiplier
+            initial = given.initial or float(entry.maxlambda / np.float64(growth) ** steps)
+        # n3fit on TensorFlow rounds the first value to single precision, in a float64 fit too.
+        return float(np.float32(initial)), growth
 
 
 def _flatten(content: Any, key: str = "") -> Iterator[tuple[str, Any]]:
