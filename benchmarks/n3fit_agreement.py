@@ -4,7 +4,8 @@
 
 Each folder holds the runcard as filter.yml and trace/replica_N.npz, as record_n3fit.py writes
 them. The data come from your NNPDF installation. Prints the largest relative differences, and
-exits 1 unless the masks are the same and the rest agree to 1e-8.
+exits 1 unless the masks are the same and the rest agree to 1e-8. For scale, `twin` is how far
+the reference's training loss moves when its initial weights move by one ulp.
 """
 
 import argparse
@@ -29,8 +30,8 @@ def relative(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(np.max(abs(ours - theirs) / np.where(theirs == 0, 1, abs(theirs))))
 
 
-def differences(folder: Path) -> dict[str, float]:
-    """The largest over all recorded replicas. For the masks, the number of points that differ."""
+def differences(folder: Path) -> dict[int, dict[str, float]]:
+    """For each recorded replica. For the masks, the number of points that differ."""
     recorded = {int(file["replica"]): file for file in map(np.load, folder.glob("trace/*.npz"))}
     if not recorded:
         sys.exit(f"{folder}: holds no trace/replica_N.npz")
@@ -39,8 +40,7 @@ def differences(folder: Path) -> dict[str, float]:
     job = Job(problem, "sequential", "tensorflow")
     with Worker(job) as worker:
         fit = worker.fit(job)
-        rows = [_replica_differences(fit, number, theirs) for number, theirs in recorded.items()]
-    return {key: float(np.max([row[key] for row in rows])) for key in rows[0]}
+        return {n: _replica_differences(fit, n, recorded[n]) for n in sorted(recorded)}
 
 
 def _replica_differences(
@@ -54,6 +54,8 @@ def _replica_differences(
     # At n3fit's own last weights, the training loss shows whether the multipliers grew alike.
     state = np.concatenate([last, ours.start.state[len(last) :]])
     final = fit.step(number, len(theirs["tr_loss"]) - 2, state, state, None).losses
+    nudged = {number: np.nextafter(initial, np.where(initial == 0, 0, np.inf))}
+    twin = fit.run(Plan((number,), until=EPOCHS + 1, weights=nudged)).replicas[number]
     after = slice(1, EPOCHS + 1)  # their entry k follows k updates
     return {
         "masks": np.sum(ours.start.inputs["training mask"] != theirs["tr_mask"]),
@@ -63,6 +65,7 @@ def _replica_differences(
         "validation": relative(ours.history.validation[:EPOCHS], theirs["vl_loss"][after]),
         "chi2": relative(ours.history.score[:EPOCHS], theirs["vl_chi2"][after]),
         "last": relative(final.training, theirs["tr_loss"][-1]),
+        "twin": relative(twin.history.training, ours.history.training),
     }
 
 
@@ -71,9 +74,10 @@ def main() -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="FIT_DIR")
     agree = True
     for folder in parser.parse_args().folders:
-        found = differences(folder)
-        print(f"{folder.name}: " + ", ".join(f"{key} {value:.1g}" for key, value in found.items()))
-        agree &= all(value <= LIMIT for value in found.values())
+        for number, found in differences(folder).items():
+            figures = ", ".join(f"{key} {value:.1g}" for key, value in found.items())
+            print(f"{folder.name}, replica {number}: {figures}")
+            agree &= all(value <= LIMIT for key, value in found.items() if key != "twin")
     sys.exit(0 if agree else 1)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self, get_args
 
 from n3check.checks.sides import Sides, outcomes
 from n3check.checks.suite import check_traces, run_check
+from n3check.compare.horizon import TWINS
 from n3check.compare.tolerance import Fixed
 from n3check.core.errors import BadInput, CouldNotRun, suggest
 from n3check.core.files import require_writable
@@ -210,7 +211,7 @@ def fit(
     job = _job(_problem(runcard, notify), mode, fault)
     with Worker(job, progress) as worker:
         progress("starting", 0, 0)
-        trace = worker.fit(job).run(Plan(tuple(runcard.card.n3check.replicas), twins=True))
+        trace = worker.fit(job).run(Plan(tuple(runcard.card.n3check.replicas), twins=TWINS))
     write_trace(trace, out)
     return trace
 

@@ -1,12 +1,13 @@
 """`trajectory`: trained freely from scratch, both sides stay together up to the horizon."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from n3check.checks.sides import Sides
 from n3check.checks.stopping import outcome_divergences
-from n3check.compare.horizon import FOLLOWED, MARGIN, relative_differences
+from n3check.compare.horizon import FIRST_TWINS, FOLLOWED, MARGIN, TWINS, relative_differences
 from n3check.compare.tolerance import FLOOR, Fixed, gaps
 from n3check.core.fit import Plan
 from n3check.core.result import CheckResult, Divergence
@@ -26,12 +27,14 @@ def run(sides: Sides) -> CheckResult:
     own_weights = {} if sides.same_platform else trace.replicas
     plan = Plan(
         sides.replicas,
-        twins=True,
+        twins=FIRST_TWINS,
         until_horizon=True,
         update_bias=sides.optimizer_bias,
         weights={n: r.start.state[: trace.layout.weight_count] for n, r in own_weights.items()},
     )
     result = _judge(trace, sides.reference.run(plan), sides.fixed)
+    if result and result.status == "fail":
+        result = _judge(trace, sides.reference.run(replace(plan, twins=TWINS)), sides.fixed)
     return result or CheckResult(NAME, "skip", _NO_HORIZON)
 
 

@@ -1,6 +1,6 @@
 """How long two right fits stay together when both train freely."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
 import numpy as np
@@ -14,6 +14,8 @@ _ULPS = 2
 TWINS = tuple(
     Twin(seed, sign * ulps) for seed, ulps in enumerate((_ULPS, 32, 32, 32)) for sign in (1, -1)
 )
+#: More twins can only widen a tolerance, so the others are trained only before a failure.
+FIRST_TWINS = TWINS[:3]
 #: The horizon is the first epoch at which the twins' noise exceeds this.
 DEPARTURE = 1e-3
 #: A fit that does not amplify rounding has no horizon. It is followed for this many epochs.
@@ -35,13 +37,13 @@ def relative_differences(ours: Losses, theirs: Losses) -> np.ndarray:
     return np.where(finite[0] & finite[1], relative, np.where(finite[0] == finite[1], 0, np.inf))
 
 
-def follow_twins(reference: Iterable[Losses], twins: Sequence[Iterator[Losses]]) -> np.ndarray:
-    """Advance `TWINS` beside the reference; return their noise at each epoch before the horizon."""
+def follow_twins(reference: Iterable[Losses], twins: Mapping[Twin, Iterator[Losses]]) -> np.ndarray:
+    """Advance twins beside the reference; return their noise at each epoch before the horizon."""
     noise = []
     for losses in islice(reference, LONGEST):
         largest = max(
             relative_differences(next(run), losses).max() * _ULPS / abs(twin.ulps)
-            for twin, run in zip(TWINS, twins, strict=True)
+            for twin, run in twins.items()
         )
         if largest > DEPARTURE:
             break

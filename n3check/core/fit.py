@@ -52,7 +52,7 @@ class Plan:
     audit: Mapping[int, frozenset[int]] | None = None
 
     # For a reference.
-    twins: bool = False  # train twins beside each replica, up to the horizon
+    twins: tuple[Twin, ...] = ()  # train these beside each replica, up to the horizon
     until_horizon: bool = False  # and leave off there
     update_bias: float = 0.0  # relative error that the twins add to each update
     weights: Mapping[int, np.ndarray] = field(default_factory=dict)  # start from these

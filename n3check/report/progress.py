@@ -23,7 +23,7 @@ class StatusLine:
         if time.monotonic() < self._shown + wait:
             return
         self._shown = time.monotonic()
-        text = f"{label}: {done} of {total}" if total else f"{label} ..."
+        text = f"{label}: {done} of {total}" if total else f"{label}: {done or '...'}"
         if self._live:  # with wrapping off, so that a narrow window does not scroll
             self._write(f"{_SAVE_CURSOR}\x1b[?7l{_CLEAR} {text}\x1b[?7h{_RESTORE_CURSOR}")
         else:

@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count, islice
+from itertools import count, islice, tee
 from pkgutil import resolve_name
 from typing import Any
 
 import keras
 import numpy as np
 
-from n3check.compare.horizon import TWINS, follow_twins
+from n3check.compare.horizon import follow_twins
 from n3check.core.environment import describe
 from n3check.core.fit import Plan, Progress, Twin, no_progress
 from n3check.core.job import Problem
@@ -38,16 +38,15 @@ class SequentialFit:
 
     def _fit(self, replica: int, start: Start, plan: Plan) -> ReplicaTrace:
         """Train one replica from its first epoch to its stop."""
-        until, twin_noise = plan.until, None
+        steps, until, twin_noise = self._epochs(replica, start.state), plan.until, None
         if plan.twins:
-            self._progress(f"twins of replica {replica}", 0, 0)
-            twins = [self._losses(replica, start.state, twin, plan.update_bias) for twin in TWINS]
-            twin_noise = follow_twins(self._losses(replica, start.state), twins)
+            steps, preview = tee(steps)
+            twin_noise = self._twin_noise(replica, start, preview, plan)
             until = max(len(twin_noise), 1) if plan.until_horizon else until
 
         stopper = Stopper(self._training.rule, self._training.dtype)
         history, digests, best = [], [], None
-        for epoch, step in enumerate(islice(self._epochs(replica, start.state), until)):
+        for epoch, step in enumerate(islice(steps, until)):
             weights = step.after[: self.layout().weight_count]
             self._progress(f"sequential fit of replica {replica}", epoch, stopper.rule.epochs)
             history.append(step.losses)
@@ -82,16 +81,27 @@ class SequentialFit:
                 step = self._trainer.step(data, epoch, step.before, validate_at=state)
             yield step
 
-    def _losses(
-        self, replica: int, state: np.ndarray, twin: Twin | None = None, bias: float = 0.0
-    ) -> Iterator[Losses]:
-        """The losses of a free fit, up to its stop."""
-        stopper = Stopper(self._training.rule, self._training.dtype)
-        for epoch, step in enumerate(self._epochs(replica, state, twin, bias)):
-            yield step.losses
-            stopper.observe(epoch, step.losses)
-            if stopper.stopped and twin is None:
-                return
+    def _twin_noise(
+        self, replica: int, start: Start, steps: Iterator[Step], plan: Plan
+    ) -> np.ndarray:
+        """Train twins beside the replica's own `steps`, until it stops or they part from it."""
+
+        def own_losses() -> Iterator[Losses]:
+            stopper = Stopper(self._training.rule, self._training.dtype)
+            for epoch, step in enumerate(steps):
+                self._progress(f"twins of replica {replica}", epoch, 0)
+                yield step.losses
+                stopper.observe(epoch, step.losses)
+                if stopper.stopped:
+                    return
+
+        twins = {
+            twin: (
+                step.losses for step in self._epochs(replica, start.state, twin, plan.update_bias)
+            )
+            for twin in plan.twins
+        }
+        return follow_twins(own_losses(), twins)
 
     def step(
         self, replica: int, epoch: int, before: np.ndarray, after: np.ndarray, twin: Twin | None
