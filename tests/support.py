@@ -1,0 +1,60 @@
+"""Ways to run n3check that several test files share."""
+
+import json
+import subprocess
+import sys
+from contextlib import nullcontext
+
+from n3check import api
+from n3check.checks.sides import Sides
+from n3check.pdf.problem import PdfProblem
+from n3check.pdf.source import load_data
+from n3check.runcard.reader import SHIPPED
+
+BASIC = (SHIPPED / "basic.yml").read_text()
+COMMAND = [sys.executable, "-m", "n3check"]
+
+
+def command(*arguments, **options):
+    words = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(words, capture_output=True, text=True, check=False, **options)
+
+
+def refusal(*arguments, **options):
+    """The one message of a command that was given bad input."""
+    result = command(*arguments, **options)
+    assert result.returncode == 2, result.stdout + result.stderr
+    assert "Traceback" not in result.stderr
+    assert not result.stdout
+    return result.stderr
+
+
+def read_report(folder):
+    report = json.loads((folder / "report.json").read_text())
+    return report | {"checks": {check["name"]: check for check in report["checks"]}}
+
+
+def statuses(folder):
+    return {name: check["status"] for name, check in read_report(folder)["checks"].items()}
+
+
+def problem_of(runcard="basic.yml", overrides=None):
+    loaded = api.load(runcard, overrides)
+    return PdfProblem.of(loaded, load_data(loaded, print))
+
+
+def sides_of(problem, reference=None, subject=None, **options):
+    """Both sides in this process, where a test can reach into the subject."""
+    from n3check.sequential.fit import SequentialFit
+    from n3check.stacked.fit import StackedFit
+
+    reference, subject = reference or SequentialFit(problem), subject or StackedFit(problem)
+    return Sides(
+        subject=subject,
+        reference=reference,
+        stock=reference,
+        fresh_subject=lambda: nullcontext(subject),
+        training=problem.training,
+        replicas=tuple(problem.card.n3check.replicas),
+        **{"audit_steps": 10_000} | options,
+    )

@@ -1,0 +1,148 @@
+"""Each check fails on a real fault in the subject, and says so when it cannot tell."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from keras import ops
+from support import problem_of, sides_of
+
+from n3check import MultiDense
+from n3check.checks.suite import run_check
+from n3check.core.errors import CouldNotRun, Crashed
+from n3check.pdf.stacked_model import StackedPdfModel
+from n3check.pdf.stacked_pdf import StackedPdf
+from n3check.runcard.schema import CHECKS
+from n3check.sequential.fit import SequentialFit
+from n3check.stacked import stopper
+from n3check.stacked.fit import StackedFit
+
+PROBLEM = problem_of(overrides={"parameters.epochs": 30, "parameters.threshold_chi2": 1e6})
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return SequentialFit(PROBLEM)
+
+
+@pytest.fixture(scope="module")
+def right():
+    return StackedFit(PROBLEM)
+
+
+def failure(name, sides):
+    result = run_check(name, sides)
+    assert result.status == "fail", result
+    return result.divergence
+
+
+def wrap(monkeypatch, owner, name, change):
+    """Pass a function's result through `change`."""
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments: change(original(*arguments)))
+
+
+class Altered:
+    """A right subject, whose runs go through `run(right_run, plan)`."""
+
+    def __init__(self, right, run):
+        self._right, self.run = right, lambda plan: run(right.run, plan)
+
+    def __getattr__(self, name):
+        return getattr(self._right, name)
+
+
+def test_one_percent_in_multidense_fails_the_first_loss(monkeypatch, reference):
+    wrap(monkeypatch, MultiDense, "call", lambda outputs: outputs * 1.01)
+    sides = sides_of(PROBLEM, reference)
+    divergence = failure("losses", sides)
+    assert (divergence.replica, divergence.epoch) == (1, 0)
+    assert divergence.quantity.startswith("training chi2")
+    assert divergence.difference > divergence.tolerance > 0
+    assert failure("trajectory", sides).epoch == 0
+    assert failure("stopping", sides).quantity == "best validation loss"
+
+
+def test_another_replicas_data_fail_inputs(monkeypatch, reference):
+    original = StackedPdfModel._stack_samples
+    monkeypatch.setattr(StackedPdfModel, "_stack_samples", lambda m, r: original(m, sorted(r)))
+    divergence = failure("inputs", sides_of(PROBLEM, reference))
+    assert divergence.quantity == "pseudodata in the stack 5, 4, 1"
+
+
+def test_weights_set_in_the_wrong_slot_fail_inputs(monkeypatch, reference):
+    original = MultiDense.set_replica_weights
+    monkeypatch.setattr(MultiDense, "set_replica_weights", lambda s, _, w: original(s, 0, w))
+    assert "after setting the weights" in failure("inputs", sides_of(PROBLEM, reference)).quantity
+
+
+def test_last_weights_in_place_of_the_best_fail_stopping(monkeypatch, reference):
+    monkeypatch.setattr(stopper.StackedStopper, "returned_weights", lambda _, last: last)
+    divergence = failure("stopping", sides_of(PROBLEM, reference))
+    assert divergence.quantity.startswith("epoch of the returned weights")
+
+
+def test_a_wrong_patience_fails_stopping(monkeypatch, reference):
+    original = stopper.StackedStopper.__init__
+
+    def hasty(self, rule, *others):
+        original(self, replace(rule, patience=rule.patience - 1), *others)
+
+    monkeypatch.setattr(stopper.StackedStopper, "__init__", hasty)
+    assert failure("stopping", sides_of(PROBLEM, reference)).quantity.startswith("stop epoch")
+
+
+def test_an_unnoticed_nan_fails_nan(monkeypatch, reference):
+    wrap(monkeypatch, stopper, "broken", ops.zeros_like)
+    divergence = failure("nan", sides_of(PROBLEM, reference))
+    assert (divergence.replica, divergence.epoch, divergence.reference) == (4, 0, 0)
+
+
+def test_a_broken_sum_rule_fails_losses_though_all_steps_agree(monkeypatch, reference, right):
+    def doubled(rules):
+        return [{k: v._replace(value=2 * v.value) for k, v in own.items()} for own in rules]
+
+    wrap(monkeypatch, StackedPdf, "sum_rules", doubled)
+    assert failure("losses", sides_of(PROBLEM, reference, right)).quantity == "momentum sum rule"
+
+
+@pytest.mark.parametrize(("error", "status"), [(Crashed, "fail"), (CouldNotRun, "error")])
+def test_a_crash_under_the_nan_fails_but_a_lost_worker_does_not(reference, right, error, status):
+    def run(right_run, plan):
+        if plan.poison:
+            raise error("gone")
+        return right_run(plan)
+
+    assert run_check("nan", sides_of(PROBLEM, reference, Altered(right, run))).status == status
+
+
+def test_a_subject_that_does_not_repeat_leaves_nan_untested(reference, right):
+    random = np.random.default_rng(0)
+
+    def run(right_run, plan):
+        trace = right_run(plan)
+        trace.replicas[2].history.training[3] *= 1 + random.uniform(1e-4, 1e-2)
+        return trace
+
+    result = run_check("nan", sides_of(PROBLEM, reference, Altered(right, run)))
+    assert result.status == "error"
+    assert "does not repeat" in result.summary
+
+
+def test_a_bug_of_ours_is_no_verdict(reference, right):
+    result = run_check("losses", sides_of(PROBLEM, reference, Altered(right, lambda *_: None)))
+    assert result.status == "error"
+    assert "a bug in n3check" in result.summary
+
+
+def test_an_audit_reports_its_coverage(reference, right):
+    details = run_check("losses", sides_of(PROBLEM, reference, right, audit_steps=16)).details
+    assert 8 <= details["chosen"] <= 16 + 8 < details["steps"]
+
+
+def test_a_fit_that_blows_up_by_itself_is_right():
+    overrides = {"parameters.optimizer.learning_rate": 1e6, "parameters.epochs": 20}
+    sides = sides_of(problem_of("sgd.yml", overrides))
+    results = [run_check(name, sides) for name in CHECKS]
+    assert not [result for result in results if result.status in ("fail", "error")]
+    assert "nan" in {replica.outcome.status for replica in sides.trace.replicas.values()}
