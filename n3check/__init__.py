@@ -11,7 +11,6 @@ _PUBLIC = {
     "CheckResult": "n3check.core.result",
     "Divergence": "n3check.core.result",
     "BadInput": "n3check.core.errors",
-    "CouldNotRun": "n3check.core.errors",
 }
 __all__ = list(_PUBLIC)
 

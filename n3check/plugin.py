@@ -4,6 +4,7 @@ pytest loads this module at every start, so it imports the rest of n3check only 
 """
 
 import os
+import signal
 import sys
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -11,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from n3check.core.errors import BadInput, CouldNotRun
+from n3check.core.errors import BadInput
 from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS, Report
 from n3check.report.progress import StatusLine
 from n3check.report.text import closing_lines, explain, printable
 
 if TYPE_CHECKING:
-    from n3check.api import Comparison
+    from n3check.comparison import Comparison
 
 _OPTIONS = {
     "replicas": "replicas to check, such as 1-8",
@@ -65,16 +66,20 @@ class Runcards:
         self.status = StatusLine(self._terminal, mid_line=True)
         self._comparisons: dict[str, Comparison] = {}
         self._reports: dict[str, Report] = {}
+        self._interrupted = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
         """Read all runcards and their data first, so that bad input costs no fit."""
         from n3check import api
+        from n3check.comparison import Comparison
+        from n3check.faults import find_fault
         from n3check.runcard.reader import parse_overrides
 
         option = self._config.getoption
         given = {name: option(f"n3check_{name}") for name in _OPTIONS}
         try:
+            fault = None if option("fault") is None else find_fault(option("fault"))
             overrides = parse_overrides(option("n3check_set"))
             cards = [api.load(name, overrides, **given) for name in option("runcard")]
             cards = list({card.path.resolve(): card for card in cards}.values())
@@ -82,9 +87,7 @@ class Runcards:
                 out = option("n3check_out")
                 if out and len(cards) > 1:
                     out = Path(out, label)
-                self._comparisons[label] = api.Comparison(
-                    card, option("fault"), out, self.status, self._note
-                )
+                self._comparisons[label] = Comparison(card, fault, out, self.status, self._note)
         except BadInput as error:
             pytest.exit(f"n3check: {printable(str(error))}", EXIT_BAD_INPUT)
         if self._config.args_source != pytest.Config.ArgsSource.ARGS:
@@ -118,20 +121,23 @@ class Runcards:
                 comparison.close()
 
     def _finish(self) -> None:
-        try:
-            self._reports = {
-                label: comparison.finish()
-                for label, comparison in self._comparisons.items()
-                if comparison.results
-            }
-        except (BadInput, CouldNotRun) as error:
-            pytest.exit(f"n3check: {printable(str(error))}", EXIT_STATUS["untested"])
+        self._reports = {
+            label: comparison.finish()
+            for label, comparison in self._comparisons.items()
+            if comparison.results
+        }
+        self.status.clear()
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._interrupted = excinfo.type is KeyboardInterrupt
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """pytest fails a check that could not run. Its status must not say `disagree`."""
-        verdicts = {report.verdict for report in self._reports.values()}
+        untested = any(r.exit_status == EXIT_STATUS["untested"] for r in self._reports.values())
         errors = sum(c.status == "error" for r in self._reports.values() for c in r.checks)
-        if "untested" in verdicts and session.testsfailed == errors:
+        if self._interrupted:  # pytest's own status for that is ours for bad input
+            session.exitstatus = 128 + signal.SIGINT
+        elif untested and session.testsfailed == errors:
             session.exitstatus = EXIT_STATUS["untested"]
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

@@ -54,7 +54,8 @@ def sides_of(problem, reference=None, subject=None, **options):
         reference=reference,
         stock=reference,
         fresh_subject=lambda: nullcontext(subject),
-        training=problem.training,
+        vary=lambda other: nullcontext(sides_of(other)),
+        problem=problem,
         replicas=tuple(problem.card.n3check.replicas),
         **{"audit_steps": 10_000} | options,
     )

@@ -12,7 +12,7 @@ from n3check.checks.suite import run_check
 from n3check.core.errors import CouldNotRun, Crashed
 from n3check.pdf.stacked_model import StackedPdfModel
 from n3check.pdf.stacked_pdf import StackedPdf
-from n3check.runcard.schema import CHECKS
+from n3check.runcard.schema import DEFAULT_CHECKS
 from n3check.sequential.fit import SequentialFit
 from n3check.stacked import stopper
 from n3check.stacked.fit import StackedFit
@@ -143,6 +143,6 @@ def test_an_audit_reports_its_coverage(reference, right):
 def test_a_fit_that_blows_up_by_itself_is_right():
     overrides = {"parameters.optimizer.learning_rate": 1e6, "parameters.epochs": 20}
     sides = sides_of(problem_of("sgd.yml", overrides))
-    results = [run_check(name, sides) for name in CHECKS]
+    results = [run_check(name, sides) for name in DEFAULT_CHECKS]
     assert not [result for result in results if result.status in ("fail", "error")]
     assert "nan" in {replica.outcome.status for replica in sides.trace.replicas.values()}

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from support import BASIC, read_report, statuses
 
-from n3check.runcard.schema import CHECKS
+from n3check.runcard.schema import DEFAULT_CHECKS
 
 SHORT = "--n3check-set=parameters.epochs=10"
 
@@ -22,7 +22,7 @@ def test_basic_passes_its_five_checks_and_nothing_else_runs(run, pytester):
     result.assert_outcomes(passed=5)
     result.stdout.fnmatch_lines(["losses*pass*compared all * steps*", "verdict: agree*"])
     cases = ElementTree.parse(pytester.path / "junit.xml").iter("testcase")
-    assert [case.get("name") for case in cases] == list(CHECKS)
+    assert [case.get("name") for case in cases] == list(DEFAULT_CHECKS)
 
 
 def test_several_runcards_and_a_selection(run, pytester):

@@ -12,7 +12,7 @@ import pytest
 from support import COMMAND, command, read_report, refusal, statuses
 
 import n3check
-from n3check.runcard.schema import CHECKS
+from n3check.runcard.schema import DEFAULT_CHECKS
 
 SHORT = ("--set", "parameters.epochs=20")
 
@@ -42,7 +42,9 @@ def test_a_nan_that_stops_all_fails_nan_alone():
 )
 def test_a_right_fit_agrees(runcard, backend):
     report = n3check.check(runcard, backend=backend, overrides={"parameters.epochs": 20})
-    assert [(c.name, c.status) for c in report.checks] == [(name, "pass") for name in CHECKS]
+    assert [(c.name, c.status) for c in report.checks] == [
+        (name, "pass") for name in DEFAULT_CHECKS
+    ]
     assert report.about["subject"]["backend"] == backend
     assert report.about["reference"]["backend"] == "tensorflow"
 

@@ -34,10 +34,7 @@ def _divergences(sides: Sides, starts: Mapping[int, Start]) -> Iterator[Divergen
     yield from layout_divergences(sides.subject.layout(), layout)
     outsider = min(set(range(1, len(replicas) + 2)) - set(replicas))
     other_stack = tuple(dict.fromkeys([outsider, replicas[-1], replicas[0]]))
-    expected = sides.reference.start([*replicas, outsider])
-    if not sides.same_platform:
-        drawn = sides.stock.start(list(expected))
-        expected = {r: Start(start.inputs, drawn[r].state) for r, start in expected.items()}
+    expected = sides.expected_starts([*replicas, outsider])
 
     for replica in replicas:
         yield from start_divergences(replica, starts[replica], expected[replica], layout)

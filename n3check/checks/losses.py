@@ -3,15 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 
 import numpy as np
 
+from n3check.checks.bias import SignedErrors
 from n3check.checks.inputs import array_divergences, layout_divergences
 from n3check.checks.sides import Sides
-from n3check.compare.step import StepJudge
 from n3check.compare.tolerance import FLOOR
 from n3check.core.result import CheckResult, Divergence
+from n3check.core.trace import Trace
 
 NAME = "losses"
 MOST_UNCHECKED = 0.05
@@ -32,14 +34,15 @@ _ADVICE = {
     "score": "The validation loss agrees, but not the score that the threshold tests. Look at "
     "this replica's number of validation points.",
 }
+_FIXED = " This tolerance is the runcard's; without n3check.tolerances it would be measured."
 
 
 def run(sides: Sides) -> CheckResult:
     trace, bias = sides.trace, sides.optimizer_bias
     if divergence := next(layout_divergences(trace.layout, sides.reference.layout()), None):
         return CheckResult.failed(NAME, divergence)
-    penalties = trace.replicas[sides.replicas[0]].history.penalties.shape[1]
-    judge = StepJudge(trace.layout, penalties, trace.dtype, sides.fixed, bias)
+    judge = sides.step_judge(trace.replicas[sides.replicas[0]].steps[0])
+    errors = SignedErrors(sides, judge)
     chosen = sum(len(replica.steps) for replica in trace.replicas.values())
     first: Divergence | None = None
     counts: Counter[str] = Counter()
@@ -51,12 +54,13 @@ def run(sides: Sides) -> CheckResult:
                 break
             sides.progress("checking steps", counts["judged"], chosen)
             step = replace(step, losses=replica.history.at(epoch))  # what the stopper was given
-            reference = partial(sides.reference.step, number, epoch, step.before, step.after)
+            reference = cache(partial(sides.reference.step, number, epoch, step.before, step.after))
             status, mismatch = judge(step, reference)
+            errors.add(number, epoch, step, reference(None))
             counts["judged"] += 1
             counts["finite"] += status == "equal" and bool(np.isfinite(step.losses.training))
             if mismatch and status == "different":
-                advice = _ADVICE[mismatch.quantity.split()[0]]
+                advice = _ADVICE[mismatch.quantity.split()[0]] + (_FIXED if sides.fixed else "")
                 first = Divergence(number, epoch, advice=advice, **mismatch._asdict())
             elif mismatch:
                 unchecked.append({"replica": number, "epoch": epoch, "quantity": mismatch.quantity})
@@ -69,7 +73,8 @@ def run(sides: Sides) -> CheckResult:
         "first_unchecked": unchecked[:20],
         "optimizer_bias": bias,
     }
-    if first := first or next(_broken_invariants(sides), None):
+    others = chain(_changed_inputs(sides), _broken_invariants(trace), errors.divergences())
+    if first := first or next(others, None):
         return CheckResult.failed(NAME, first, **details)
     if not counts["finite"]:
         return CheckResult(NAME, "error", "no step had a finite loss to compare", details=details)
@@ -85,15 +90,25 @@ def run(sides: Sides) -> CheckResult:
     return CheckResult(NAME, "pass", summary, details=details)
 
 
-def _broken_invariants(sides: Sides) -> Iterator[Divergence]:
-    """What must hold whatever the reference says, since a fault may hit both sides alike."""
+def of_traces(subject: Trace, reference: Trace) -> CheckResult:
+    if divergence := next(chain(*map(_broken_invariants, (subject, reference))), None):
+        return CheckResult.failed(NAME, divergence)
+    return CheckResult(NAME, "skip", "a trace holds no states to step from; use `n3check run`")
+
+
+def _changed_inputs(sides: Sides) -> Iterator[Divergence]:
     for number, replica in sides.trace.replicas.items():
         for name, array in sides.starts[number].inputs.items():
             advice = "A fit must leave its inputs as they are."
             after = replica.start.inputs[name]
             yield from array_divergences(number, f"{name} after the fit", after, array, advice)
+
+
+def _broken_invariants(trace: Trace) -> Iterator[Divergence]:
+    """What must hold whatever the reference says, since a fault may hit both sides alike."""
+    for number, replica in trace.replicas.items():
         for name, (value, target, scale) in replica.invariants.items():
-            tolerance = 10 * FLOOR[sides.training.dtype] * scale  # it sums thousands of terms
+            tolerance = 10 * FLOOR[trace.dtype] * scale  # it sums thousands of terms
             if abs(value - target) > tolerance:
                 advice = "The returned weights break a rule that any weights must obey."
                 epoch, difference = replica.outcome.best_epoch, abs(value - target)

@@ -31,17 +31,17 @@ _OTHERS_ADVICE = (
 
 
 def run(sides: Sides) -> CheckResult:
-    poisons = _choose_poisons(sides.trace)
+    poisons = choose_poisons(sides.trace)
     scripts = nan_scripts(sides.training.dtype)
     divergences = chain(
-        *(_planted_divergences(sides, poison) for poison in poisons),
+        *(planted_divergences(sides, poison) for poison in poisons),
         _natural_divergences(sides.trace),
         script_divergences(sides.subject, RULE, scripts, f"{_OWN_ADVICE} It must stop no other."),
     )
-    details = {"planted": [{"replica": p.replica, "epoch": _epoch_of(p)} for p in poisons]}
+    details = {"planted": [{"replica": p.replica, "epoch": epoch_of(p)} for p in poisons]}
     if divergence := next(divergences, None):
         return CheckResult.failed(NAME, divergence, **details)
-    epochs = " and ".join(str(epoch) for epoch in sorted({_epoch_of(p) for p in poisons}))
+    epochs = " and ".join(str(epoch) for epoch in sorted({epoch_of(p) for p in poisons}))
     others = "and changes no bit of the others" if len(sides.replicas) > 1 else "(the only one)"
     summary = f"a NaN planted at epoch {epochs} stops its replica {others}"
     return CheckResult(NAME, "pass", summary, details=details)
@@ -56,7 +56,7 @@ def of_traces(subject: Trace, reference: Trace) -> CheckResult:
     return CheckResult(NAME, "skip", "neither fit met a NaN, and only `n3check run` can plant one")
 
 
-def _choose_poisons(clean: Trace) -> list[Poison]:
+def choose_poisons(clean: Trace) -> list[Poison]:
     """One at the start. One in another slot, when a replica may have best weights to keep."""
     numbers = list(clean.replicas)
     replica = clean.replicas[numbers[0]]
@@ -65,13 +65,13 @@ def _choose_poisons(clean: Trace) -> list[Poison]:
     return [Poison(numbers[-1], 0), Poison(numbers[0], epoch + 1)]
 
 
-def _epoch_of(poison: Poison) -> int:
+def epoch_of(poison: Poison) -> int:
     """A NaN that follows an update belongs to that update's epoch, whose validation meets it."""
     return max(poison.updates - 1, 0)
 
 
-def _planted_divergences(sides: Sides, poison: Poison) -> Iterator[Divergence]:
-    clean, epoch = sides.trace, _epoch_of(poison)
+def planted_divergences(sides: Sides, poison: Poison) -> Iterator[Divergence]:
+    clean, epoch = sides.trace, epoch_of(poison)
     plan = Plan(sides.replicas, until=poison.updates + _FOLLOWED_FOR, poison=poison)
     try:
         planted = sides.subject.run(plan)
@@ -109,7 +109,7 @@ def _confirm_crash(sides: Sides, plan: Plan) -> None:
 
 def _poisoned_history(sides: Sides, poison: Poison) -> Losses:
     """The recorded losses before the NaN, then the reference's losses at the poisoned weights."""
-    replica, epoch = sides.trace.replicas[poison.replica], _epoch_of(poison)
+    replica, epoch = sides.trace.replicas[poison.replica], epoch_of(poison)
     before, after = replica.steps[epoch].before.copy(), replica.steps[epoch].after.copy()
     after[0] = np.nan
     if poison.updates == 0:

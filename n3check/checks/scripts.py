@@ -17,40 +17,46 @@ RULES = (RULE, replace(RULE, patience=0, delta=0.5), replace(RULE, patience=EPOC
 _DESCENT = np.arange(40.0, 40 - EPOCHS, -1).tolist()
 
 
-def _script(
+def script(
     dtype: str,
     validation: Sequence[float] = _DESCENT,
     score: Sequence[float] = (1,),
     penalty: Sequence[float] = (0,),
+    epochs: int = EPOCHS,
 ) -> Losses:
     """Each column goes on with its last value. The first of two penalties is always zero."""
     columns = [
-        np.pad(np.array(column, dtype), (0, EPOCHS - len(column)), "edge")
+        np.pad(np.array(column, dtype), (0, epochs - len(column)), "edge")
         for column in ((1,), validation, score, (0,), penalty)
     ]
-    return Losses(*columns[:3], np.stack(columns[3:], axis=1), np.ones(EPOCHS, bool))  # type: ignore[call-arg]
+    return Losses(*columns[:3], np.stack(columns[3:], axis=1), np.ones(epochs, bool))  # type: ignore[call-arg]
+
+
+def descent(dtype: str, epochs: int) -> Losses:
+    """It improves at every epoch."""
+    return script(dtype, (-np.arange(epochs)).tolist(), epochs=epochs)
 
 
 def stopping_scripts(dtype: str) -> dict[str, Losses]:
     scripts = {
-        "an early best": _script(dtype, [9, 8, 10]),
-        "a steady descent": _script(dtype),
-        "a tie with the best": _script(dtype, [9, 8, 8]),
-        "an improvement as patience ends": _script(dtype, [9, 10, 10, 10, 8, 10]),
-        "an improvement after the stop": _script(dtype, [9, 10, 10, 10, 10, 1]),
-        "improvements of exactly delta": _script(dtype, [9, 8.5, 8.25, 8, 7.25, 7]),
-        "a score that never passes": _script(dtype, score=[3]),
-        "a score at the threshold": _script(dtype, [9, 10, 11], score=[2, 2, 2, 1]),
-        "a score that passes late": _script(dtype, [1] * 9 + [5], score=[3] * 9 + [1]),
-        "a score that rises again": _script(dtype, score=[1, 3]),
-        "a penalty at the threshold": _script(dtype, penalty=[0.25, 0.25, 0.5]),
-        "a penalty that never passes": _script(dtype, penalty=[1]),
-        "a loss at the initial best": _script(dtype, [65, 64]),
-        "an improvement in the last epoch": _script(dtype, score=[3] * (EPOCHS - 1) + [1]),
+        "an early best": script(dtype, [9, 8, 10]),
+        "a steady descent": script(dtype),
+        "a tie with the best": script(dtype, [9, 8, 8]),
+        "an improvement as patience ends": script(dtype, [9, 10, 10, 10, 8, 10]),
+        "an improvement after the stop": script(dtype, [9, 10, 10, 10, 10, 1]),
+        "improvements of exactly delta": script(dtype, [9, 8.5, 8.25, 8, 7.25, 7]),
+        "a score that never passes": script(dtype, score=[3]),
+        "a score at the threshold": script(dtype, [9, 10, 11], score=[2, 2, 2, 1]),
+        "a score that passes late": script(dtype, [1] * 9 + [5], score=[3] * 9 + [1]),
+        "a score that rises again": script(dtype, score=[1, 3]),
+        "a penalty at the threshold": script(dtype, penalty=[0.25, 0.25, 0.5]),
+        "a penalty that never passes": script(dtype, penalty=[1]),
+        "a loss at the initial best": script(dtype, [65, 64]),
+        "an improvement in the last epoch": script(dtype, score=[3] * (EPOCHS - 1) + [1]),
     }
     random = np.random.default_rng(0)
     for index in range(32):
-        scripts[f"random walk {index}"] = _script(
+        scripts[f"random walk {index}"] = script(
             dtype,
             (20 + np.cumsum(random.integers(-3, 3, EPOCHS)) / 4).tolist(),
             random.choice([1, 2, 3], EPOCHS).tolist(),
@@ -62,9 +68,9 @@ def stopping_scripts(dtype: str) -> dict[str, Losses]:
 def nan_scripts(dtype: str) -> dict[str, Losses]:
     """Broken replicas, between healthy ones."""
     return {
-        "a healthy replica": _script(dtype),
+        "a healthy replica": script(dtype),
         **dict(_broken_scripts(dtype)),
-        "a healthy replica that stops": _script(dtype, [9, 8, 10]),
+        "a healthy replica that stops": script(dtype, [9, 8, 10]),
     }
 
 
@@ -76,12 +82,12 @@ def _broken_scripts(dtype: str) -> Iterator[tuple[str, Losses]]:
     ]
     for column, value, label in damages:
         cases = {
-            "at the first epoch": (_script(dtype), 0),
-            "during a descent": (_script(dtype), 7),
-            "at the last epoch": (_script(dtype), EPOCHS - 1),
-            "before any improvement": (_script(dtype, score=[3]), 5),
-            "after the stop": (_script(dtype, [9, 10]), 9),
+            "at the first epoch": (script(dtype), 0),
+            "during a descent": (script(dtype), 7),
+            "at the last epoch": (script(dtype), EPOCHS - 1),
+            "before any improvement": (script(dtype, score=[3]), 5),
+            "after the stop": (script(dtype, [9, 10]), 9),
         }
-        for when, (script, epoch) in cases.items():
-            getattr(script, column)[epoch] = value
-            yield f"{label} {when}", script
+        for when, (losses, epoch) in cases.items():
+            getattr(losses, column)[epoch] = value
+            yield f"{label} {when}", losses

@@ -1,18 +1,20 @@
 """The two sides of a comparison, and the evidence that several checks share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from n3check.checks.audit import choose_epochs
-from n3check.compare.step import optimizer_bias
+from n3check.compare.step import StepJudge, optimizer_bias
 from n3check.compare.tolerance import Fixed
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Plan, Progress, Reference, Subject, no_progress
-from n3check.core.job import Training
-from n3check.core.trace import Start, Trace
+from n3check.core.job import Problem, Training
+from n3check.core.trace import Start, Step, Trace
 
 #: The probe sees the optimizers' bias on one run of gradients; a fit may meet a worse one.
 _BIAS_MULTIPLE = 4
@@ -27,7 +29,9 @@ class Sides:
     stock: Reference
     #: The subject once more, in a new process.
     fresh_subject: Callable[[], AbstractContextManager[Subject]]
-    training: Training
+    #: Both sides of another problem, with the same subject.
+    vary: Callable[[Problem], AbstractContextManager["Sides"]]
+    problem: Problem
     replicas: tuple[int, ...]
     audit_steps: int
     fixed: Fixed | None = None
@@ -35,6 +39,10 @@ class Sides:
     #: What is known so far of where each side ran, and of the subject's replicas.
     about: dict[str, Any] = field(default_factory=dict)
     _failure: CouldNotRun | None = None
+
+    @cached_property
+    def training(self) -> Training:
+        return self.problem.training
 
     @cached_property
     def starts(self) -> dict[int, Start]:
@@ -73,6 +81,25 @@ class Sides:
             return 0.0
         probes = self.stock.probe_optimizer(), self.reference.probe_optimizer()
         return _BIAS_MULTIPLE * optimizer_bias(*probes)
+
+    @property
+    def shared_weights(self) -> dict[int, np.ndarray]:
+        """Initial weights that a free reference takes from the subject, on another platform."""
+        count = self.trace.layout.weight_count
+        return {} if self.same_platform else {n: s.state[:count] for n, s in self.starts.items()}
+
+    def expected_starts(self, replicas: Sequence[int]) -> dict[int, Start]:
+        """The reference's inputs, with the weights that stock parts draw on the subject's platform."""
+        starts = self.reference.start(replicas)
+        if self.same_platform:
+            return starts
+        drawn = self.stock.start(replicas)
+        return {number: Start(starts[number].inputs, drawn[number].state) for number in replicas}
+
+    def step_judge(self, step: Step) -> StepJudge:
+        """For steps that are shaped like this one."""
+        layout, penalties = self.reference.layout(), len(step.losses.penalties)
+        return StepJudge(layout, penalties, self.training.dtype, self.fixed, self.optimizer_bias)
 
 
 def same_platform(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:

@@ -1,11 +1,12 @@
 """`stopping`: each replica stops, and keeps its weights, as the reference's rule says."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
-from n3check.checks.scripts import RULES, stopping_scripts
+from n3check.checks.scripts import RULE, RULES, descent, stopping_scripts
 from n3check.checks.sides import Sides
 from n3check.compare.tolerance import Judge, Quantities
 from n3check.core.fit import Subject, Twin
@@ -15,6 +16,7 @@ from n3check.core.trace import Losses, Outcome, ReplicaTrace, Trace, digest
 from n3check.sequential.stopping import replay
 
 NAME = "stopping"
+_ODD_BUDGET = 131  # no multiple of any likely block of epochs
 _RULE_ADVICE = (
     "The reference's rule, given these very losses, decides otherwise. Keep the best loss, the "
     "patience and the thresholds for each replica, and freeze them when it stops."
@@ -25,15 +27,19 @@ _WEIGHT_ADVICE = "Copy a replica's weights when it improves, and return that cop
 def run(sides: Sides) -> CheckResult:
     trace, scripts = sides.trace, stopping_scripts(sides.training.dtype)
     sides.progress("replaying the stopping rule", 0, 0)
+    long = {f"a descent of {_ODD_BUDGET} epochs": descent(trace.dtype, _ODD_BUDGET)}
     unchecked: list[int] = []
     divergences = chain(
         _recorded_divergences(trace),
         *(script_divergences(sides.subject, rule, scripts, _RULE_ADVICE) for rule in RULES),
+        script_divergences(sides.subject, replace(RULE, epochs=_ODD_BUDGET), long, _RULE_ADVICE),
         *(_result_divergences(sides, number, unchecked) for number in trace.replicas),
     )
     if divergence := next(divergences, None):
         return CheckResult.failed(NAME, divergence)
-    summary = f"{_describe(trace)}; so do {len(scripts) * len(RULES)} scripted sequences"
+    summary = (
+        f"{_describe(trace)}; so do {len(scripts) * len(RULES) + len(long)} scripted sequences"
+    )
     if unchecked:
         summary += f"; rounding hides the final results of replica {', '.join(map(str, unchecked))}"
     return CheckResult(NAME, "pass", summary, details={"unchecked_results": unchecked})

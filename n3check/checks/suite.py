@@ -6,38 +6,35 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from n3check.checks import inputs, losses, nan, stopping, trajectory
+from n3check.checks import ensemble, inputs, losses, nan, stopping, trajectory
 from n3check.checks.sides import Sides
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.result import CheckResult
 from n3check.core.trace import Trace
 
-_CHECKS = {module.NAME: module for module in (inputs, losses, stopping, nan, trajectory)}
+_CHECKS = {module.NAME: module for module in (inputs, losses, stopping, nan, trajectory, ensemble)}
 
 
 def run_check(name: str, sides: Sides) -> CheckResult:
-    return _attempt(name, partial(_CHECKS[name].run, sides))
+    return attempt(name, partial(_CHECKS[name].run, sides))
 
 
 def check_traces(subject: Trace, reference: Trace) -> list[CheckResult]:
     """The checks that two traces of the same replicas allow. The others are skipped."""
 
-    def attempt(name: str) -> CheckResult:
-        return _attempt(name, partial(_CHECKS[name].of_traces, subject, reference))
+    def of_traces(name: str) -> CheckResult:
+        return attempt(name, partial(_CHECKS[name].of_traces, subject, reference))
 
-    start = attempt("inputs")
-    return [
-        start,
-        CheckResult("losses", "skip", "a trace holds no states to step from; use `n3check run`"),
-        attempt("stopping"),
-        attempt("nan"),
-        attempt("trajectory")
-        if start.status == "pass"
-        else CheckResult("trajectory", "skip", "the fits do not start alike"),
+    results = [of_traces(name) for name in ("inputs", "losses", "stopping", "nan")]
+    return results + [
+        of_traces(name)
+        if results[0].status == "pass"
+        else CheckResult(name, "skip", "the fits do not start alike")
+        for name in ("trajectory", "ensemble")
     ]
 
 
-def _attempt(name: str, check: Callable[[], CheckResult]) -> CheckResult:
+def attempt(name: str, check: Callable[[], CheckResult]) -> CheckResult:
     """Whatever goes wrong, other than bad input, is neither a pass nor a failure."""
     began = time.perf_counter()
     try:

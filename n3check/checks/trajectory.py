@@ -19,22 +19,29 @@ _ADVICE = (
     "The fits part far sooner than rounding can part them. The `losses` check of `n3check run` "
     "names the quantity that differs first."
 )
-_NO_HORIZON = "rounding alone parts these fits within one epoch; try double_precision: true"
+_NO_HORIZON = "rounding alone parts most replicas within one epoch; try double_precision: true"
 
 
 def run(sides: Sides) -> CheckResult:
-    trace = sides.trace
-    own_weights = {} if sides.same_platform else trace.replicas
-    plan = Plan(
+    first = Plan(
         sides.replicas,
         twins=FIRST_TWINS,
         until_horizon=True,
         update_bias=sides.optimizer_bias,
-        weights={n: r.start.state[: trace.layout.weight_count] for n, r in own_weights.items()},
+        weights=sides.shared_weights,
     )
-    result = _judge(trace, sides.reference.run(plan), sides.fixed)
-    if result and result.status == "fail":
-        result = _judge(trace, sides.reference.run(replace(plan, twins=TWINS)), sides.fixed)
+
+    def judge(plan: Plan) -> CheckResult | None:
+        return _judge(sides.trace, sides.reference.run(plan), sides.fixed)
+
+    result = judge(first)
+    if result and (found := result.divergence):
+        # All twins must agree that it is a failure. Usually they need go no further than that.
+        replicas, until = (found.replica or sides.replicas[0],), (found.epoch or 0) + 1
+        confirmed = judge(replace(first, twins=TWINS, replicas=replicas, until=until))
+        if confirmed and confirmed.divergence:
+            return replace(confirmed, details=result.details)
+        result = judge(replace(first, twins=TWINS))
     return result or CheckResult(NAME, "skip", _NO_HORIZON)
 
 
@@ -57,7 +64,7 @@ def _identical(ours: ReplicaTrace, theirs: ReplicaTrace) -> bool:
 
 
 def _judge(subject: Trace, reference: Trace, fixed: Fixed | None) -> CheckResult | None:
-    """None if no replica has an epoch before its horizon."""
+    """None if nothing differs, but most replicas have no epoch before their horizon."""
     horizons, divergences = {}, list[Divergence]()
     for number, theirs in reference.replicas.items():
         noise = np.zeros(0) if theirs.twin_noise is None else theirs.twin_noise
@@ -66,11 +73,13 @@ def _judge(subject: Trace, reference: Trace, fixed: Fixed | None) -> CheckResult
     if divergences:
         first = min(divergences, key=lambda divergence: divergence.epoch or 0)
         return CheckResult.failed(NAME, first, horizons=horizons)
-    shortest, longest = min(horizons.values()), max(horizons.values())
-    if not longest:
+    followed = [horizon for horizon in horizons.values() if horizon]
+    if 2 * len(followed) < len(horizons):
         return None
-    span = str(longest) if shortest == longest else f"{shortest} to {longest}"
+    span = " to ".join(map(str, sorted({min(followed), max(followed)})))
     summary = f"free-running fits agree up to the horizon, at epoch {span}"
+    if lost := [str(number) for number, horizon in horizons.items() if not horizon]:
+        summary += f"; replica {', '.join(lost)} is not compared, since its horizon is 0"
     return CheckResult(NAME, "pass", summary, details={"horizons": horizons})
 
 
@@ -92,6 +101,17 @@ def _divergences(
         if difference > tolerance:
             yield Divergence(number, epoch, name, found, wanted, _ADVICE, difference, tolerance)
             return
+
+    best = theirs.outcome.best_epoch
+    if best is not None and best == ours.outcome.best_epoch and best < epochs:
+        for name, wanted in theirs.results.items():
+            # Twins follow the losses and not these, hence the wider margin.
+            found, tolerance = ours.results.get(name, np.nan), 10 * allowed[best] * abs(wanted)
+            if (difference := float(gaps(np.array(found), np.array(wanted)))) > tolerance:
+                quantity = f"final {name}"
+                yield Divergence(
+                    number, best, quantity, found, wanted, _ADVICE, difference, tolerance
+                )
 
     # Losses that agree within rounding may still break a tie differently. So a stop differs
     # only if the rule does not draw it from the subject's own losses either.

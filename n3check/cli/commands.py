@@ -1,9 +1,9 @@
 """The subcommands. Each returns its exit status, and imports what it needs when it runs."""
 
 import json
+import os
 import sys
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,7 +12,7 @@ import click
 from n3check.core.errors import BadInput
 from n3check.core.job import Backend, Device, Mode
 from n3check.core.result import CheckResult, Report
-from n3check.faults import FAULTS
+from n3check.faults import FAULTS, find_fault
 from n3check.report.progress import StatusLine
 from n3check.report.text import closing_lines, explain, platform, printable
 
@@ -58,7 +58,9 @@ def commands() -> None:
 
 @commands.command()
 @_fit_options
-@click.option("--checks", metavar="LIST", help="Of inputs, losses, stopping, nan and trajectory.")
+@click.option(
+    "--checks", metavar="LIST", help="Of inputs, losses, stopping, nan, trajectory and ensemble."
+)
 @click.option("--subject", default="stacked", metavar="NAME", help="The fit under test: stacked.")
 @_report_option
 def run(
@@ -71,18 +73,23 @@ def run(
 ) -> int:
     """Check the stacked fit of RUNCARD against the sequential one."""
     from n3check import api
+    from n3check.comparison import Comparison
     from n3check.runcard.reader import parse_overrides
 
     if subject != "stacked":
         raise BadInput(f"--subject: '{subject}' is not supported; the only subject is 'stacked'")
     loaded = api.load(runcard, parse_overrides(assignments), **options)
     status = StatusLine(sys.stderr)
-    with api.Comparison(loaded, fault, out, status, _note) as comparison:
+    with Comparison(
+        loaded, None if fault is None else find_fault(fault), out, status, _note
+    ) as comparison:
         for name in loaded.card.n3check.checks:
             result = comparison.run(name)
             status.clear()
             _show(result)
-        return _conclude(comparison.finish())
+        report = comparison.finish()
+    status.clear()
+    return _conclude(report)
 
 
 @commands.command()
@@ -113,8 +120,8 @@ def fit(
         state, stop, best = replica.outcome
         results = ", ".join(f"{name} {value:.4g}" for name, value in replica.results.items())
         best_epoch = "no best epoch" if best is None else f"best epoch {best}"
-        click.echo(f"replica {number}: {state}, stop epoch {stop}, {best_epoch}, {results}")
-    click.echo(printable(f"wrote {out}: a {mode} fit by {platform(trace.environment)}"))
+        _say(f"replica {number}: {state}, stop epoch {stop}, {best_epoch}, {results}")
+    _say(printable(f"wrote {out}: a {mode} fit by {platform(trace.environment)}"))
     return 0
 
 
@@ -142,15 +149,15 @@ def bundle(runcard: str, assignments: tuple[str, ...], out: Path) -> int:
     """Store the data of RUNCARD, for a machine without NNPDF."""
     from n3check.core.files import require_writable
     from n3check.pdf.bundle_file import write_bundle
-    from n3check.pdf.source import load_data
+    from n3check.pdf.source import input_files, load_data
     from n3check.runcard.reader import load_runcard, parse_overrides
 
     loaded = load_runcard(runcard, parse_overrides(assignments))
-    require_writable(out)
+    require_writable(out, input_files(loaded))
     data = load_data(loaded, _note)
     write_bundle(data, out)
     points = sum(len(dataset.central) for dataset in data.datasets)
-    click.echo(printable(f"wrote {out}: {points} data points; name it in n3check.data"))
+    _say(printable(f"wrote {out}: {points} data points; name it in n3check.data"))
     return 0
 
 
@@ -159,27 +166,36 @@ def bundle(runcard: str, assignments: tuple[str, ...], out: Path) -> int:
 def faults(as_json: bool) -> int:
     """List the faults that --fault can plant."""
     if as_json:
-        click.echo(json.dumps([asdict(fault) for fault in FAULTS], indent=2))
+        keys = ("name", "cause", "runcard", "description")
+        _say(json.dumps([{k: getattr(fault, k) for k in keys} for fault in FAULTS], indent=2))
         return 0
     width = max(len(fault.name) for fault in FAULTS)
     for fault in FAULTS:
-        click.echo(f"{fault.name:{width}}  {fault.description} ({fault.runcard})")
+        _say(f"{fault.name:{width}}  {fault.description} ({fault.runcard})")
     return 0
 
 
+def _say(text: str, *, err: bool = False) -> None:
+    """A reader that has gone, as after `| head`, changes neither the work nor its exit status."""
+    try:
+        click.echo(text, err=err)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2 if err else 1)
+
+
 def _note(message: str) -> None:
-    click.echo(printable(message), err=True)
+    _say(printable(message), err=True)
 
 
 def _show(result: CheckResult) -> None:
     status = click.style(f"{result.status:5}", fg=_COLOURS[result.status], bold=True)
-    click.echo(f"{result.name:10}  {status}  {printable(result.summary)}")
+    _say(f"{result.name:10}  {status}  {printable(result.summary)}")
     for line in explain(result):
-        click.echo(f"    {line}")
+        _say(f"    {line}")
 
 
 def _conclude(report: Report) -> int:
     *lines, verdict = closing_lines(report)
-    click.echo("\n".join(["", *lines]))
-    click.secho(verdict, fg=_COLOURS[report.verdict], bold=True)
+    _say("\n".join(["", *lines]))
+    _say(click.style(verdict, fg=_COLOURS[report.verdict], bold=True))
     return report.exit_status

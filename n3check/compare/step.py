@@ -1,7 +1,7 @@
 """Compare one epoch of one replica with the reference's epoch from the same state."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -45,10 +45,18 @@ class StepJudge:
         self._training_end = len(layout.training_terms) + 1
         self._validation_start = self.quantities.ends[np.argmax(families == "validation")]
 
-    def __call__(self, subject: Step, reference: Callable[[Twin | None], Step]) -> Judgement:
-        expected = reference(None)
+    def __call__(
+        self,
+        subject: Step,
+        reference: Callable[[Twin | None], Step],
+        only: Collection[str] | None = None,
+    ) -> Judgement:
+        """Judge all quantities, or `only` those with these names."""
+        expected, parts = reference(None), self.quantities
+        compared = np.ones(parts.ends[-1], bool)
+        if only is not None:
+            compared = np.repeat([name in only for name in parts.names], np.diff(parts.ends))
         # Once a replica is broken on both sides, it does not matter where its NaNs have spread.
-        compared = np.ones(self.quantities.ends[-1], bool)
         if not (np.isfinite(subject.losses.training) or np.isfinite(expected.losses.training)):
             compared[:] = False
         elif not any(self._weights_are_finite(step) for step in (subject, expected)):
@@ -68,6 +76,19 @@ class StepJudge:
             self._allowance(expected),
             self._bias,
         )
+
+    def signed_errors(self, subject: Step, expected: Step) -> tuple[np.ndarray, np.ndarray]:
+        """Each quantity's relative error along the reference's value, and the optimizers' share.
+
+        The error is NaN where that value is too small to have a relative error.
+        """
+        parts, theirs = self.quantities, self.values(expected)
+        with np.errstate(all="ignore"):
+            sizes = parts.norms(theirs)
+            direction = theirs / np.repeat(sizes, np.diff(parts.ends))
+            along = np.add.reduceat((self.values(subject) - theirs) * direction, parts.ends[:-1])
+            errors = np.where(sizes > 10 * self._allowance(expected), along / sizes, np.nan)
+            return errors, self._bias * parts.family_norms(sizes) / sizes
 
     def values(self, step: Step) -> np.ndarray:
         weights, losses = self._layout.weight_count, step.losses

@@ -57,6 +57,11 @@ class Quantities:
         return self.norms(gaps(ours, theirs))
 
 
+def overflow_limit(dtype: str) -> float:
+    """Beyond this, the order of operations may decide whether a result is finite."""
+    return float(np.finfo(dtype).max) ** 0.4
+
+
 def gaps(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """Absolute differences. A number that is not finite matches any other such, and no more."""
     finite = np.isfinite(ours), np.isfinite(theirs)
@@ -129,8 +134,7 @@ class Judge:
         return self._conclude(subject, reference, tolerances, unexplained)
 
     def _near_overflow(self, *vectors: np.ndarray) -> bool:
-        """There, the order of operations decides whether a result is finite."""
-        limit = float(np.finfo(self.dtype).max) ** 0.4
+        limit = overflow_limit(self.dtype)
         return any(np.any(abs(vector[np.isfinite(vector)]) > limit) for vector in vectors)
 
     def _conclude(

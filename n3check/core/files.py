@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,17 +14,22 @@ import numpy as np
 from n3check.core.errors import BadInput, CouldNotRun
 
 
-def require_writable(path: Path) -> None:
-    """Refuse a destination now, so that no long work is lost to it later."""
-    if path.is_dir():
-        raise BadInput(f"{path}: is a folder; give the name of a file")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not folder.is_dir():
-        raise BadInput(f"{path}: cannot be written, because {folder} is not a folder")
-    if path.exists() and not path.is_file():
-        raise BadInput(f"{path}: is not an ordinary file")
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise BadInput(f"{path}: no permission to write in {folder}")
+def require_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse a destination now, so that no long work and none of its `inputs` is lost to it."""
+    try:
+        if path.is_dir():
+            raise BadInput(f"{path}: is a folder; give the name of a file")
+        folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+        if not folder.is_dir():
+            raise BadInput(f"{path}: cannot be written, because {folder} is not a folder")
+        if path.exists() and not path.is_file():
+            raise BadInput(f"{path}: is not an ordinary file")
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise BadInput(f"{path}: no permission to write in {folder}")
+        if path.exists() and any(path.samefile(source) for source in inputs):
+            raise BadInput(f"{path}: is an input of this command; write to another file")
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be written: {error.strerror}") from None
 
 
 @contextmanager
@@ -57,8 +62,9 @@ def writing_hdf5(path: Path, kind: str, version: int) -> Iterator[h5py.File]:
 @contextmanager
 def reading_hdf5(path: Path, kind: str, version: int) -> Iterator[h5py.File]:
     """Open an n3check file of this kind; whatever is missing or damaged in it is `BadInput`."""
-    if not path.is_file():
-        problem = f"is a folder, not a {kind} file" if path.is_dir() else f"no such {kind} file"
+    if not os.path.isfile(path):  # noqa: PTH113 (`Path` raises on a name that is too long)
+        folder = os.path.isdir(path)  # noqa: PTH112
+        problem = f"is a folder, not a {kind} file" if folder else f"no such {kind} file"
         raise BadInput(f"{path}: {problem}")
     try:
         if not h5py.is_hdf5(path):

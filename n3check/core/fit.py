@@ -39,6 +39,13 @@ class Twin(NamedTuple):
     float64: bool = False
 
 
+class Imitation(NamedTuple):
+    """A suspected fault, which the reference commits on purpose in one step."""
+
+    gradient_scales: tuple[float, ...] | None = None  # one for each trainable weight
+    single_precision: tuple[str, ...] = ()  # these of its `constants` pass through float32
+
+
 @dataclass(frozen=True)
 class Plan:
     """One run of a fit."""
@@ -81,14 +88,36 @@ class Subject(Fit, Protocol):
         Returns each outcome with the epoch whose weights the stopper would return.
         """
 
+    def step(self, epoch: int, states: Mapping[int, np.ndarray]) -> dict[int, Step]:
+        """Stack these replicas in this order, and take one epoch from these states."""
+
+    def intermediates(
+        self, replica: int, states: Mapping[int, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """One replica's values on the way to its loss, as `Reference.intermediates` names them."""
+
 
 class Reference(Fit, Protocol):
     """The fit that is trusted."""
 
     def step(
-        self, replica: int, epoch: int, before: np.ndarray, after: np.ndarray, twin: Twin | None
+        self,
+        replica: int,
+        epoch: int,
+        before: np.ndarray,
+        after: np.ndarray,
+        twin: Twin | None,
+        imitation: Imitation | None = None,
     ) -> Step:
         """Take one epoch from the state `before`; take the validation losses at `after`."""
+
+    def intermediates(
+        self, replica: int, state: np.ndarray, twin: Twin | None
+    ) -> dict[str, np.ndarray]:
+        """The values on the way to the loss, in order. A name is `stage` or `stage: which`."""
+
+    def constants(self, replica: int) -> list[str]:
+        """Name the arrays of numbers that the losses read besides the weights."""
 
     def results(self, replica: int, weights: np.ndarray, twin: Twin | None) -> dict[str, float]:
         """What a fit that returns these weights reports."""

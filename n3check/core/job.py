@@ -1,5 +1,7 @@
 """What to train, how, and where. A job is all that a worker process is told."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -43,6 +45,24 @@ class Problem(Protocol):
     def models(self) -> dict[Mode, str]:
         """The model class of each mode, as `module:name`."""
 
+    def unclipped(self) -> "Problem":
+        """The same, with a clipping norm that no gradient reaches."""
+
+    def in_float64(self) -> "Problem": ...
+
+    def imitations(self, stage: str) -> Iterator[tuple[str, "Problem"]]:
+        """Causes that would first show at a stage, each with the problem that it turns this into."""
+
+
+class Swap(Protocol):
+    """A fault. It can be pickled."""
+
+    @property
+    def name(self) -> str: ...
+
+    def planted(self) -> AbstractContextManager[Any]:
+        """Replace a part of the stacked fit for the duration of a block. This imports Keras."""
+
 
 @dataclass(frozen=True)
 class Job:
@@ -50,5 +70,5 @@ class Job:
     mode: Mode
     backend: Backend
     device: Device = "cpu"
-    fault: str | None = None
+    fault: Swap | None = None
     threads: int = 1

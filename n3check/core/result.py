@@ -21,7 +21,12 @@ class Divergence:
     difference: float | None = None
     tolerance: float = 0.0  # absolute, like the difference; zero asks for equality
     element: int | None = None  # of an array: the flat index of the two values shown
-    cause: str | None = None
+    # What the diagnosis adds.
+    stage: str | None = None  # the first that differs
+    cause: str | None = None  # only if an experiment confirmed it
+    meaning: str | None = None  # of the cause
+    experiments: tuple[str, ...] = ()  # what each showed
+    ruled_out: tuple[str, ...] = ()  # causes
 
     @property
     def headline(self) -> str:
@@ -61,4 +66,6 @@ class Report:
 
     @property
     def exit_status(self) -> int:
-        return EXIT_STATUS[self.verdict]
+        """A job whose report could not be written is never green."""
+        lost = self.verdict == "agree" and "unwritten" in self.about
+        return EXIT_STATUS["untested" if lost else self.verdict]

@@ -113,6 +113,8 @@ class ReplicaTrace:
     weights: np.ndarray  # the weights that the fit returns
     results: dict[str, float] = field(default_factory=dict)
     invariants: dict[str, Invariant] = field(default_factory=dict)
+    #: The fitted functions of the returned weights, on the grid under the key `x`.
+    curves: dict[str, np.ndarray] = field(default_factory=dict)
     #: For the first epochs, the largest relative difference that any twin shows in a loss.
     twin_noise: np.ndarray | None = None
     steps: dict[int, Step] = field(default_factory=dict)  # audited epochs; never stored

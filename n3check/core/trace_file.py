@@ -39,6 +39,7 @@ def write_trace(trace: Trace, path: Path) -> None:
             "results": replica.results,
             "invariants": replica.invariants,
             "inputs": list(replica.start.inputs),
+            "curves": list(replica.curves),
             "twins": replica.twin_noise is not None,
         }
         for number, replica in trace.replicas.items()
@@ -51,6 +52,7 @@ def write_trace(trace: Trace, path: Path) -> None:
                 "weights": replica.weights,
                 "digests": replica.digests,
                 **{f"inputs/{name}": array for name, array in replica.start.inputs.items()},
+                **{f"curves/{name}": array for name, array in replica.curves.items()},
                 **{f"history/{name}": array for name, array in replica.history._asdict().items()},
             }
             if replica.twin_noise is not None:
@@ -92,10 +94,16 @@ def _read_replica(group: h5py.Group, labels: dict[str, Any], layout: Layout) -> 
         weights=_read_vector(group, "weights", layout.weight_count),
         results=labels["results"],
         invariants={name: Invariant(*numbers) for name, numbers in labels["invariants"].items()},
+        curves={name: read_array(group, f"curves/{name}") for name in labels.get("curves", [])},
         twin_noise=read_array(group, "twin_noise") if labels["twins"] else None,
     )
     if any(len(column) != history.epochs for column in history):
         raise ValueError(f"the arrays in '{group.name}/history' differ in length")
+    if not history.epochs:
+        raise ValueError(f"'{group.name}/history' holds no epoch")
+    noise = replica.twin_noise
+    if noise is not None and (noise.ndim != 1 or not np.all((noise >= 0) & (noise < 1))):
+        raise ValueError(f"'{group.name}/twin_noise' holds numbers outside [0, 1)")
     if replica.outcome.status not in get_args(Status):
         raise ValueError(f"'{group.name}' has the unknown status {replica.outcome.status!r}")
     return replica

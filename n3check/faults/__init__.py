@@ -1,7 +1,7 @@
 """Faults that can be planted in the subject, to see the checks catch them.
 
 Each swaps one part of the stacked fit while the subject's worker runs it. The fit has no flag
-for any of them.
+for any of them, and no check or diagnosis is told which is planted.
 """
 
 from contextlib import AbstractContextManager
@@ -15,24 +15,54 @@ from n3check.core.errors import BadInput, suggest
 @dataclass(frozen=True)
 class Fault:
     name: str
-    cause: str
-    runcard: str  # a shipped runcard that shows it
+    runcard: str  # a shipped runcard that shows it under any seed
     description: str
+    module: str  # of this package, with a function of the fault's name that returns the swap
+
+    @property
+    def cause(self) -> str:
+        """What a diagnosis should name. No two faults have the same fix, so each has its own."""
+        return self.name
 
     def planted(self) -> AbstractContextManager[Any]:
-        """Swap the part for the duration of a block. This imports Keras."""
-        return resolve_name(f"n3check.faults.swaps:{self.name.replace('-', '_')}")()
+        return resolve_name(f"{__name__}.{self.module}:{self.name.replace('-', '_')}")()
 
 
-FAULTS = (
-    Fault(
-        "shared-clip-norm",
-        "shared-clip-norm",
-        "basic.yml",
-        "all replicas of a stacked variable are clipped by one norm",
+_CATALOGUE = {
+    "inputs": (
+        ("one-seed-for-stack", "quick.yml", "a stacked kernel is drawn from the first seed"),
+        ("replica-axis-in-fan", "quick.yml", "Glorot's fan counts the replica axis"),
+        ("shared-mask", "quick.yml", "every replica gets the first one's split"),
+        ("shared-pseudodata", "quick.yml", "every replica gets the first one's data"),
+        ("one-point-set-always-trained", "many.yml", "a one-point dataset never validates"),
+        ("loaded-into-first-slot", "quick.yml", "weights that are set go to the first replica"),
+        ("constant-from-global-stream", "quick.yml", "exponents ignore their replica's seed"),
     ),
-    Fault("nan-stops-all", "nan-stops-all", "basic.yml", "one replica's NaN stops every replica"),
-)
+    "steps": (
+        ("shared-clip-norm", "basic.yml", "one clipping norm serves a whole stacked variable"),
+        ("global-clip-norm", "quick.yml", "one clipping norm serves all of a replica's variables"),
+        ("mean-over-replicas", "quick.yml", "the replicas' losses are averaged, not summed"),
+        ("first-replica-point-count", "many.yml", "chi2 per point uses the first replica's count"),
+        ("swapped-x-axes", "quick.yml", "a hadronic table's x axes are exchanged"),
+        ("running-mean-losses", "schedule.yml", "losses are rebuilt from float32 running means"),
+        ("late-multiplier", "schedule.yml", "the positivity multiplier grows one epoch late"),
+        ("tf32", "quick.yml", "matrix products round their inputs to 10 mantissa bits"),
+        ("float32-leak", "schedule.yml", "a float64 fit's learning rate passes through float32"),
+    ),
+    "stops": (
+        ("nan-stops-all", "basic.yml", "one replica's NaN stops every replica"),
+        ("nan-hidden", "quick.yml", "a NaN counts as zero, so a dead replica looks best"),
+        ("nan-spreads", "quick.yml", "a NaN reaches other replicas through a shared sum"),
+        ("nan-at-first-epoch", "quick.yml", "the stop epoch is read from an empty history"),
+        ("stopped-replica-revives", "quick.yml", "a stopped replica can still improve its best"),
+        ("threshold-on-ensemble", "quick.yml", "thresholds are tested on all replicas together"),
+        ("best-weights-not-copied", "quick.yml", "the best weights follow the live ones"),
+        ("ensemble-stop-epoch", "quick.yml", "all replicas report the last one's stop epoch"),
+        ("patience-off-by-one", "quick.yml", "replicas stop one epoch early"),
+        ("epochs-rounded-down", "schedule.yml", "the epochs are rounded down to whole hundreds"),
+    ),
+}
+FAULTS = tuple(Fault(*entry, module) for module, own in _CATALOGUE.items() for entry in own)
 
 
 def find_fault(name: str) -> Fault:

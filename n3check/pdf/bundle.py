@@ -13,6 +13,9 @@ FLAVOURS = (
     "photon", "sng", "g", "v", "v3", "v8", "v15", "v24", "v35", "t3", "t8", "t15", "t24", "t35",
 )  # fmt: skip
 
+#: At the fitting scale, the others are zero or copies of these.
+INDEPENDENT = ("sng", "g", "v", "v3", "v8", "t3", "t8", "t15")
+
 #: How many tables each operation combines.
 OPERANDS = {
     "NULL": 1, "ADD": 2, "RATIO": 2, "ASY": 2, "SMN": 4, "SMT": 10, "COM": 20,

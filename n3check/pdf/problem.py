@@ -1,7 +1,7 @@
 """The NNPDF fit as a `Problem`: a runcard joined to its data. Nothing here imports Keras."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -55,7 +55,10 @@ class PdfProblem:
                 penalties(card.positivity.posdatasets, parameters.positivity),
                 penalties(card.integrability.integdatasets, parameters.integrability),
             )
-            problem.samples(card.n3check.replicas[0])  # data that cannot be drawn are bad input
+            samples = problem.samples(card.n3check.replicas[0])  # which may be impossible
+            if not any(sample.training.any() for sample in samples):
+                keys = "diagonal_frac, threshold" if card.diagonal_basis else "dataset_inputs.frac"
+                raise BadInput(f"{keys}: the split leaves no point to train on")
         except BadInput as error:
             raise BadInput(f"{runcard.path}: {error}") from None
         return problem
@@ -122,6 +125,29 @@ class PdfProblem:
             | {f"integrability {p.name}": p.observable for p in self.integrability}
         )
 
+    def unclipped(self) -> Self:
+        return self._with_optimizer(clipnorm=1e18)  # larger would overflow single precision
+
+    def in_float64(self) -> Self:
+        return replace(self, card=self.card.model_copy(update={"double_precision": True}))
+
+    def imitations(self, stage: str) -> Iterator[tuple[str, Self]]:
+        if stage == "inputs" and not self.card.diagonal_basis:
+            groups = tuple(map(_training_on_lone_points, self.groups))
+            yield "one-point-set-always-trained", replace(self, groups=groups)
+        if stage == "prediction":
+            yield "swapped-x-axes", replace(self, groups=tuple(map(_transposed, self.groups)))
+        if stage == "update" and self.card.double_precision:
+            rate = float(np.float32(self._learning_rate))
+            yield "float32-leak", self._with_optimizer(learning_rate=rate)
+            norm = float(np.float32(self.card.parameters.optimizer.clipnorm))
+            yield "float32-leak", self._with_optimizer(clipnorm=norm)
+
+    def _with_optimizer(self, **changes: float) -> Self:
+        optimizer = self.card.parameters.optimizer.model_copy(update=changes)
+        parameters = self.card.parameters.model_copy(update={"optimizer": optimizer})
+        return replace(self, card=self.card.model_copy(update={"parameters": parameters}))
+
     def network_seed(self, replica: int) -> int:
         return replica_seed(self.card.nnseed, replica)
 
@@ -135,6 +161,25 @@ def integration_grid() -> tuple[np.ndarray, np.ndarray]:
     x = np.concatenate([np.logspace(-9, -1, 1001)[:-1], np.linspace(0.1, 1, 1000)])
     gaps = np.diff(x, prepend=x[0], append=x[-1])
     return x, (gaps[:-1] + gaps[1:]) / 2
+
+
+def _training_on_lone_points(group: Group) -> Group:
+    almost_one = np.nextafter(1, 0)  # it draws its random number like any other fraction
+    pairs = zip(group.datasets, group.fractions, strict=True)
+    fractions = tuple(max(frac, almost_one) if d.central.size == 1 else frac for d, frac in pairs)
+    return replace(group, fractions=fractions)
+
+
+def _transposed(group: Group) -> Group:
+    """With the two x axes of each hadronic table exchanged."""
+    datasets = []
+    for dataset in group.datasets:
+        tables = tuple(
+            replace(table, values=table.values.swapaxes(2, 3)) if table.hadronic else table
+            for table in dataset.observable.tables
+        )
+        datasets.append(replace(dataset, observable=replace(dataset.observable, tables=tables)))
+    return replace(group, datasets=tuple(datasets))
 
 
 def _schedule(entry: PenaltySet, given: Multiplier, epochs: int) -> tuple[float, float]:

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from n3check.core.model import Data, Tensor, Validation
-from n3check.pdf.bundle import FLAVOURS, Table
+from n3check.pdf.bundle import FLAVOURS, INDEPENDENT, Table
 from n3check.pdf.keras_parts import activation, bounded, kernel_initializer
 from n3check.pdf.problem import GROWTH_PERIOD, PdfProblem, integration_grid
 
@@ -104,12 +104,16 @@ class SinglePdfModel:
 
     # The PDF
 
+    def network(self, data: Data) -> list[Tensor]:
+        """Each layer's output: (x, units)."""
+        values = [ops.stack([data["x"], data["ln x"]], axis=1)]
+        for layer in self.layers:
+            values.append(layer(values[-1]))
+        return values[1:]
+
     def pdf(self, data: Data) -> Tensor:
         """x f(x) at the tables' nodes: (flavours, nodes)."""
-        network = ops.stack([data["x"], data["ln x"]], axis=1)
-        for layer in self.layers:
-            network = layer(network)
-        fitted = {}
+        network, fitted = self.network(data)[-1], {}
         for flavour, output in zip(self.fitting.basis, ops.unstack(network, axis=1), strict=True):
             alpha, beta = self.weights[f"alpha/{flavour.fl}"], self.weights[f"beta/{flavour.fl}"]
             prefactor = ops.power(data["x"], 1 - alpha) * ops.power(data["1 - x"], beta)
@@ -221,6 +225,20 @@ class SinglePdfModel:
 
     def per_point(self, chi2: Tensor, points: Tensor) -> Tensor:
         return ops.sum(chi2) / ops.cast(ops.maximum(points, 1), self.dtype)
+
+    # What is reported
+
+    def intermediates(self, data: Data) -> dict[str, Tensor]:
+        layers = zip(self.layers, self.network(data), strict=True)
+        return {
+            **{f"layer output: {layer.name}": output for layer, output in layers},
+            "PDF": self.pdf(data),
+            **{f"prediction: {name}": values for name, values in self.predictions(data).items()},
+        }
+
+    def curves(self, data: Data) -> dict[str, Tensor]:
+        pdf = self.pdf(data)
+        return {"x": self.table_x} | {name: pdf[FLAVOURS.index(name)] for name in INDEPENDENT}
 
     def results(self, data: Data) -> dict[str, Tensor]:
         groups, predictions = self.problem.groups, self.predictions(data)

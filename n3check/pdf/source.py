@@ -40,6 +40,20 @@ def load_data(runcard: LoadedRuncard, notify: Callable[[str], None]) -> Bundle:
         raise BadInput(f"{runcard.path}: {error}") from None
 
 
+def bundle_path(runcard: LoadedRuncard) -> Path | None:
+    """The user's bundle file, if the runcard names one that exists."""
+    name = runcard.card.n3check.data
+    try:
+        path = _locate(name, runcard.path.parent) if name else None
+    except BadInput:  # `load_data` explains it
+        return None
+    return None if path and path.parent == _BUILT_IN else path
+
+
+def input_files(runcard: LoadedRuncard) -> list[Path]:
+    return [path for path in (runcard.path, bundle_path(runcard)) if path]
+
+
 def _origin(card: Runcard) -> dict[str, Any]:
     rules = card.model_dump(mode="json", include={"added_filter_rules", "drop_internal_rules"})
     return card.theory.model_dump() | card.datacuts.model_dump() | rules

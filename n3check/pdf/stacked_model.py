@@ -1,20 +1,21 @@
 """The NNPDF fit of all replicas at once: predictions and losses. Replicas are the first axis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from keras import ops
 
 from n3check.core.model import Data, Tensor, Validation
 from n3check.core.trace import Invariant
-from n3check.pdf.bundle import FLAVOURS, Table
+from n3check.pdf.bundle import FLAVOURS, INDEPENDENT, Table
 from n3check.pdf.problem import GROWTH_PERIOD, PdfProblem
+from n3check.pdf.replica import Sample
 from n3check.pdf.stacked_pdf import StackedPdf
 
 
 class StackedPdfModel:
     def __init__(self, problem: PdfProblem, replicas: Sequence[int]) -> None:
-        self._problem, self._dtype = problem, problem.training.dtype
+        self.problem, self._dtype = problem, problem.training.dtype
         self._observables = problem.observables
         self.training_terms = self.validation_terms = problem.term_names
         self.penalty_count = len(problem.positivity)
@@ -35,28 +36,30 @@ class StackedPdfModel:
                 for key, array in arrays.items()
             }
 
+    def _samples(self, replicas: Sequence[int]) -> Iterator[list[Sample]]:
+        return map(self.problem.samples, replicas)
+
     def _stack_samples(self, replicas: Sequence[int]) -> dict[str, np.ndarray]:
         columns: dict[str, list[np.ndarray]] = {}
-        for replica in replicas:
-            samples = self._problem.samples(replica)
+        for samples in self._samples(replicas):
             own = {"counts": np.sum([(s.training_count, s.validation_count) for s in samples], 0)}
             for index, sample in enumerate(samples):
                 own[f"pseudodata/{index}"] = sample.pseudodata
                 own[f"masks/{index}"] = np.stack([sample.training, sample.validation])
-                if not self._problem.card.diagonal_basis:
+                if not self.problem.card.diagonal_basis:
                     own[f"whitening/{index}"] = sample.whitening
             for key, array in own.items():
                 columns.setdefault(key, []).append(array.astype(self._dtype))
         arrays = {key: np.stack(rows) for key, rows in columns.items()}
-        if self._problem.card.diagonal_basis:  # all replicas share the eigenmodes
-            arrays["whitening/0"] = self._problem.groups[0].whitening.T
+        if self.problem.card.diagonal_basis:  # all replicas share the eigenmodes
+            arrays["whitening/0"] = self.problem.groups[0].whitening.T
         return arrays
 
     def _multipliers(self) -> dict[str, np.ndarray]:
         """Each penalty's λ for every period of the fit, and its fixed value in validation."""
-        penalties = (*self._problem.positivity, *self._problem.integrability)
+        penalties = (*self.problem.positivity, *self.problem.integrability)
         initial, growth = np.array([(p.initial, p.growth) for p in penalties]).reshape(-1, 2).T
-        periods = np.arange(self._problem.card.parameters.epochs // GROWTH_PERIOD + 1)
+        periods = np.arange(self.problem.card.parameters.epochs // GROWTH_PERIOD + 1)
         with np.errstate(over="ignore"):
             grown = initial * growth ** periods[:, None]
         return {
@@ -68,18 +71,19 @@ class StackedPdfModel:
         predictions = self._predict(data)
         training_chi2, validation_chi2, points = self._chi2(data, predictions)
         score = ops.sum(validation_chi2, axis=1) / points[:, 1]
-        if not (self._problem.positivity or self._problem.integrability):
+        if not (self.problem.positivity or self.problem.integrability):
             return training_chi2, Validation(validation_chi2, score, validation_chi2[:, :0])
 
-        now, before = (
-            ops.take(data["lambdas"], epoch // GROWTH_PERIOD, axis=0)[None]
-            for epoch in (updates, ops.maximum(updates - 1, 0))
-        )
+        now, before = (self._lambdas(data, e) for e in (updates, ops.maximum(updates - 1, 0)))
         fixed = ops.where(data["counts"][:, 1:] > 0, data["validation lambdas"][None], before)
         penalties = self._penalties(predictions, fixed)
         training = ops.concatenate([training_chi2, self._penalties(predictions, now)], axis=1)
         validation = ops.concatenate([validation_chi2, penalties], axis=1)
         return training, Validation(validation, score, penalties[:, : self.penalty_count])
+
+    def _lambdas(self, data: Data, epoch: Tensor) -> Tensor:
+        """(1, sets)"""
+        return ops.take(data["lambdas"], epoch // GROWTH_PERIOD, axis=0)[None]
 
     def _predict(self, data: Data) -> dict[str, Tensor]:
         pdf = self._pdf(data)
@@ -105,7 +109,7 @@ class StackedPdfModel:
         return ops.transpose(ops.reshape(product, (-1, rows.shape[1])))
 
     def _by_group(self, predictions: dict[str, Tensor]) -> list[Tensor]:
-        names = [[f"data {d.name}" for d in group.datasets] for group in self._problem.groups]
+        names = [[f"data {d.name}" for d in group.datasets] for group in self.problem.groups]
         return [
             ops.concatenate([predictions[name] for name in own if name in predictions], axis=1)
             for own in names
@@ -133,7 +137,7 @@ class StackedPdfModel:
 
     def _penalties(self, predictions: dict[str, Tensor], lambdas: Tensor) -> Tensor:
         """(replicas, sets), for multipliers of shape (replicas or 1, sets)."""
-        names, columns = self.training_terms[len(self._problem.groups) :], []
+        names, columns = self.training_terms[len(self.problem.groups) :], []
         for index, name in enumerate(names):
             scaled = predictions[name] * lambdas[:, index : index + 1]
             if index < self.penalty_count:
@@ -148,7 +152,7 @@ class StackedPdfModel:
 
     def inputs(self) -> dict[str, np.ndarray]:
         pseudodata, masks = (
-            np.concatenate([self.data[f"{key}/{i}"] for i in range(len(self._problem.groups))], -1)
+            np.concatenate([self.data[f"{key}/{i}"] for i in range(len(self.problem.groups))], -1)
             for key in ("pseudodata", "masks")
         )
         return {
@@ -160,7 +164,7 @@ class StackedPdfModel:
     def results(self) -> dict[str, np.ndarray]:
         predictions = self._predict(self.data)
         training, validation, points = map(np.array, self._chi2(self.data, predictions))
-        pairs = zip(self._problem.groups, self._by_group(predictions), strict=True)
+        pairs = zip(self.problem.groups, self._by_group(predictions), strict=True)
         with np.errstate(all="ignore"):  # a replica may have stopped on a NaN
             pulls = np.hstack([(g.central - np.array(p)) @ g.whitening.T for g, p in pairs])
             return {
@@ -168,6 +172,19 @@ class StackedPdfModel:
                 "training chi2": training.sum(axis=1) / points[:, 0],
                 "validation chi2": validation.sum(axis=1) / points[:, 1],
             }
+
+    def intermediates(self) -> dict[str, np.ndarray]:
+        layers, predictions = self._pdf.layer_outputs(self.data), self._predict(self.data)
+        return {
+            **{f"layer output: {name}": np.array(values) for name, values in layers.items()},
+            "PDF": np.array(self._pdf(self.data)).swapaxes(1, 2),
+            **{f"prediction: {name}": np.array(values) for name, values in predictions.items()},
+        }
+
+    def curves(self) -> dict[str, np.ndarray]:
+        pdf = np.array(self._pdf(self.data))
+        grid = np.broadcast_to(self._nodes, pdf.shape[:2])
+        return {"x": grid} | {name: pdf[..., FLAVOURS.index(name)] for name in INDEPENDENT}
 
     def invariants(self) -> list[dict[str, Invariant]]:
         return self._pdf.sum_rules(self.data)

@@ -99,17 +99,23 @@ class StackedPdf:
         rotated = ops.matmul(fitted[:, : len(self._nodes)], data["rotation"])
         return rotated * self._normalisations(data, fitted)[:, None, :]
 
+    def layer_outputs(self, data: Data) -> dict[str, Tensor]:
+        """By the layer's name: (replicas, x, units)."""
+        outputs, values = {}, data["features"]
+        for layer in self._layers:
+            values = layer(values)
+            outputs[layer.name] = ops.squeeze(values, 0)
+        return outputs
+
     def _fitted(self, data: Data) -> Tensor:
         """Unnormalised, in the fit basis: (replicas, x, fitted flavours)."""
-        outputs = data["features"]
-        for layer in self._layers:
-            outputs = layer(outputs)
+        *_, outputs = self.layer_outputs(data).values()
         alpha, beta = (
             ops.concatenate([self._exponents[f"{kind}/{name}"] for name in self._flavours], axis=1)
             for kind in ("alpha", "beta")
         )
         powers = ops.stack([1 - alpha, beta, ops.stop_gradient(beta)], axis=1)
-        return ops.exp(ops.matmul(data["logs"], powers)) * ops.squeeze(outputs, 0)
+        return ops.exp(ops.matmul(data["logs"], powers)) * outputs
 
     def _normalisations(self, data: Data, fitted: Tensor) -> Tensor:
         """(replicas, 14)"""

@@ -33,9 +33,21 @@ def _divergence_lines(divergence: Divergence) -> Iterator[str]:
     if divergence.difference is not None:
         yield f"difference  {divergence.difference:.3g}"
     yield f"tolerance   {divergence.tolerance:.3g}{'' if divergence.tolerance else ' (exact)'}"
-    yield from textwrap.wrap(
-        divergence.advice, 86, initial_indent="next        ", subsequent_indent=" " * 12
-    )
+    if divergence.stage:
+        yield f"stage       {divergence.stage}"
+    if divergence.cause:
+        yield from _paragraph("cause", f"{divergence.cause}: {divergence.meaning}")
+    for experiment in divergence.experiments:
+        yield from _paragraph("experiment", experiment)
+    if divergence.ruled_out and not divergence.cause:
+        yield from _paragraph("ruled out", ", ".join(divergence.ruled_out))
+    if not divergence.cause:
+        yield from _paragraph("next", divergence.advice)
+
+
+def _paragraph(label: str, text: str) -> list[str]:
+    indents = {"initial_indent": f"{label:12}", "subsequent_indent": " " * 12}
+    return textwrap.wrap(text, 86, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
 
 
 def _number(value: float | str | None, digits: int) -> str:
@@ -56,6 +68,11 @@ def closing_lines(report: Report) -> list[str]:
     lines = ["; ".join(f"{s}: {platform(report.about[s])}" for s in sides)] if sides else []
     if fault := report.about.get("fault"):
         lines.append(f"planted fault: {fault}")
+    if case := report.about.get("reproducer"):
+        size = ", ".join(f"{key} {case[key]}" for key in ("replicas", "datasets", "epochs"))
+        lines.append(printable(f"smallest case that still fails ({size}):\n    {case['command']}"))
+    if problem := report.about.get("unwritten"):
+        lines.append(printable(problem))
     skipped = [check.name for check in report.checks if check.status == "skip"]
     note = f" (skipped: {', '.join(skipped)})" if skipped else ""
     return [*lines, f"verdict: {report.verdict}: {_MEANING[report.verdict]}{note}"]

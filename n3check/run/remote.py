@@ -55,6 +55,10 @@ class Worker:
         """A stand-in for the job's fit, which is built at the first call of one of its methods."""
         return _RemoteFit(self, next(self._keys), job)
 
+    @property
+    def dead(self) -> bool:
+        return self._death is not None
+
     def call(self, key: int, job: Job | None, method: str, *arguments: Any) -> Any:
         if self._death:
             raise self._death

@@ -4,6 +4,7 @@ Both directions carry pickles over pipes that only these two processes hold. The
 is a `Job`, which sets the process up. Each later one is `(key, job, method, arguments)`, where
 `job` is None once the fit under that key exists. It is answered by any number of
 `("progress", arguments)` and then one of `("result", value)` and `("error", exception)`.
+The method `forget` frees a fit.
 """
 
 import os
@@ -18,7 +19,6 @@ from typing import Any, BinaryIO
 
 from n3check.core.errors import Crashed, N3CheckError
 from n3check.core.job import Job
-from n3check.faults import find_fault
 from n3check.run.settings import configure
 
 _FITS = {
@@ -58,7 +58,11 @@ class Server:
 
     def _call(self, key: int, method: str, arguments: tuple[Any, ...]) -> Any:
         job = self._jobs[key]
-        with find_fault(job.fault).planted() if job.fault else nullcontext():
+        if method == "forget":
+            del self._jobs[key]
+            self._fits.pop(key, None)
+            return None
+        with job.fault.planted() if job.fault else nullcontext():
             if key not in self._fits:
                 self._fits[key] = resolve_name(_FITS[job.mode])(job.problem, self._progress)
             return getattr(self._fits[key], method)(*arguments)

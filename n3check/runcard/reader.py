@@ -49,6 +49,20 @@ def load_runcard(name: str | Path, overrides: Mapping[str, Any] | None = None) -
         raise BadInput(f"{path}: {error}") from None
 
 
+def content_of(card: Runcard) -> dict[str, Any]:
+    """The keys that were given, as a runcard would hold them."""
+    content = card.model_dump(exclude_unset=True)
+    if card.fitting.sum_rules == "NONE":
+        content["fitting"]["sum_rules"] = False
+    return content
+
+
+def validated(content: dict[str, Any], overrides: Mapping[str, Any]) -> Runcard:
+    for key, value in overrides.items():
+        content = _override(content, key, value)
+    return Runcard.model_validate(content)
+
+
 def find_runcard(name: str | Path) -> Path:
     """Look for a bare name in the current folder, then `runcards/`, then the package."""
     path = Path(name)
@@ -110,6 +124,8 @@ def _parse(text: str) -> Any:
         line = f" at line {mark.line + 1}" if mark else ""
         began = error.context_mark
         context = f" ({error.context}, line {began.line + 1})" if began and error.context else ""
+        if "\N{NO-BREAK SPACE}" in text:
+            context += "; the file has no-break spaces, which YAML does not take for spaces"
         raise BadInput(f"not valid YAML{line}: {str(error.problem)[:200]}{context}") from None
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         raise BadInput(f"not valid YAML: {str(error).splitlines()[0]}") from None

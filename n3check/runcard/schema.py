@@ -8,7 +8,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from n3check.core.errors import suggest
 from n3check.core.job import Backend, Device
 
-CHECKS = ("inputs", "losses", "stopping", "nan", "trajectory")
+DEFAULT_CHECKS = ("inputs", "losses", "stopping", "nan", "trajectory")
+CHECKS = (*DEFAULT_CHECKS, "ensemble")
 MAX_REPLICA = 100_000
 
 _EVOLUTION = ("sng", "g", "v", "v3", "v8", "t3", "t8")
@@ -207,17 +208,24 @@ class Tolerances(Section):
     rtol: Annotated[float, Field(ge=0, lt=1)] = 0.0
     atol: Annotated[float, Field(ge=0)] = 0.0
 
+    @model_validator(mode="after")
+    def _allows_rounding(self) -> Self:
+        if not (self.rtol or self.atol):
+            raise ValueError("needs a positive rtol or atol; leave it out to have them measured")
+        return self
+
 
 class Options(Section):
     """The `n3check` section."""
 
     data: str | None = None
     replicas: Annotated[list[int], BeforeValidator(parse_replicas)] = [1, 2, 3, 4]
-    checks: Annotated[list[str], BeforeValidator(parse_checks)] = list(CHECKS)
+    checks: Annotated[list[str], BeforeValidator(parse_checks)] = list(DEFAULT_CHECKS)
     tolerances: Tolerances | None = None
     device: Device = "auto"
     backend: Backend | None = None
     audit_steps: Annotated[Whole, Field(ge=1)] = 12_000
+    diagnose: bool = True
 
 
 class Runcard(Section):

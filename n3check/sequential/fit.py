@@ -10,8 +10,9 @@ import keras
 import numpy as np
 
 from n3check.compare.horizon import follow_twins
+from n3check.compare.tolerance import overflow_limit
 from n3check.core.environment import describe
-from n3check.core.fit import Plan, Progress, Twin, no_progress
+from n3check.core.fit import Imitation, Plan, Progress, Twin, no_progress
 from n3check.core.job import Problem
 from n3check.core.trace import Layout, Losses, ReplicaTrace, Start, Step, Trace, digest
 from n3check.sequential.stopping import Stopper
@@ -64,6 +65,7 @@ class SequentialFit:
             outcome=stopper.outcome,
             weights=returned,
             results={} if plan.until_horizon else self.results(replica, returned, None),
+            curves={} if plan.until_horizon else self._evaluate("curves", replica, returned, None),
             twin_noise=twin_noise,
         )
 
@@ -90,6 +92,11 @@ class SequentialFit:
             stopper = Stopper(self._training.rule, self._training.dtype)
             for epoch, step in enumerate(steps):
                 self._progress(f"twins of replica {replica}", epoch, 0)
+                sizes = abs(
+                    np.hstack([step.losses.training, step.losses.validation, step.gradient_norms])
+                )
+                if not np.all(sizes < overflow_limit(self._training.dtype)):
+                    return  # all twins would overflow alike, where a right subject need not
                 yield step.losses
                 stopper.observe(epoch, step.losses)
                 if stopper.stopped:
@@ -101,18 +108,40 @@ class SequentialFit:
             )
             for twin in plan.twins
         }
-        return follow_twins(own_losses(), twins)
+        return follow_twins(islice(own_losses(), plan.until), twins)
 
     def step(
-        self, replica: int, epoch: int, before: np.ndarray, after: np.ndarray, twin: Twin | None
+        self,
+        replica: int,
+        epoch: int,
+        before: np.ndarray,
+        after: np.ndarray,
+        twin: Twin | None,
+        imitation: Imitation | None = None,
     ) -> Step:
-        data = self._data.of(replica, twin)
+        scales, rounded = imitation or Imitation()
+        data = self._data.of(replica, twin, rounded)
         before, after = nudge_state(before, twin), nudge_state(after, twin)
-        return self._trainer_for(twin).step(data, epoch, before, validate_at=after)
+        return self._trainer_for(twin).step(data, epoch, before, after, scales)
 
     def results(self, replica: int, weights: np.ndarray, twin: Twin | None) -> dict[str, float]:
-        data = self._data.of(replica, twin)
-        return self._trainer_for(twin).results(data, nudge_state(weights, twin))
+        results = self._evaluate("results", replica, weights, twin)
+        return {name: float(value) for name, value in results.items()}
+
+    def intermediates(
+        self, replica: int, state: np.ndarray, twin: Twin | None
+    ) -> dict[str, np.ndarray]:
+        return self._evaluate("intermediates", replica, state, twin)
+
+    def _evaluate(
+        self, method: str, replica: int, state: np.ndarray, twin: Twin | None
+    ) -> dict[str, np.ndarray]:
+        trainer, data = self._trainer_for(twin), self._data.of(replica, twin)
+        return trainer.evaluate(getattr(trainer.model, method), data, nudge_state(state, twin))
+
+    def constants(self, replica: int) -> list[str]:
+        arrays = self._trainer.model.data(replica)
+        return [name for name, array in arrays.items() if array.dtype.kind == "f"]
 
     def probe_optimizer(self) -> np.ndarray:
         return self._trainer.spare.probe()

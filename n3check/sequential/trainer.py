@@ -1,5 +1,6 @@
 """One epoch of one replica, with a stock Keras optimizer and its own `clipnorm`."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,19 +39,27 @@ class Trainer:
         )
         self._update = compiled(self._update_graph)
         self._validate = compiled(self._validate_graph)
-        self._results = compiled(self._results_graph)
 
     def initial_state(self, replica: int) -> np.ndarray:
         arrays = [*self.model.initial_weights(replica), *self._initial_moments]
         return np.concatenate([array.ravel() for array in arrays])
 
     def step(
-        self, data: Data, epoch: int, before: np.ndarray, validate_at: np.ndarray | None = None
+        self,
+        data: Data,
+        epoch: int,
+        before: np.ndarray,
+        validate_at: np.ndarray | None = None,
+        gradient_scales: Sequence[float] | None = None,
     ) -> Step:
-        """Take one epoch. Validation is at the updated weights, unless others are given."""
+        """Take one epoch. Validation is at the updated weights, unless others are given.
+
+        Only a diagnosis gives `gradient_scales`, to imitate a fault.
+        """
+        scales = np.array(gradient_scales or [1] * len(self._trainable), self.dtype)
         schedule = self.model.schedule(epoch).astype(self.dtype)
         counters = self.spare.counters_at(epoch)
-        updated = self._update(before.astype(self.dtype), counters, data, schedule)
+        updated = self._update(before.astype(self.dtype), counters, data, schedule, scales)
         after, training_terms, gradient_norms = map(np.array, updated)
 
         weights = (after if validate_at is None else validate_at)[: self.layout.weight_count]
@@ -61,12 +70,15 @@ class Trainer:
         losses = Losses(training_terms.sum(), validation_terms.sum(), score, penalties, finite)
         return Step(before, after, losses, training_terms, validation_terms, gradient_norms)
 
-    def results(self, data: Data, weights: np.ndarray) -> dict[str, float]:
-        results = self._results(weights.astype(self.dtype), data)
-        return {name: float(value) for name, value in results.items()}
+    def evaluate(
+        self, function: Callable[[Data], dict[str, Tensor]], data: Data, state: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Call one of the model's reporting methods at a state, uncompiled."""
+        self._load(ops.convert_to_tensor(state.astype(self.dtype), self.dtype))
+        return {name: np.array(value) for name, value in function(data).items()}
 
     def _update_graph(
-        self, state: Tensor, counters: list[Tensor], data: Data, schedule: Tensor
+        self, state: Tensor, counters: list[Tensor], data: Data, schedule: Tensor, scales: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         self._load(state)
         own_counters = filter(is_counter, self._optimizer.variables)
@@ -75,6 +87,7 @@ class Trainer:
         terms, gradients = differentiate(
             lambda: self.model.training(data, schedule), self._trainable
         )
+        gradients = [g * scale for g, scale in zip(gradients, ops.unstack(scales), strict=True)]
         norms = ops.stack([ops.sqrt(ops.sum(ops.square(gradient))) for gradient in gradients])
         self._optimizer.apply(gradients, self._trainable)
         return ops.concatenate([ops.ravel(v) for v in self._state.values()]), terms, norms
@@ -82,10 +95,6 @@ class Trainer:
     def _validate_graph(self, weights: Tensor, data: Data, schedule: Tensor) -> Any:
         self._load(weights)
         return self.model.validation(data, schedule)
-
-    def _results_graph(self, weights: Tensor, data: Data) -> dict[str, Tensor]:
-        self._load(weights)
-        return self.model.results(data)
 
     def _load(self, vector: Tensor) -> None:
         """Assign a state, or its weights alone, to the Keras variables."""

@@ -30,24 +30,27 @@ class TwinData:
         self._model, self._dtype = model, dtype
         self._replica: int | None = None
         self._arrays: dict[str, np.ndarray] = {}
-        self._tensors: dict[Twin | None, Data] = {}
+        self._tensors: dict[tuple[Twin | None, tuple[str, ...]], Data] = {}
 
-    def of(self, replica: int, twin: Twin | None = None) -> Data:
+    def of(self, replica: int, twin: Twin | None = None, rounded: tuple[str, ...] = ()) -> Data:
+        """The arrays named in `rounded` pass through single precision."""
         if replica != self._replica:
             self._arrays, self._tensors, self._replica = self._model.data(replica), {}, replica
-        if twin not in self._tensors:
+        if (twin, rounded) not in self._tensors:
             size = (
                 sum(array.size for array in self._arrays.values()) * np.dtype(self._dtype).itemsize
             )
             if len(self._tensors) > 10 and len(self._tensors) * size > _CACHE_BYTES:
                 self._tensors.popitem()
-            self._tensors[twin] = self._convert(twin)
-        return self._tensors[twin]
+            self._tensors[twin, rounded] = self._convert(twin, rounded)
+        return self._tensors[twin, rounded]
 
-    def _convert(self, twin: Twin | None) -> Data:
+    def _convert(self, twin: Twin | None, rounded: tuple[str, ...]) -> Data:
         random = np.random.default_rng([twin.seed if twin else 0, 1])
         tensors = {}
         for name, array in self._arrays.items():
+            if name in rounded:
+                array = array.astype(np.float32).astype(array.dtype)
             if array.dtype.kind == "f" and not (twin and twin.float64):
                 array = array.astype(self._dtype)
                 if twin:

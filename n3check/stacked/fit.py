@@ -13,10 +13,10 @@ from n3check.core.environment import describe
 from n3check.core.fit import CHUNK, Plan, Progress, no_progress
 from n3check.core.job import Problem, StoppingRule
 from n3check.core.model import Tensor
-from n3check.core.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Trace
+from n3check.core.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Step, Trace
 from n3check.stacked import backend
-from n3check.stacked.loop import Records, TrainingLoop
-from n3check.stacked.recorder import Recorder
+from n3check.stacked.loop import TrainingLoop
+from n3check.stacked.recorder import Recorder, step_of
 from n3check.stacked.stopper import StackedStopper
 
 
@@ -63,8 +63,9 @@ class StackedFit:
         seconds = time.perf_counter() - began
 
         weights = loop.stopper.returned_weights(last[:, : loop.layout.weight_count])
-        loop.set_weights(weights)
+        loop.load(weights)
         results, invariants = loop.model.results(), loop.model.invariants()
+        curves = loop.model.curves()
         starts, outcomes = _starts(loop, initial), loop.stopper.outcomes()
         replicas = {
             replica: ReplicaTrace(
@@ -75,6 +76,7 @@ class StackedFit:
                 weights=weights[slot],
                 results={name: float(values[slot]) for name, values in results.items()},
                 invariants=invariants[slot],
+                curves={name: values[slot] for name, values in curves.items()},
                 steps=recorders[slot].steps(),
             )
             for slot, replica in enumerate(plan.replicas)
@@ -98,14 +100,27 @@ class StackedFit:
             elif plan.poison and done == plan.poison.updates:
                 state = loop.state()
                 state[plan.replicas.index(plan.poison.replica), 0] = np.nan
-                loop.set_weights(state)
+                loop.load(state)
             records = loop.advance(count)
             for slot, outcome in enumerate(loop.stopper.outcomes()):
-                own = Records(*(column[:, slot] for column in records))
-                recorders[slot].add(own, outcome.best_epoch)
+                recorders[slot].add(records.of(slot), outcome.best_epoch)
             done += count
             if done == passes or not records.trains[-1].any():
                 return records.state[-1]
+
+    def step(self, epoch: int, states: Mapping[int, np.ndarray]) -> dict[int, Step]:
+        loop = self._loop(list(states))
+        loop.load(np.stack(list(states.values())))
+        loop.skip_to(epoch)
+        records = loop.advance(2)
+        return {replica: step_of(records.of(slot), 0) for slot, replica in enumerate(states)}
+
+    def intermediates(
+        self, replica: int, states: Mapping[int, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        loop, slot = self._loop(list(states)), list(states).index(replica)
+        loop.load(np.stack(list(states.values())))
+        return {name: values[slot] for name, values in loop.model.intermediates().items()}
 
     def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
         dtype, replicas = self._problem.training.dtype, len(scripts)

@@ -37,6 +37,10 @@ class Records(NamedTuple):
     penalties: np.ndarray
     finite: np.ndarray
 
+    def of(self, slot: int) -> "Records":
+        """One replica's, with the axes (passes, values)."""
+        return Records(*(column[:, slot] for column in self))
+
 
 class TrainingLoop:
     def __init__(self, model: StackedModel, training: Training, replicas: int) -> None:
@@ -119,10 +123,17 @@ class TrainingLoop:
         variables = [*self.model.weights.values(), *self._optimizer.moments.values()]
         return np.hstack([variable.numpy().reshape(self._replicas, -1) for variable in variables])
 
-    def set_weights(self, weights: np.ndarray) -> None:
-        """Set all replicas' weights, from one row each."""
-        for name, variable in self.model.weights.items():
-            variable.assign(weights[:, self.layout.slices[name]].reshape(variable.shape))
+    def load(self, rows: np.ndarray) -> None:
+        """Set all replicas' states, or their weights alone, from one row each."""
+        for name, variable in (self.model.weights | self._optimizer.moments).items():
+            if (where := self.layout.slices[name]).stop <= rows.shape[1]:
+                variable.assign(rows[:, where].reshape(variable.shape))
+
+    def skip_to(self, epoch: int) -> None:
+        """Make the next pass of a fresh loop that of this epoch."""
+        if epoch:
+            self._updates.assign(epoch)
+            self._optimizer.skip_to(epoch)
 
     def reset(self) -> None:
         for variable, value in zip(self._variables, self._initial, strict=True):

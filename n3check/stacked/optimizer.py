@@ -1,13 +1,16 @@
 """A stock Keras optimizer on stacked weights, with clipping and freezing for each replica."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from n3check.core.job import Training
 from n3check.core.model import Tensor
+from n3check.stacked import backend
 
 
 def per_replica(values: Tensor, like: Tensor) -> Tensor:
@@ -19,17 +22,17 @@ def replica_norms(gradient: Tensor) -> Tensor:
     return ops.sqrt(ops.sum(ops.square(gradient), axis=tuple(range(1, len(gradient.shape)))))
 
 
-def clip(gradient: Tensor, clipnorm: float) -> Tensor:
+def clip(gradients: Sequence[Tensor], clipnorm: float) -> list[Tensor]:
     """Clip each replica's slice as Keras clips a whole variable, rounding and overflow alike."""
-    limit = ops.convert_to_tensor(clipnorm, gradient.dtype)
-    return gradient * limit / per_replica(ops.maximum(replica_norms(gradient), limit), gradient)
+    limit = ops.convert_to_tensor(clipnorm, gradients[0].dtype)
+    return [g * limit / per_replica(ops.maximum(replica_norms(g), limit), g) for g in gradients]
 
 
 class StackedOptimizer:
     """The stock update rules act on each element alone, so only their clipping is replaced."""
 
     def __init__(self, training: Training, weights: Mapping[str, Any]) -> None:
-        self._clipnorm = training.clipnorm
+        self._training, self._clipnorm = training, training.clipnorm
         self._optimizer = keras.optimizers.get(training.optimizer)
         self.trainable = {name: weight for name, weight in weights.items() if weight.trainable}
         self._optimizer.build(list(self.trainable.values()))
@@ -50,6 +53,31 @@ class StackedOptimizer:
         weights = list(self.trainable.values())
         state = [*weights, *self.moments.values()]
         before = [ops.copy(variable) for variable in state]
-        self._optimizer.apply([clip(gradient, self._clipnorm) for gradient in gradients], weights)
+        self._optimizer.apply(clip(gradients, self._clipnorm), weights)
         for variable, old in zip(state, before, strict=True):
             variable.assign(ops.where(per_replica(active, old), ops.copy(variable), old))
+
+    def skip_to(self, epoch: int) -> None:
+        """Set the step count, and what else belongs to no weight, as so many updates leave them."""
+        spare, initial, loop = self._spare
+        for variable, value in zip(spare.variables, initial, strict=True):
+            variable.assign(value)
+        if epoch:
+            loop((), epoch)
+        ours, theirs = ([v for v in o.variables if not v.shape] for o in (self, spare))
+        for variable, source in zip(ours, theirs, strict=True):
+            variable.assign(source.numpy())
+
+    @cached_property
+    def _spare(self) -> tuple["StackedOptimizer", list[np.ndarray], backend.Loop]:
+        """Another optimizer, its initial values, and a loop in which it updates a dummy weight."""
+        dtype = self._training.dtype
+        dummy = keras.Variable(np.zeros((1, 1), dtype), dtype=dtype)
+        spare = StackedOptimizer(self._training, {"dummy": dummy})
+
+        def update(_: Any) -> tuple[()]:
+            spare.apply([ops.zeros((1, 1), dtype)], ops.ones(1, "bool"))
+            return ()
+
+        loop = backend.compile_loop(update, [dummy, *spare.variables], [], dtype)
+        return spare, [np.array(variable.numpy()) for variable in spare.variables], loop

@@ -8,8 +8,31 @@ from n3check.core.trace import Losses, Step, digest
 from n3check.stacked.loop import Records
 
 
+def _losses_of(records: Records, rows: np.ndarray | int) -> Losses:
+    """Of one replica. An epoch lies between the pass in its row and the next."""
+    return Losses(
+        training=records.training[rows, 0],
+        validation=records.validation[rows + 1, 0],
+        score=records.score[rows + 1, 0],
+        penalties=records.penalties[rows + 1].copy(),
+        finite=records.finite[rows + 1, 0] != 0,
+    )
+
+
+def step_of(records: Records, row: int) -> Step:
+    """A copy, which lets go of the other rows."""
+    return Step(
+        before=records.state[row].copy(),
+        after=records.state[row + 1].copy(),
+        losses=_losses_of(records, row),
+        training_terms=records.training_terms[row].copy(),
+        validation_terms=records.validation_terms[row + 1].copy(),
+        gradient_norms=records.gradient_norms[row].copy(),
+    )
+
+
 class Recorder:
-    """Follows one replica. Epoch e lies between the passes e and e + 1."""
+    """Follows one replica."""
 
     def __init__(self, weight_count: int, audit: Collection[int] | None) -> None:
         self._weight_count, self._audit = weight_count, audit
@@ -25,36 +48,15 @@ class Recorder:
             records = Records(*map(np.concatenate, zip(self._previous, records, strict=True)))
         self._previous = Records(*(column[-1:].copy() for column in records))
         count, first = int(records.trains[:-1].sum()), len(self._digests)
-        begun = Records(*(column[:count] for column in records))
-        ended = Records(*(column[1 : count + 1] for column in records))
-        losses = Losses(
-            training=begun.training[:, 0].copy(),
-            validation=ended.validation[:, 0].copy(),
-            score=ended.score[:, 0].copy(),
-            penalties=ended.penalties.copy(),
-            finite=ended.finite[:, 0] != 0,
-        )
-        self._parts.append(losses)
-        self._digests += [digest(state[: self._weight_count]) for state in ended.state]
+        self._parts.append(_losses_of(records, np.arange(count)))
+        self._digests += [digest(row[: self._weight_count]) for row in records.state[1 : count + 1]]
         if self._audit is None:
             return
-
-        def step(row: int) -> Step:
-            return Step(
-                before=begun.state[row].copy(),
-                after=ended.state[row].copy(),
-                losses=losses.at(row),
-                training_terms=begun.training_terms[row].copy(),
-                validation_terms=ended.validation_terms[row].copy(),
-                gradient_norms=begun.gradient_norms[row].copy(),
-            )
-
-        self._steps |= {
-            first + row: step(row) for row in range(count) if first + row in self._audit
-        }
+        epochs = range(first, first + count)
+        self._steps |= {e: step_of(records, e - first) for e in epochs if e in self._audit}
         for kind, epoch in (("best", best_epoch), ("last", first + count - 1)):
-            if epoch is not None and first <= epoch < first + count:
-                self._latest[kind] = (epoch, step(epoch - first))
+            if epoch is not None and epoch in epochs:
+                self._latest[kind] = (epoch, step_of(records, epoch - first))
 
     def history(self) -> Losses:
         return Losses(*map(np.concatenate, zip(*self._parts, strict=True)))

@@ -1,0 +1,75 @@
+"""Run many checks on all cores, with workers that serve one check after another."""
+
+import json
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+from n3check import api
+from n3check.comparison import Comparison
+from n3check.core.job import Swap
+from n3check.core.result import Report
+from n3check.run.pool import Pool
+
+_TASKS_A_POOL = 12  # TensorFlow never frees a graph whole, so workers are replaced now and then
+_pool, _served = Pool(), 0
+
+
+class Task(NamedTuple):
+    function: Callable[..., dict[str, Any]]  # takes a pool, and then the arguments
+    arguments: tuple[Any, ...]
+
+
+def seeds(draw: int) -> dict[str, int]:
+    return {key: 1000 * draw + i for i, key in enumerate(("trvlseed", "nnseed", "mcseed"), 1)}
+
+
+def run_checks(
+    pool: Pool,
+    runcard: str,
+    overrides: Mapping[str, Any],
+    fault: Swap | None = None,
+    *,
+    until_failure: bool = False,
+) -> Report:
+    loaded = api.load(runcard, overrides)
+    with (
+        tempfile.TemporaryDirectory() as out,
+        Comparison(loaded, fault, out, pool=pool) as comparison,
+    ):
+        for name in loaded.card.n3check.checks:
+            if comparison.run(name).divergence and until_failure:
+                break
+        return comparison.finish()
+
+
+def run_tasks(tasks: Iterable[Task], jobs: int) -> list[dict[str, Any]]:
+    """Print one line for each task, as it ends."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(jobs, context, _pin, (context.Value("i", 0), jobs)) as executor:
+        return list(executor.map(_run_task, tasks))
+
+
+def _pin(counter: Any, jobs: int) -> None:
+    """Give each job its share of the cores, so that their threads do not fight."""
+    if hasattr(os, "sched_setaffinity"):
+        with counter.get_lock():
+            index, counter.value = counter.value, counter.value + 1
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cores[index % len(cores) :: jobs])
+
+
+def _run_task(task: Task) -> dict[str, Any]:
+    global _served
+    _served += 1
+    if _served % _TASKS_A_POOL == 0:
+        _pool.close()
+    began = time.perf_counter()
+    row = task.function(_pool, *task.arguments)
+    label = " ".join(map(str, task.arguments))
+    print(f"{label} ({time.perf_counter() - began:.0f} s): {json.dumps(row)}", flush=True)
+    return row

@@ -1,0 +1,109 @@
+"""Repeat one failing step under changed conditions."""
+
+from collections.abc import Mapping
+from functools import cached_property, partial
+
+import numpy as np
+
+from n3check.checks.sides import Sides
+from n3check.compare.tolerance import Judge, Quantities
+from n3check.core.fit import Imitation, Twin
+from n3check.core.job import Problem
+from n3check.core.trace import Step
+
+
+class Bench:
+    """One replica's step at one epoch, and the quantity in which it differs."""
+
+    def __init__(self, sides: Sides, replica: int, epoch: int, quantity: str) -> None:
+        self.sides, self.replica, self.epoch, self.quantity = sides, replica, epoch, quantity
+        self.recorded = sides.trace.replicas[replica].steps[epoch]
+        self.judge = sides.step_judge(self.recorded)
+        # A neighbour whose state at this epoch was not kept takes part from its start.
+        self.states = {
+            number: own.steps[epoch].before if epoch in own.steps else own.start.state
+            for number, own in sides.trace.replicas.items()
+        }
+
+    @cached_property
+    def repeated(self) -> dict[int, Step]:
+        """All replicas' steps, taken anew."""
+        return self.sides.subject.step(self.epoch, self.states)
+
+    def status(
+        self,
+        step: Step | None = None,
+        *,
+        sides: Sides | None = None,
+        imitation: Imitation | None = None,
+        epoch: int | None = None,
+        only: list[str] | None = None,
+    ) -> str:
+        """Judge a step of the subject, by default the repeated one, against some reference."""
+        step, sides = step or self.repeated[self.replica], sides or self.sides
+        epoch = self.epoch if epoch is None else epoch
+        reference = partial(_reference_step, sides, self.replica, epoch, step, imitation)
+        return sides.step_judge(step)(step, reference, only or [self.quantity]).status
+
+    def vanishes_in(self, states: Mapping[int, np.ndarray], sides: Sides | None = None) -> bool:
+        step = (sides or self.sides).subject.step(self.epoch, states)[self.replica]
+        return self.status(step, sides=sides) == "equal"
+
+    @cached_property
+    def vanishes_alone(self) -> bool:
+        return self.vanishes_in({self.replica: self.states[self.replica]})
+
+    @cached_property
+    def vanishes_permuted(self) -> bool:
+        """The replica comes first, or last if it was first."""
+        others = [number for number in self.states if number != self.replica][::-1]
+        was_first = next(iter(self.states)) == self.replica
+        order = [*others, self.replica] if was_first else [self.replica, *others]
+        return self.vanishes_in({number: self.states[number] for number in order})
+
+    @cached_property
+    def follows_neighbours(self) -> bool:
+        """Whether any bit of the step changes when the other replicas get other weights."""
+        states = {
+            n: s if n == self.replica else s * s.dtype.type(0.9) for n, s in self.states.items()
+        }
+        changed = self.sides.subject.step(self.epoch, states)[self.replica]
+        before, after = (self.judge.values(step) for step in (self.repeated[self.replica], changed))
+        return not np.array_equal(before, after, equal_nan=True)
+
+    def vanishes_with(self, problem: Problem) -> bool:
+        """With both sides on another problem."""
+        dtype = problem.training.dtype
+        with self.sides.vary(problem) as varied:
+            return self.vanishes_in({n: s.astype(dtype) for n, s in self.states.items()}, varied)
+
+    def first_intermediate(self, state: np.ndarray, sides: Sides | None = None) -> str | None:
+        """The first value on the way to the loss that differs from some reference's, at a state."""
+        reference = (sides or self.sides).reference
+        ours = self.sides.subject.intermediates(self.replica, self.states | {self.replica: state})
+        theirs = reference.intermediates(self.replica, state, None)
+        names = [n for n in theirs if n in ours and ours[n].shape == theirs[n].shape]
+        if not names:
+            return None
+
+        def flat(values: Mapping[str, np.ndarray]) -> np.ndarray:
+            return np.concatenate([values[name].ravel() for name in names], dtype=float)
+
+        parts = Quantities.of((name, theirs[name].size, name) for name in names)
+        status, mismatch = Judge(parts, self.sides.training.dtype)(
+            flat(ours),
+            flat(theirs),
+            lambda twin: flat(reference.intermediates(self.replica, state, twin)),
+        )
+        return mismatch.quantity if mismatch and status == "different" else None
+
+
+def _reference_step(
+    sides: Sides,
+    replica: int,
+    epoch: int,
+    step: Step,
+    imitation: Imitation | None,
+    twin: Twin | None,
+) -> Step:
+    return sides.reference.step(replica, epoch, step.before, step.after, twin, imitation)

@@ -1,0 +1,94 @@
+"""Run checks, and give each failure the diagnosis of the check in which it is rooted."""
+
+from dataclasses import replace
+
+from n3check.checks.sides import Sides
+from n3check.checks.suite import attempt, run_check
+from n3check.core.result import CheckResult, Divergence
+from n3check.diagnose import nans, starts, steps, stops
+from n3check.diagnose.causes import MEANINGS
+from n3check.diagnose.finding import Finding
+
+
+class Doctor:
+    """It may run earlier checks that nobody asked for, and runs none twice."""
+
+    def __init__(self, sides: Sides) -> None:
+        self._sides = sides
+        self._results: dict[str, CheckResult] = {}
+        self._findings: dict[str, Finding] = {}
+
+    def result(self, name: str) -> CheckResult:
+        if name not in self._results:
+            self._results[name] = run_check(name, self._sides)
+        return self._results[name]
+
+    def diagnosed(self, name: str) -> CheckResult:
+        """A diagnosis that cannot finish leaves the failure as it is."""
+        result = self.result(name)
+        if not (divergence := result.divergence):
+            return result
+
+        def diagnose() -> CheckResult:
+            self._sides.progress("diagnosing", 0, 0)
+            finding = self._finding(self.root(name))
+            explained = replace(
+                divergence,
+                stage=finding.stage,
+                cause=finding.cause,
+                meaning=MEANINGS.get(finding.cause or ""),
+                experiments=tuple(finding.experiments),
+                ruled_out=tuple(finding.ruled_out),
+            )
+            return CheckResult.failed(name, explained)
+
+        diagnosis = attempt(name, diagnose)
+        note = (f"the diagnosis could not finish: {diagnosis.summary}",)
+        return replace(
+            result,
+            divergence=diagnosis.divergence or replace(divergence, experiments=note),
+            details=result.details | {f"diagnosis_{k}": v for k, v in diagnosis.details.items()},
+        )
+
+    def root(self, name: str) -> str:
+        """The earliest failing check that can explain the failure of this one."""
+        for earlier in self._suspects(name):
+            if self._explains(earlier, name):
+                return self.root(earlier)
+        return name
+
+    def _suspects(self, name: str) -> tuple[str, ...]:
+        quantity = self._divergence(name).quantity
+        if name == "stopping":
+            return ("losses",) if quantity.startswith(("final", "best validation")) else ()
+        if name == "nan":
+            cause = self._finding(name).cause
+            return ("losses",) if cause == "nan-spreads" else () if cause else ("stopping",)
+        return {"inputs": (), "losses": ("inputs",)}.get(name, ("inputs", "losses", "stopping"))
+
+    def _explains(self, earlier: str, name: str) -> bool:
+        if not (divergence := self.result(earlier).divergence):
+            return False
+        if earlier == "inputs":  # not what only its own probes meet
+            probes = ("after setting", "in the stack", *(("initial ",) if name == "losses" else ()))
+            return not any(words in divergence.quantity for words in probes)
+        if (earlier, name) == ("losses", "nan"):  # a shared norm carries a NaN along
+            return self._finding(self.root(earlier)).cause == "shared-clip-norm"
+        return True
+
+    def _divergence(self, name: str) -> Divergence:
+        divergence = self.result(name).divergence
+        assert divergence
+        return divergence
+
+    def _finding(self, name: str) -> Finding:
+        if name not in self._findings:
+            self._findings[name] = self._investigate(name)
+        return self._findings[name]
+
+    def _investigate(self, name: str) -> Finding:
+        if name == "nan":
+            return nans.diagnose(self._sides)
+        if module := {"inputs": starts, "losses": steps, "stopping": stops}.get(name):
+            return module.diagnose(self._sides, self._divergence(name))
+        return Finding("unknown", experiments=["no input, single step or stop was found to differ"])

@@ -1,0 +1,85 @@
+"""Why a NaN is mishandled: plant one early and one later, and watch the victim and the others."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from n3check.checks.nan import epoch_of
+from n3check.checks.sides import Sides
+from n3check.core.errors import Crashed
+from n3check.core.fit import Plan, Poison
+from n3check.core.trace import Losses, Trace
+from n3check.diagnose.finding import Finding
+
+_LATER = 3  # updates
+_EPOCHS = _LATER + 4
+
+
+class _Response(NamedTuple):
+    """What a fit did about one NaN. After a crash, it did none of these."""
+
+    stopped_victim: bool = False
+    missed_it: bool = False
+    infected_others: bool = False
+    stopped_others: bool = False
+
+
+def diagnose(sides: Sides) -> Finding:
+    finding = Finding("stopper")
+    stack = sides.replicas if len(sides.replicas) > 1 else (*sides.replicas, sides.replicas[0] + 1)
+    clean = sides.subject.run(Plan(stack, until=_EPOCHS))
+    victim = max(stack, key=lambda number: clean.replicas[number].history.epochs)
+    first, later = (
+        _respond(sides, stack, clean, Poison(victim, updates))
+        for updates in (0, min(_LATER, clean.replicas[victim].history.epochs))
+    )
+    tests = {
+        "nan-spreads": (
+            first.infected_others or later.infected_others,
+            "after a NaN in one replica, another's weights or losses are not finite",
+        ),
+        "nan-hidden": (
+            first.missed_it and later.missed_it,
+            "a replica with a NaN weight never gets the status `nan`",
+        ),
+        "nan-stops-all": (
+            first.stopped_others,
+            "replicas whose own losses and weights are finite stop at the epoch of another's NaN",
+        ),
+        "nan-at-first-epoch": (
+            later.stopped_victim and not first.stopped_victim,
+            "a later NaN stops its replica rightly, and one at the first epoch does not",
+        ),
+    }
+    any(finding.confirms(cause, *test) for cause, test in tests.items())
+    if finding.cause == "nan-spreads":
+        finding.stage = "update"
+    return finding
+
+
+def _respond(sides: Sides, stack: Sequence[int], clean: Trace, poison: Poison) -> _Response:
+    try:
+        planted = sides.subject.run(Plan(tuple(stack), until=_EPOCHS, poison=poison)).replicas
+    except Crashed:
+        return _Response()
+    epoch, victim = epoch_of(poison), planted[poison.replica]
+    others = [
+        (planted[number], own)
+        for number, own in clean.replicas.items()
+        if number != poison.replica and _finite(own.history)
+    ]
+    return _Response(
+        stopped_victim=victim.outcome[:2] == ("nan", epoch),
+        missed_it=victim.outcome.status != "nan",
+        infected_others=any(not _finite(found.history) for found, _ in others),
+        stopped_others=any(
+            found.history.epochs == epoch + 1
+            and (own.history.epochs > epoch + 1 or found.outcome.status == "nan")
+            for found, own in others
+        ),
+    )
+
+
+def _finite(history: Losses) -> bool:
+    return bool(np.isfinite([history.training, history.validation]).all() and history.finite.all())

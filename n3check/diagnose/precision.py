@@ -1,0 +1,78 @@
+"""Tests of the causes that lose digits."""
+
+from itertools import count, takewhile
+
+import numpy as np
+
+from n3check.core.fit import Imitation
+from n3check.diagnose.bench import Bench
+from n3check.diagnose.finding import Finding
+
+_SINGLE_EPS = float(np.finfo(np.float32).eps)
+
+
+def tf32(bench: Bench, finding: Finding) -> bool:
+    """Rounded inputs make a fit blind to the low bits of a matrix, which the reference sees."""
+    layout, state = bench.sides.trace.layout, bench.recorded.before
+    if state.dtype != np.float32:
+        return False
+
+    def blind(name: str) -> bool:
+        steps = []
+        # Whether the subject rounds or truncates, the first two are the same to it.
+        for low_bits in (0, 0x0F00, 0x2000):
+            changed = state.copy()
+            bits = changed[layout.slices[name]].view(np.uint32)
+            bits[:] = (bits & 0xFFFFE000) + low_bits
+            states = bench.states | {bench.replica: changed}
+            steps.append(bench.sides.subject.step(bench.epoch, states)[bench.replica])
+        ours = [np.hstack([step.training_terms, step.gradient_norms]) for step in steps]
+        if not np.array_equal(ours[0], ours[1]) or np.array_equal(ours[0], ours[2]):
+            return False
+        first, second = (
+            bench.sides.reference.step(bench.replica, bench.epoch, s.before, s.after, None)
+            for s in steps[:2]
+        )
+        return not np.allclose(first.training_terms, second.training_terms, 10 * _SINGLE_EPS, 0)
+
+    return finding.confirms(
+        "tf32",
+        any(blind(name) for name, shape in layout.weights.items() if len(shape) > 1),
+        "the subject's loss follows a kernel's 10th mantissa bit, but none below it",
+    )
+
+
+def leak(bench: Bench, finding: Finding) -> bool:
+    """Let the reference round each of its constants to single precision, and then all."""
+    if bench.sides.training.dtype != "float64":
+        return False
+    names = bench.sides.reference.constants(bench.replica)
+    for rounded in (*((name,) for name in names), tuple(names)):
+        holds = bench.status(imitation=Imitation(single_precision=rounded)) == "equal"
+        which = f"'{rounded[0]}'" if len(rounded) == 1 else "its constants"
+        evidence = f"when the reference rounds {which} to float32, the difference vanishes"
+        if finding.confirms("float32-leak", holds, evidence):
+            return True
+    return False
+
+
+def running_means(bench: Bench, finding: Finding) -> bool:
+    """Errors that come from differencing a running mean cancel in the running sum."""
+    if bench.quantity != "training loss":
+        return False
+    replica = bench.sides.trace.replicas[bench.replica]
+    epochs = list(takewhile(replica.steps.__contains__, count()))
+    true = np.array([replica.steps[epoch].training_terms.sum(dtype=float) for epoch in epochs])
+    known = np.isfinite(true)
+    true, errors = true[known], (replica.history.training[epochs] - true)[known]
+    holds = False
+    if true.size and true.all():
+        single = np.max(abs(errors / true))
+        summed = np.max(abs(np.cumsum(errors)) / np.cumsum(abs(true)))
+        holds = bool(summed < 16 * _SINGLE_EPS and single > 4 * max(summed, _SINGLE_EPS))
+    return finding.confirms(
+        "running-mean-losses",
+        holds,
+        "the recorded losses are not the sums of their terms, but their running means agree to "
+        "single precision",
+    )

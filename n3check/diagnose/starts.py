@@ -1,0 +1,109 @@
+"""Why replicas start differently: set up other stacks, and see what each replica then holds."""
+
+import numpy as np
+
+from n3check.checks.inputs import start_divergences
+from n3check.checks.sides import Sides
+from n3check.core.result import Divergence
+from n3check.core.trace import Start
+from n3check.diagnose.finding import Finding
+
+
+def diagnose(sides: Sides, divergence: Divergence) -> Finding:
+    finding, quantity = Finding("inputs"), divergence.quantity
+    if divergence.replica is None:
+        return finding
+    if "after setting" in quantity:
+        _setter(sides, finding)
+    elif quantity.startswith("initial "):
+        _weights(sides, finding, quantity.split()[1])
+    else:
+        _data(sides, finding, divergence.replica, quantity.partition(" in the stack")[0])
+    return finding
+
+
+def _data(sides: Sides, finding: Finding, replica: int, name: str) -> None:
+    stacks = [(*sides.replicas, *_others(sides, 1)), (*_others(sides, 2)[::-1], replica)]
+    expected = sides.expected_starts(list({number for stack in stacks for number in stack}))
+    found = [sides.subject.start(stack) for stack in stacks]
+    if name not in expected[replica].inputs:
+        return
+
+    def alike(ours: Start, theirs: Start) -> bool:
+        only = Start({name: theirs.inputs[name]}, ours.state)
+        return not any(start_divergences(replica, ours, only, sides.reference.layout()))
+
+    if finding.confirms(
+        "shared-mask" if "mask" in name else "shared-pseudodata",
+        all(
+            alike(start, expected[stack[0]])
+            for stack, starts in zip(stacks, found, strict=True)
+            for start in starts.values()
+        ),
+        f"in two other stacks, every replica has the {name} of whichever comes first",
+    ):
+        return
+    for cause, problem in sides.problem.imitations("inputs"):
+        with sides.vary(problem) as varied:
+            imitated = varied.reference.start(list(expected))
+        holds = all(alike(start, imitated[n]) for starts in found for n, start in starts.items())
+        if finding.confirms(
+            cause, holds, "when the reference imitates it, the difference vanishes"
+        ):
+            return
+
+
+def _others(sides: Sides, count: int) -> list[int]:
+    """Replica numbers that are not in the stack."""
+    return [max(sides.replicas) + 1 + index for index in range(count)]
+
+
+def _weights(sides: Sides, finding: Finding, name: str) -> None:
+    where = sides.reference.layout().slices.get(name)
+    if where is None:
+        return
+
+    def drawn(stack: list[int], own: Sides = sides) -> np.ndarray:
+        return np.array([start.state[where] for start in own.subject.start(stack).values()])
+
+    a, b, c = _others(sides, 3)
+    pair, other_second, other_first = drawn([a, b]), drawn([a, c]), drawn([c, b])
+    with sides.vary(sides.problem) as rebuilt:
+        repeats = np.array_equal(drawn([a, b], rebuilt), pair)
+    by_slot = np.array_equal(pair, other_second)
+    if finding.confirms(
+        "constant-from-global-stream",
+        not repeats or (by_slot and np.array_equal(pair, other_first) and pair.std() > 0),
+        f"{name} is the same for other replicas"
+        if repeats
+        else f"the same stack, built twice, gets another {name}",
+    ):
+        return
+
+    def narrows(size: int) -> bool:
+        stack = _others(sides, size)
+        expected = np.array([s.state[where] for s in sides.expected_starts(stack).values()])
+        ours, theirs = (float(np.linalg.norm(values)) for values in (drawn(stack), expected))
+        return 0.75 * theirs < ours * np.sqrt(size) < 1.33 * theirs
+
+    evidence = f"in stacks of 9 and 36 replicas, {name} is 3 and 6 times too narrow"
+    if not finding.confirms("replica-axis-in-fan", narrows(9) and narrows(36), evidence):
+        evidence = (
+            f"another replica in the same slot, after the same first one, gets the same {name}"
+        )
+        finding.confirms("one-seed-for-stack", by_slot and pair.std() > 0, evidence)
+
+
+def _setter(sides: Sides, finding: Finding) -> None:
+    stack, count = _others(sides, 3), sides.reference.layout().weight_count
+    given = np.linspace(-1, 1, count).astype(sides.training.dtype)
+
+    def lands_in_first(replica: int) -> bool:
+        starts = sides.subject.start(stack, {replica: given})
+        return [n for n in stack if np.array_equal(starts[n].state[:count], given)] == stack[:1]
+
+    finding.confirms(
+        "loaded-into-first-slot",
+        all(map(lands_in_first, stack[1:])),
+        "weights that are set for the second or the third replica appear in the first alone",
+    )

@@ -1,0 +1,138 @@
+"""Why one step differs: find its stage, then test the causes that act there."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from n3check.checks.sides import Sides
+from n3check.core.fit import Imitation
+from n3check.core.result import Divergence
+from n3check.diagnose import precision
+from n3check.diagnose.bench import Bench
+from n3check.diagnose.finding import Finding
+
+#: By the first word of a quantity.
+_STAGES = {
+    "training": "loss term", "validation": "loss term", "stopping": "loss term",
+    "score": "loss term", "gradient": "gradient", "update": "update", "optimizer": "update",
+}  # fmt: skip
+_IMITATED = "when the reference imitates it, the difference vanishes"
+
+
+def diagnose(sides: Sides, divergence: Divergence) -> Finding:
+    replica, epoch, quantity = divergence.replica, divergence.epoch, divergence.quantity
+    finding = Finding(_STAGES.get(quantity.split()[0], "invariant"))
+    if replica is None or epoch is None or epoch not in sides.trace.replicas[replica].steps:
+        return finding
+    bench = Bench(sides, replica, epoch, quantity)
+    if quantity not in bench.judge.quantities.names:  # no single step shows it
+        return finding
+    if precision.running_means(bench, finding):
+        return finding
+    if bench.status() != "different":
+        finding.experiments.append("the same step, taken anew from its state, does not differ")
+        return finding
+
+    after_update = quantity.split()[0] in ("validation", "stopping", "score")
+    state = bench.recorded.after if after_update else bench.recorded.before
+    finding.stage = bench.first_intermediate(state) or finding.stage
+    tests = (*_TESTS.get(finding.stage.partition(":")[0], ()), _other_problems, precision.leak)
+    if not any(test(bench, finding) for test in tests):
+        _survey(bench, finding)
+    return finding
+
+
+def _survey(bench: Bench, finding: Finding) -> None:
+    """No cause is confirmed, so say what the difference depends on."""
+    problem, vanishes = bench.sides.problem, {}
+    if len(bench.states) > 1:
+        vanishes["with the replica alone"] = bench.vanishes_alone
+        vanishes["with the replicas permuted"] = bench.vanishes_permuted
+        effect = "changes" if bench.follows_neighbours else "does not change"
+        finding.experiments.append(f"with other weights in its neighbours, the step {effect}")
+    if finding.stage == "update":
+        vanishes["without clipping"] = bench.vanishes_with(problem.unclipped())
+        finding.stage = "clipping" if vanishes["without clipping"] else "update"
+    if problem.training.dtype != "float64":
+        vanishes["in float64"] = bench.vanishes_with(problem.in_float64())
+    for condition, gone in vanishes.items():
+        finding.experiments.append(f"{condition}, the difference {'vanishes' if gone else 'stays'}")
+
+
+def _clipping(bench: Bench, finding: Finding) -> bool:
+    """Let the reference clip by the suspected norm, and compare the weight's update and moments."""
+    weight, limit = bench.quantity.split()[1], bench.sides.training.clipnorm
+    parts = [
+        name
+        for name in bench.judge.quantities.names
+        if name.split()[:2] in (["update", weight], ["optimizer", weight])
+    ]
+    own = bench.repeated[bench.replica].gradient_norms.astype(float)
+    stack = np.array([step.gradient_norms for step in bench.repeated.values()], float)
+    suspects = {
+        "shared-clip-norm": (np.linalg.norm(stack, axis=0), True),
+        "global-clip-norm": (np.full(len(own), np.linalg.norm(own)), False),
+    }
+    for cause, (norms, couples) in suspects.items():
+        imitation = Imitation(tuple((limit / np.maximum(norms, limit)).tolist()))
+        holds = bench.status(imitation=imitation, only=parts) == "equal"
+        effect = "changes" if couples else "does not change"
+        evidence = f"{_IMITATED}; with other weights in its neighbours, the step {effect}"
+        if finding.confirms(cause, holds and bench.follows_neighbours == couples, evidence):
+            finding.stage = "clipping"
+            return True
+    return False
+
+
+def _mean_over_replicas(bench: Bench, finding: Finding) -> bool:
+    norms = [name for name in bench.judge.quantities.names if name.startswith("gradient")]
+    imitation = Imitation((1 / len(bench.states),) * len(norms))
+    return finding.confirms(
+        "mean-over-replicas",
+        bench.status(imitation=imitation, only=norms) == "equal" and bench.vanishes_alone,
+        f"every gradient is 1/{len(bench.states)} of the reference's, and right with the replica alone",
+    )
+
+
+def _late_multiplier(bench: Bench, finding: Finding) -> bool:
+    return finding.confirms(
+        "late-multiplier",
+        bench.epoch in bench.sides.training.schedule
+        and bench.status(epoch=bench.epoch - 1) == "equal",
+        "with the multipliers of the epoch before, the reference gets the subject's loss",
+    )
+
+
+def _point_count(bench: Bench, finding: Finding) -> bool:
+    starts = bench.sides.starts
+    masks = [
+        starts[n].inputs.get("validation mask") for n in (bench.sides.replicas[0], bench.replica)
+    ]
+    holds = False
+    if bench.quantity == "score" and masks[0] is not None and masks[1] is not None:
+        step = bench.repeated[bench.replica]
+        score = step.losses.score * (masks[0].sum() / max(masks[1].sum(), 1))
+        corrected = replace(step, losses=step.losses._replace(score=score))
+        holds = bench.status(corrected) == "equal" and bench.vanishes_alone
+    evidence = "the score is off by the ratio of the two counts, and right with the replica alone"
+    return finding.confirms("first-replica-point-count", holds, evidence)
+
+
+def _other_problems(bench: Bench, finding: Finding) -> bool:
+    """The causes that only the problem knows how to imitate."""
+    for cause, problem in bench.sides.problem.imitations(finding.stage.partition(":")[0]):
+        with bench.sides.vary(problem) as varied:
+            if finding.confirms(cause, bench.status(sides=varied) == "equal", _IMITATED):
+                return True
+    return False
+
+
+_TESTS: dict[str, tuple[Callable[[Bench, Finding], bool], ...]] = {
+    "layer output": (precision.tf32,),
+    "PDF": (precision.tf32,),
+    "prediction": (precision.tf32,),
+    "loss term": (_late_multiplier, _point_count, precision.tf32),
+    "gradient": (_mean_over_replicas, precision.tf32),
+    "update": (_clipping,),
+}

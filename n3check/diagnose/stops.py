@@ -1,0 +1,128 @@
+"""Why replicas stop differently: give the subject's stopper scripts that tell causes apart."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from n3check.checks.scripts import EPOCHS, RULE, descent, script
+from n3check.checks.sides import Sides
+from n3check.core.result import Divergence
+from n3check.core.trace import Losses, Outcome, digest
+from n3check.diagnose.finding import Finding
+from n3check.sequential.stopping import replay
+
+_EARLY_BEST = [9, 8, 10]  # under `RULE`, best at epoch 1 and stop at epoch 5
+
+
+def diagnose(sides: Sides, divergence: Divergence) -> Finding:
+    """Only the causes that can change the differing quantity are tested."""
+    finding = Finding("stopper")
+    weights = divergence.quantity.startswith("epoch of the returned weights")
+    tests: tuple[Callable[[Sides, Finding], bool], ...] = (
+        (_aliased_weights, _revival)
+        if weights
+        else (_ensemble_stop, _patience, _revival, _shared_threshold, _rounded_budget)
+    )
+    any(test(sides, finding) for test in tests)
+    return finding
+
+
+def _first(sides: Sides, *scripts: Losses) -> Outcome:
+    """The outcome of the first script, with the others as its neighbours."""
+    return sides.subject.replay(RULE, scripts)[0][0]
+
+
+def _ensemble_stop(sides: Sides, finding: Finding) -> bool:
+    dtype = sides.training.dtype
+    early, later = script(dtype, _EARLY_BEST), script(dtype, [12, 11, 10, 9, 8, 7, 8])
+    alone, (beside, neighbour) = _first(sides, early), sides.subject.replay(RULE, [early, later])
+    return finding.confirms(
+        "ensemble-stop-epoch",
+        beside[0].stop_epoch == neighbour[0].stop_epoch != alone.stop_epoch,
+        f"a script that stops at epoch {alone.stop_epoch} alone reports its neighbour's stop, "
+        f"{neighbour[0].stop_epoch}",
+    )
+
+
+def _patience(sides: Sides, finding: Finding) -> bool:
+    losses, offsets = script(sides.training.dtype, _EARLY_BEST), set()
+    for patience in (3, 11):
+        ((outcome, _),) = sides.subject.replay(replace(RULE, patience=patience), [losses])
+        offsets.add((outcome.best_epoch, (outcome.stop_epoch or 0) - (patience + 2)))
+    return finding.confirms(
+        "patience-off-by-one",
+        offsets in ({(1, -1)}, {(1, 1)}),
+        "with a patience of 3 and of 11, a lone script has the right best epoch and stops one "
+        f"epoch {'early' if (1, -1) in offsets else 'late'}",
+    )
+
+
+def _revival(sides: Sides, finding: Finding) -> bool:
+    dtype = sides.training.dtype
+    late = script(dtype, [9, 8] + [10] * 13 + [1, 10])
+    (outcome, kept), _ = sides.subject.replay(RULE, [late, descent(dtype, EPOCHS)])
+    stops_alone = (_first(sides, script(dtype, _EARLY_BEST)).stop_epoch or EPOCHS) < 15
+    return finding.confirms(
+        "stopped-replica-revives",
+        15 in (outcome.best_epoch, kept) and stops_alone,
+        "beside a replica that goes on, a script that stopped at epoch 5 takes its best from 15",
+    )
+
+
+def _shared_threshold(sides: Sides, finding: Finding) -> bool:
+    """Neighbours that differ only in passing a threshold must not matter."""
+    dtype = sides.training.dtype
+    passing = script(dtype, _EARLY_BEST, score=[0])
+    for failing in (
+        script(dtype, _EARLY_BEST, score=[3]),
+        script(dtype, _EARLY_BEST, score=[1e3]),
+        script(dtype, _EARLY_BEST, penalty=[1e3]),
+    ):
+        for own in (passing, failing):
+            if len({_first(sides, own, other).best_epoch for other in (passing, failing)}) > 1:
+                evidence = "a script's best epoch changes when its neighbour fails a threshold"
+                return finding.confirms("threshold-on-ensemble", True, evidence)
+    return finding.confirms("threshold-on-ensemble", False, "")
+
+
+def _rounded_budget(sides: Sides, finding: Finding) -> bool:
+    """The budget may be rounded in the stopper, which scripts show, or in the loop around it."""
+
+    def last_epoch(epochs: int) -> int | None:
+        scripts = [descent(sides.training.dtype, epochs)]
+        return sides.subject.replay(replace(RULE, epochs=epochs), scripts)[0][0].stop_epoch
+
+    if finding.confirms(
+        "epochs-rounded-down",
+        last_epoch(150) == 99 and last_epoch(290) == 199,
+        "scripts that never stop end after 100 of 150 epochs, and after 200 of 290",
+    ):
+        return True
+    rule, replicas = sides.training.rule, sides.trace.replicas.values()
+    rounded = replace(rule, epochs=rule.epochs // 100 * 100)
+    return finding.confirms(
+        "epochs-rounded-down",
+        0 < rounded.epochs < rule.epochs - 1
+        and any(replay(rule, r.history).stop_epoch is None for r in replicas)
+        and all(replay(rounded, r.history).stop_epoch == r.history.epochs - 1 for r in replicas),
+        f"with a budget of {rounded.epochs} epochs, the reference's rule ends where the fit did",
+    )
+
+
+def _aliased_weights(sides: Sides, finding: Finding) -> bool:
+    dtype = sides.training.dtype
+    scripts = [script(dtype, _EARLY_BEST), script(dtype, [12, 11, 10, 9, 10])]
+    answers = sides.subject.replay(RULE, scripts)
+    end = max(outcome.stop_epoch or 0 for outcome, _ in answers)
+    in_scripts = all(o.best_epoch != kept in (o.stop_epoch, end) for o, kept in answers)
+    # Where the last epoch follows the best at once, an error of one epoch would look the same.
+    telling = [
+        replica
+        for replica in sides.trace.replicas.values()
+        if (replica.outcome.best_epoch or 0) < replica.history.epochs - 2
+    ]
+    in_fit = bool(telling) and all(digest(r.weights) == r.digests[-1] for r in telling)
+    return finding.confirms(
+        "best-weights-not-copied",
+        in_scripts or in_fit,
+        f"each {'script' if in_scripts else 'replica'} whose best epoch is early returns its last weights",
+    )

@@ -1,0 +1,111 @@
+"""Faults in the losses, the gradient and the update."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from n3check.core.job import Training
+from n3check.core.model import Data, Tensor
+from n3check.core.trace import Losses
+from n3check.faults.swap import Planted, swap
+from n3check.pdf.bundle import Table
+from n3check.pdf.stacked_model import StackedPdfModel
+from n3check.stacked import backend, optimizer
+from n3check.stacked.recorder import Recorder
+
+_KERAS_EPOCH = 100  # n3fit runs this many of its epochs as the batches of one of Keras's
+
+
+def shared_clip_norm() -> Planted:
+    def clip(right: Any, gradients: Sequence[Tensor], clipnorm: float) -> list[Tensor]:
+        as_one_replica = [gradient[None] for gradient in gradients]
+        return [gradient[0] for gradient in right(as_one_replica, clipnorm)]
+
+    return swap(optimizer, "clip", clip)
+
+
+def global_clip_norm() -> Planted:
+    def clip(right: Any, gradients: Sequence[Tensor], clipnorm: float) -> list[Tensor]:
+        rows = [ops.reshape(gradient, (gradient.shape[0], -1)) for gradient in gradients]
+        (joined,) = right([ops.concatenate(rows, axis=1)], clipnorm)
+        parts = ops.split(joined, np.cumsum([row.shape[1] for row in rows])[:-1].tolist(), axis=1)
+        return [ops.reshape(part, g.shape) for part, g in zip(parts, gradients, strict=True)]
+
+    return swap(optimizer, "clip", clip)
+
+
+def mean_over_replicas() -> Planted:
+    def gradients(right: Any, objective: Any, weights: Sequence[Any]) -> Any:
+        def mean() -> tuple[Tensor, Any]:
+            total, extra = objective()
+            return total / weights[0].shape[0], extra
+
+        return right(mean, weights)
+
+    return swap(backend, "gradients", gradients)
+
+
+def first_replica_point_count() -> Planted:
+    def chi2(right: Any, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+        training, validation, points = right(*arguments)
+        return training, validation, ops.broadcast_to(points[:1], points.shape)
+
+    return swap(StackedPdfModel, "_chi2", chi2)
+
+
+def swapped_x_axes() -> Planted:
+    def luminosity(right: Any, model: Any, table: Table, rows: Tensor) -> Tensor:
+        flat = right(model, table, rows)
+        if not table.hadronic:
+            return flat
+        shaped = ops.reshape(flat, (-1, *table.values.shape[1:]))
+        return ops.reshape(ops.swapaxes(shaped, 2, 3), flat.shape)
+
+    return swap(StackedPdfModel, "_luminosity", luminosity)
+
+
+def running_mean_losses() -> Planted:
+    def history(right: Any, recorder: Recorder) -> Losses:
+        losses = right(recorder)
+        for start in range(0, losses.epochs, _KERAS_EPOCH):
+            block = losses.training[start : start + _KERAS_EPOCH]
+            counts = np.arange(1, len(block) + 1)
+            means = np.cumsum(block, dtype=np.float32) / counts.astype(np.float32)
+            block[:] = np.diff(means * counts, prepend=0)
+        return losses
+
+    return swap(Recorder, "history", history)
+
+
+def late_multiplier() -> Planted:
+    def lambdas(right: Any, model: Any, data: Data, epoch: Tensor) -> Tensor:
+        late, due = right(model, data, ops.maximum(epoch - 1, 0)), right(model, data, epoch)
+        return ops.where(np.arange(due.shape[1]) < model.penalty_count, late, due)
+
+    return swap(StackedPdfModel, "_lambdas", lambdas)
+
+
+def tf32() -> Planted:
+    def rounded(matrix: Any) -> Tensor:
+        """Veltkamp's split leaves the upper bits. The gradient passes as if nothing were lost."""
+        matrix = ops.convert_to_tensor(matrix)
+        if "float32" not in str(matrix.dtype):
+            return matrix
+        scaled = matrix * (2**13 + 1)
+        return ops.stop_gradient(scaled - (scaled - matrix)) + (matrix - ops.stop_gradient(matrix))
+
+    return swap(ops, "matmul", lambda right, a, b: right(rounded(a), rounded(b)))
+
+
+def float32_leak() -> Planted:
+    def build(right: Any, stacked: Any, training: Training, weights: Any) -> None:
+        config = training.optimizer["config"]
+        config = config | {"learning_rate": float(np.float32(config["learning_rate"]))}
+        right(
+            stacked, replace(training, optimizer=training.optimizer | {"config": config}), weights
+        )
+
+    return swap(optimizer.StackedOptimizer, "__init__", build)
