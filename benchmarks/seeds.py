@@ -8,6 +8,8 @@ Draw n uses the seeds 1000 n + 1, 1000 n + 2 and 1000 n + 3. Exits 1 unless all 
 import argparse
 import sys
 
+from harness import seeds
+
 import n3check
 
 
@@ -20,9 +22,7 @@ def main() -> None:
 
     agreed = steps = unchecked = 0
     for draw in range(options.first, options.first + options.count):
-        keys = ("trvlseed", "nnseed", "mcseed")
-        seeds = {key: 1000 * draw + offset for offset, key in enumerate(keys, 1)}
-        report = n3check.check(options.runcard, overrides=seeds)
+        report = n3check.check(options.runcard, overrides=seeds(draw))
         agreed += report.verdict == "agree"
         for check in report.checks:
             steps += check.details.get("chosen", 0)

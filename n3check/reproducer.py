@@ -27,7 +27,7 @@ def write_reproducer(
     run_check: Callable[[PdfProblem], CheckResult],
     path: Path,
 ) -> dict[str, int]:
-    """Returns the size of the case. Every cut in it was seen to fail in the same kind of quantity."""
+    """Returns the size of the case, which was seen to fail in the same kind of quantity."""
     divergence = failure.divergence
     assert divergence
     content = content_of(runcard.card)

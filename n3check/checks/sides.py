@@ -89,7 +89,7 @@ class Sides:
         return {} if self.same_platform else {n: s.state[:count] for n, s in self.starts.items()}
 
     def expected_starts(self, replicas: Sequence[int]) -> dict[int, Start]:
-        """The reference's inputs, with the weights that stock parts draw on the subject's platform."""
+        """The reference's inputs, and the weights that stock parts draw where the subject runs."""
         starts = self.reference.start(replicas)
         if self.same_platform:
             return starts

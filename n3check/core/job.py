@@ -51,7 +51,7 @@ class Problem(Protocol):
     def in_float64(self) -> "Problem": ...
 
     def imitations(self, stage: str) -> Iterator[tuple[str, "Problem"]]:
-        """Causes that would first show at a stage, each with the problem that it turns this into."""
+        """Causes that first show at a stage, each with the problem that it turns this into."""
 
 
 class Swap(Protocol):

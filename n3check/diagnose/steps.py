@@ -91,7 +91,7 @@ def _mean_over_replicas(bench: Bench, finding: Finding) -> bool:
     return finding.confirms(
         "mean-over-replicas",
         bench.status(imitation=imitation, only=norms) == "equal" and bench.vanishes_alone,
-        f"every gradient is 1/{len(bench.states)} of the reference's, and right with the replica alone",
+        f"every gradient is 1/{len(bench.states)} of the reference's, but right when alone",
     )
 
 

@@ -124,5 +124,5 @@ def _aliased_weights(sides: Sides, finding: Finding) -> bool:
     return finding.confirms(
         "best-weights-not-copied",
         in_scripts or in_fit,
-        f"each {'script' if in_scripts else 'replica'} whose best epoch is early returns its last weights",
+        f"each {'script' if in_scripts else 'replica'} with an early best returns its last weights",
     )

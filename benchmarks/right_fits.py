@@ -1,0 +1,93 @@
+"""Check right fits drawn at random, and count the false alarms. `untested` is one too."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from harness import Task, run_checks
+
+from n3check.run.pool import Pool
+from n3check.runcard.reader import content_of, load_runcard
+from n3check.runcard.schema import INITIALIZERS, OPTIMIZERS
+
+_ACTIVATIONS = ("tanh", "tanh", "relu", "relu", "sigmoid", "elu", "leaky_relu", "softplus")
+_LONGEST = 2600
+
+
+def tasks(draws: range) -> Iterator[Task]:
+    return (Task(check_draw, (draw,)) for draw in draws)
+
+
+def draw_overrides(draw: int) -> dict[str, Any]:
+    """Changes to `basic.yml`. Lengths and rates are uniform in their logarithms."""
+    random = np.random.default_rng(draw)
+    content = content_of(load_runcard("basic.yml").card)
+
+    def pick(*options: Any) -> Any:
+        return options[random.integers(len(options))]
+
+    def between(lowest: float, highest: float) -> float:
+        return float(f"{np.exp(random.uniform(np.log(lowest), np.log(highest))):.3g}")
+
+    epochs = int(between(1, _LONGEST))
+    first, count = pick(1, int(random.integers(2, 500))), pick(1, 2, 3, 4, 6)
+    count = min(count, 2) if epochs > 400 else count
+    hidden = random.integers(2, 26, pick(1, 2, 2)).tolist()
+    name = pick(*OPTIMIZERS)
+    rate = between(0.03, 1) if name == "Adadelta" else between(1e-4, 3e-2)
+    clipnorm = pick(6.073e-6, between(1e-6, 1), 1.0, 1e12)
+    if name == "SGD" and clipnorm > 1:
+        rate = between(1e-10, 1e-6)
+    datasets = content["dataset_inputs"]
+    chosen = sorted({int(random.integers(5)), *random.integers(6, size=pick(0, 1, 2)).tolist()})
+    trainable = pick(True, True, False)
+    return {
+        **{
+            key: pick(0, *random.integers(2**31, size=4).tolist())
+            for key in ("trvlseed", "nnseed", "mcseed")
+        },
+        "n3check.replicas": f"{first}-{first + count - 1}",
+        "n3check.backend": pick(*["tensorflow"] * 5, "jax"),
+        "n3check.diagnose": False,
+        "dataset_inputs": [datasets[index] for index in chosen],
+        "diagonal_basis": pick(True, False),
+        "double_precision": pick(False, False, True),
+        "parameters.nodes_per_layer": [*hidden, 8],
+        "parameters.activation_per_layer": [*(pick(*_ACTIVATIONS) for _ in hidden), "linear"],
+        "parameters.initializer": pick(*INITIALIZERS),
+        "parameters.optimizer": {
+            "optimizer_name": name,
+            "learning_rate": None if name in ("Adagrad", "Adamax") else rate,
+            "clipnorm": clipnorm,
+        },
+        "parameters.epochs": epochs,
+        "parameters.stopping_patience": pick(0.0, 0.05, 0.2, 1.0),
+        "parameters.stopping_delta": pick(0, 0, 1),
+        "parameters.threshold_chi2": pick(3.5, 100),
+        "fitting.basis": [f | {"trainable": trainable} for f in content["fitting"]["basis"]],
+        "fitting.sum_rules": pick(True, True, True, False),
+    }
+
+
+def check_draw(pool: Pool, draw: int) -> dict[str, Any]:
+    overrides = draw_overrides(draw)
+    report = run_checks(pool, "basic.yml", overrides)
+    (losses,) = (check.details for check in report.checks if check.name == "losses")
+    stops = [replica["stop_epoch"] or 0 for replica in report.about.get("replicas", [])]
+    return {
+        "verdict": report.verdict,
+        "epochs_run": max(stops, default=0) + 1,
+        "steps": losses.get("chosen", 0),
+        "unchecked": losses.get("unchecked", 0),
+        "not_passed": {c.name: c.summary for c in report.checks if c.status != "pass"},
+    }
+
+
+def summary(rows: list[dict[str, Any]]) -> str:
+    alarms = sum(row["verdict"] != "agree" for row in rows)
+    steps, unchecked = (sum(row[key] for row in rows) for key in ("steps", "unchecked"))
+    lengths = [row["epochs_run"] for row in rows]
+    return (
+        f"{alarms} false alarms in {len(rows)} right fits of {min(lengths)} to {max(lengths)} "
+        f"epochs; {unchecked} of {steps} steps unchecked"
+    )
