@@ -15,7 +15,7 @@ from n3check.core.job import Swap
 from n3check.core.result import Report
 from n3check.run.pool import Pool
 
-_TASKS_A_POOL = 12  # TensorFlow never frees a graph whole, so workers are replaced now and then
+_TASKS_A_POOL = 40  # TensorFlow never frees a graph whole, so workers are replaced now and then
 _pool, _served = Pool(), 0
 
 

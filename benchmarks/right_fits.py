@@ -11,7 +11,7 @@ from n3check.runcard.reader import content_of, load_runcard
 from n3check.runcard.schema import INITIALIZERS, OPTIMIZERS
 
 _ACTIVATIONS = ("tanh", "tanh", "relu", "relu", "sigmoid", "elu", "leaky_relu", "softplus")
-_LONGEST = 2600
+_LONG_EVERY = 20  # such a draw runs for over 2,000 epochs
 
 
 def tasks(draws: range) -> Iterator[Task]:
@@ -29,9 +29,10 @@ def draw_overrides(draw: int) -> dict[str, Any]:
     def between(lowest: float, highest: float) -> float:
         return float(f"{np.exp(random.uniform(np.log(lowest), np.log(highest))):.3g}")
 
-    epochs = int(between(1, _LONGEST))
+    long = draw % _LONG_EVERY == 0
+    epochs = int(between(2010, 2600) if long else between(1, 600))
     first, count = pick(1, int(random.integers(2, 500))), pick(1, 2, 3, 4, 6)
-    count = min(count, 2) if epochs > 400 else count
+    count = min(count, 2) if epochs > 150 else count
     hidden = random.integers(2, 26, pick(1, 2, 2)).tolist()
     name = pick(*OPTIMIZERS)
     rate = between(0.03, 1) if name == "Adadelta" else between(1e-4, 3e-2)
@@ -61,7 +62,7 @@ def draw_overrides(draw: int) -> dict[str, Any]:
             "clipnorm": clipnorm,
         },
         "parameters.epochs": epochs,
-        "parameters.stopping_patience": pick(0.0, 0.05, 0.2, 1.0),
+        "parameters.stopping_patience": 1.0 if long else pick(0.0, 0.05, 0.2, 1.0),
         "parameters.stopping_delta": pick(0, 0, 1),
         "parameters.threshold_chi2": pick(3.5, 100),
         "fitting.basis": [f | {"trainable": trainable} for f in content["fitting"]["basis"]],

@@ -1,4 +1,4 @@
-"""Find the smallest relative error that is caught, in a layer's output, a loss term and an update."""
+"""The smallest relative error that is caught in a layer's output, a loss term and an update."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

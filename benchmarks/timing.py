@@ -1,4 +1,4 @@
-"""Time whole commands on `basic.yml`: one that agrees, and failing ones with and without diagnosis."""
+"""Time `n3check run basic.yml`: when it agrees, and when it fails with and without diagnosis."""
 
 import subprocess
 import sys

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from n3check.checks.sides import Sides
-from n3check.checks.suite import run_check
 from n3check.compare.tolerance import Fixed
 from n3check.core.errors import CouldNotRun, N3CheckError
 from n3check.core.files import require_writable
@@ -144,7 +143,7 @@ class Comparison:
         def trial(problem: PdfProblem) -> CheckResult:
             self._pool.progress("looking for the smallest case", 0, 0)
             with open_sides(self._pool, problem, problem.card.n3check, self._fault) as sides:
-                return run_check(failure.name, sides)
+                return Doctor(sides, survey=False).diagnosed(failure.name)
 
         path = (self._out or Path(tempfile.mkdtemp(prefix="n3check-"))).absolute() / FILE_NAME
         if path.exists() and path.samefile(self.runcard.path):

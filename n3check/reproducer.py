@@ -27,7 +27,7 @@ def write_reproducer(
     run_check: Callable[[PdfProblem], CheckResult],
     path: Path,
 ) -> dict[str, int]:
-    """Returns the size of the case, which was seen to fail in the same kind of quantity."""
+    """Returns the size of the case, which was seen to fail in the same way."""
     divergence = failure.divergence
     assert divergence
     content = content_of(runcard.card)
@@ -43,7 +43,7 @@ def write_reproducer(
             found = run_check(PdfProblem.of(replace(runcard, card=card), own)).divergence
         except BadInput:  # too small to be a fit
             return False
-        return found is not None and found.quantity.split()[0] == divergence.quantity.split()[0]
+        return found is not None and _kind(found) == _kind(divergence)
 
     cuts = [
         _replicas(runcard, divergence),
@@ -63,6 +63,10 @@ def write_reproducer(
         "datasets": len(card.dataset_inputs),
         "epochs": card.parameters.epochs,
     }
+
+
+def _kind(divergence: Divergence) -> str:
+    return divergence.cause or divergence.quantity.split()[0]
 
 
 def _replicas(runcard: LoadedRuncard, divergence: Divergence) -> Iterator[Changes]:
@@ -112,11 +116,11 @@ def _penalties(runcard: LoadedRuncard, divergence: Divergence) -> Iterator[Chang
 
 
 def _epochs(runcard: LoadedRuncard, divergence: Divergence) -> Iterator[Changes]:
-    """Up to the failure, then up to a stop that may follow it, with the patience as it was."""
+    """Up to the failure, a little further, then up to a stop; the patience stays as it was."""
     parameters = runcard.card.parameters
     epoch = 0 if divergence.replica is None else divergence.epoch or 0  # scripts need no fit
     patience = int(parameters.epochs * parameters.stopping_patience)
-    for epochs in (epoch + 1, epoch + patience + 3):
+    for epochs in (epoch + 1, epoch + 10, epoch + 10 + patience):
         if epochs < parameters.epochs:
             share = min((patience + 0.5) / epochs, 1)
             yield {"parameters.epochs": epochs, "parameters.stopping_patience": round(share, 9)}

@@ -11,10 +11,13 @@ from n3check.diagnose.finding import Finding
 
 
 class Doctor:
-    """It may run earlier checks that nobody asked for, and runs none twice."""
+    """It may run earlier checks that nobody asked for, and runs none twice.
 
-    def __init__(self, sides: Sides) -> None:
-        self._sides = sides
+    Without `survey`, it spares the slow experiments that describe a failure of unknown cause.
+    """
+
+    def __init__(self, sides: Sides, *, survey: bool = True) -> None:
+        self._sides, self._survey = sides, survey
         self._results: dict[str, CheckResult] = {}
         self._findings: dict[str, Finding] = {}
 
@@ -89,6 +92,8 @@ class Doctor:
     def _investigate(self, name: str) -> Finding:
         if name == "nan":
             return nans.diagnose(self._sides)
-        if module := {"inputs": starts, "losses": steps, "stopping": stops}.get(name):
+        if name == "losses":
+            return steps.diagnose(self._sides, self._divergence(name), self._survey)
+        if module := {"inputs": starts, "stopping": stops}.get(name):
             return module.diagnose(self._sides, self._divergence(name))
         return Finding("unknown", experiments=["no input, single step or stop was found to differ"])

@@ -20,7 +20,7 @@ _STAGES = {
 _IMITATED = "when the reference imitates it, the difference vanishes"
 
 
-def diagnose(sides: Sides, divergence: Divergence) -> Finding:
+def diagnose(sides: Sides, divergence: Divergence, survey: bool) -> Finding:
     replica, epoch, quantity = divergence.replica, divergence.epoch, divergence.quantity
     finding = Finding(_STAGES.get(quantity.split()[0], "invariant"))
     if replica is None or epoch is None or epoch not in sides.trace.replicas[replica].steps:
@@ -38,7 +38,7 @@ def diagnose(sides: Sides, divergence: Divergence) -> Finding:
     state = bench.recorded.after if after_update else bench.recorded.before
     finding.stage = bench.first_intermediate(state) or finding.stage
     tests = (*_TESTS.get(finding.stage.partition(":")[0], ()), _other_problems, precision.leak)
-    if not any(test(bench, finding) for test in tests):
+    if not any(test(bench, finding) for test in tests) and survey:
         _survey(bench, finding)
     return finding
 

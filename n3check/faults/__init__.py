@@ -39,7 +39,7 @@ _CATALOGUE = {
         ("constant-from-global-stream", "quick.yml", "exponents ignore their replica's seed"),
     ),
     "steps": (
-        ("shared-clip-norm", "basic.yml", "one clipping norm serves a whole stacked variable"),
+        ("shared-clip-norm", "quick.yml", "one clipping norm serves a whole stacked variable"),
         ("global-clip-norm", "quick.yml", "one clipping norm serves all of a replica's variables"),
         ("mean-over-replicas", "quick.yml", "the replicas' losses are averaged, not summed"),
         ("first-replica-point-count", "many.yml", "chi2 per point uses the first replica's count"),
@@ -50,7 +50,7 @@ _CATALOGUE = {
         ("float32-leak", "schedule.yml", "a float64 fit's learning rate passes through float32"),
     ),
     "stops": (
-        ("nan-stops-all", "basic.yml", "one replica's NaN stops every replica"),
+        ("nan-stops-all", "quick.yml", "one replica's NaN stops every replica"),
         ("nan-hidden", "quick.yml", "a NaN counts as zero, so a dead replica looks best"),
         ("nan-spreads", "quick.yml", "a NaN reaches other replicas through a shared sum"),
         ("nan-at-first-epoch", "quick.yml", "the stop epoch is read from an empty history"),
