@@ -9,7 +9,7 @@ run: $(VENV)/.run
 	$(BIN)/pytest --runcard basic.yml $(ARGS)
 
 test: $(VENV)/.test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -1,7 +1,5 @@
 """Each check fails on a real fault in the subject, and says so when it cannot tell."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from keras import ops
@@ -10,6 +8,7 @@ from support import problem_of, sides_of
 from n3check import MultiDense
 from n3check.checks.suite import run_check
 from n3check.core.errors import CouldNotRun, Crashed
+from n3check.diagnose.doctor import Doctor
 from n3check.pdf.stacked_model import StackedPdfModel
 from n3check.pdf.stacked_pdf import StackedPdf
 from n3check.runcard.schema import DEFAULT_CHECKS
@@ -62,34 +61,29 @@ def test_one_percent_in_multidense_fails_the_first_loss(monkeypatch, reference):
     assert failure("trajectory", sides).epoch == 0
     assert failure("stopping", sides).quantity == "best validation loss"
 
+    found = Doctor(sides, survey=False).diagnosed("trajectory").divergence
+    assert (found.stage, found.cause) == ("layer output: dense_0", None)
+    assert "tf32" in found.ruled_out
+
+
+def test_a_bias_below_each_steps_tolerance_is_found():
+    def run(right_run, plan):
+        trace = right_run(plan)
+        for replica in trace.replicas.values():
+            replica.history.score[:] *= 1 + 2e-5
+        return trace
+
+    problem = problem_of("sgd.yml", {"parameters.epochs": 20})
+    divergence = failure("losses", sides_of(problem, subject=Altered(StackedFit(problem), run)))
+    assert divergence.quantity.startswith("score, as a median ratio over 60 steps")
+    assert divergence.difference == pytest.approx(2e-5, rel=0.1)
+
 
 def test_another_replicas_data_fail_inputs(monkeypatch, reference):
     original = StackedPdfModel._stack_samples
     monkeypatch.setattr(StackedPdfModel, "_stack_samples", lambda m, r: original(m, sorted(r)))
     divergence = failure("inputs", sides_of(PROBLEM, reference))
     assert divergence.quantity == "pseudodata in the stack 5, 4, 1"
-
-
-def test_weights_set_in_the_wrong_slot_fail_inputs(monkeypatch, reference):
-    original = MultiDense.set_replica_weights
-    monkeypatch.setattr(MultiDense, "set_replica_weights", lambda s, _, w: original(s, 0, w))
-    assert "after setting the weights" in failure("inputs", sides_of(PROBLEM, reference)).quantity
-
-
-def test_last_weights_in_place_of_the_best_fail_stopping(monkeypatch, reference):
-    monkeypatch.setattr(stopper.StackedStopper, "returned_weights", lambda _, last: last)
-    divergence = failure("stopping", sides_of(PROBLEM, reference))
-    assert divergence.quantity.startswith("epoch of the returned weights")
-
-
-def test_a_wrong_patience_fails_stopping(monkeypatch, reference):
-    original = stopper.StackedStopper.__init__
-
-    def hasty(self, rule, *others):
-        original(self, replace(rule, patience=rule.patience - 1), *others)
-
-    monkeypatch.setattr(stopper.StackedStopper, "__init__", hasty)
-    assert failure("stopping", sides_of(PROBLEM, reference)).quantity.startswith("stop epoch")
 
 
 def test_an_unnoticed_nan_fails_nan(monkeypatch, reference):

@@ -7,7 +7,7 @@ from support import BASIC, read_report, statuses
 
 from n3check.runcard.schema import DEFAULT_CHECKS
 
-SHORT = "--n3check-set=parameters.epochs=10"
+SHORT = ("--n3check-set=parameters.epochs=10", "--n3check-set=n3check.diagnose=false")
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_several_runcards_and_a_selection(run, pytester):
 
 
 def test_x_stops_at_the_first_failure(run, pytester):
-    result = run("--runcard=basic.yml", "--fault=shared-clip-norm", "-x", SHORT, "--n3check-out=.")
+    result = run("--runcard=basic.yml", "--fault=shared-clip-norm", "-x", *SHORT, "--n3check-out=.")
     assert result.ret == 1
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(

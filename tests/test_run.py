@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -9,36 +10,48 @@ import time
 from pathlib import Path
 
 import pytest
-from support import COMMAND, command, read_report, refusal, statuses
+from support import BASIC, COMMAND, command, read_report, refusal, statuses
 
 import n3check
+from n3check.runcard.reader import SHIPPED
 from n3check.runcard.schema import DEFAULT_CHECKS
 
 SHORT = ("--set", "parameters.epochs=20")
 
 
 def test_a_shared_clipping_norm_fails_losses_at_the_first_update(tmp_path):
-    result = command("run", "basic.yml", "--fault", "shared-clip-norm", *SHORT, "--out", tmp_path)
+    options = ("--fault", "shared-clip-norm", "--checks", "inputs,losses")
+    result = command("run", "basic.yml", *options, *SHORT, "--out", tmp_path)
     report = read_report(tmp_path)
     assert (result.returncode, report["format"], report["verdict"]) == (1, 1, "disagree")
     assert report["checks"]["inputs"]["divergence"] is None
     divergence = report["checks"]["losses"]["divergence"]
     assert (divergence["epoch"], divergence["quantity"]) == (0, "update dense_0/kernel")
-    for word in ("replica 1, epoch 0", "subject", "reference", "tolerance", "clipping"):
+    for word in ("replica 1, epoch 0", "subject", "reference", "tolerance", "cause"):
         assert word in result.stdout
     assert "tensorflow/" not in result.stderr
     assert "oneDNN" not in result.stderr
+    assert (divergence["stage"], divergence["cause"]) == ("clipping", "shared-clip-norm")
+
+    case = report["reproducer"]
+    assert (case["replicas"], case["datasets"], case["epochs"]) == (2, 1, 1)
+    assert case["command"] in result.stdout
+    again = command(*shlex.split(case["command"])[1:], "--out", tmp_path / "again", cwd="/")
+    assert again.returncode == 1
+    assert read_report(tmp_path / "again")["checks"]["losses"]["divergence"]["epoch"] == 0
 
 
 def test_a_nan_that_stops_all_fails_nan_alone():
-    report = n3check.check("basic.yml", fault="nan-stops-all", overrides={"parameters.epochs": 20})
+    report = n3check.check(
+        "quick.yml", fault="nan-stops-all", overrides={"n3check.diagnose": False}
+    )
     assert (report.verdict, report.exit_status) == ("disagree", 1)
     assert [check.name for check in report.checks if check.status != "pass"] == ["nan"]
 
 
 @pytest.mark.parametrize(
     ("runcard", "backend"),
-    [("float64.yml", "tensorflow"), ("float64.yml", "jax"), ("fixed_exponents.yml", "jax")],
+    [("float64.yml", "tensorflow"), ("float64.yml", "jax"), ("quick.yml", "jax")],
 )
 def test_a_right_fit_agrees(runcard, backend):
     report = n3check.check(runcard, backend=backend, overrides={"parameters.epochs": 20})
@@ -51,9 +64,10 @@ def test_a_right_fit_agrees(runcard, backend):
 
 def test_jax_catches_a_fault_where_tensorflow_is_absent(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['tensorflow'] = None")
-    options = ("--fault", "shared-clip-norm", "--checks", "inputs,losses,stopping", *SHORT)
+    options = ("--fault", "shared-clip-norm", "--checks", "inputs,losses,stopping")
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    result = command("run", "basic.yml", *options, "--out", tmp_path, env=environment)
+    options += ("--set", "n3check.diagnose=false", "--out", tmp_path)
+    result = command("run", "quick.yml", *options, env=environment)
     assert result.returncode == 1, result.stdout + result.stderr
     assert statuses(tmp_path) == {"inputs": "pass", "losses": "fail", "stopping": "pass"}
     assert read_report(tmp_path)["reference"]["backend"] == "jax"
@@ -123,6 +137,8 @@ def test_a_dead_worker_is_untested(tmp_path):
         (("run", "basic.yml", "--set", "epochs"), "expected KEY=VALUE"),
         (("run", "basic.yml", "--subject", "other"), "--subject"),
         (("run", "basic.yml", "--out", os.devnull), "is not a folder"),
+        (("run", "basic.yml", "--out", "x" * 300), "too long"),
+        (("compare", "x" * 300, "y"), "no such trace"),
         (("run", "basic.yml", "--device", "tpu"), "--device"),
         (("fit", "basic.yml", "--mode", "parallel", "--out", "."), "is a folder"),
     ],
@@ -142,4 +158,19 @@ def test_help_and_errors_import_no_backend(arguments):
 def test_faults_are_listed_for_programs():
     listed = {fault["name"]: fault for fault in json.loads(command("faults", "--json").stdout)}
     assert listed["shared-clip-norm"]["cause"] == "shared-clip-norm"
-    assert listed["nan-stops-all"]["runcard"] == "basic.yml"
+    assert len(listed) == 26
+    assert all((SHIPPED / fault["runcard"]).is_file() for fault in listed.values())
+
+
+def test_a_closed_pipe_changes_no_verdict(tmp_path):
+    words = [*COMMAND, "run", "quick.yml", "--checks", "inputs", "--out", tmp_path]
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert (process.returncode, read_report(tmp_path)["verdict"]) == (0, "agree")
+
+
+def test_no_command_writes_over_its_runcard(tmp_path):
+    (card := tmp_path / "card.yml").write_text(BASIC)
+    for words in (("bundle", card), ("fit", card, "--mode", "parallel")):
+        assert "is an input" in refusal(*words, "--out", card)
+    assert card.read_text() == BASIC

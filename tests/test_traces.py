@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support import command, problem_of, read_report, refusal, statuses
 
+from n3check.core.trace import Invariant
 from n3check.core.trace_file import read_trace, write_trace
 
 DATA = Path(__file__).with_name("data")
@@ -36,7 +37,7 @@ def compare(first, second, out):
 def test_right_traces_agree_and_the_rest_is_listed_as_skipped(traces, tmp_path, order):
     status, checks = compare(*[traces / "parallel", traces / "sequential"][::order], tmp_path)
     assert status == 0
-    assert list(checks.values()) == ["pass", "skip", "pass", "skip", "pass"]
+    assert list(checks.values()) == ["pass", "skip", "pass", "skip", "pass", "skip"]
     assert "replica 4 is not in the other trace" in read_report(tmp_path)["notes"][0]
 
 
@@ -55,6 +56,21 @@ def test_traces_of_different_runcards_fail_inputs_by_key(traces, tmp_path):
     write_trace(replace(trace, settings=trace.settings | {"nnseed": 5}), tmp_path / "other")
     assert compare(tmp_path / "other", traces / "sequential", tmp_path)[0] == 1
     assert read_report(tmp_path)["checks"]["inputs"]["divergence"]["quantity"] == "nnseed"
+
+
+@pytest.mark.parametrize(
+    ("changes", "status"),
+    [
+        ({"invariants": {"momentum sum rule": Invariant(2, 1, 1)}}, 1),
+        ({"results": {"experimental chi2": 1, "training chi2": 1, "validation chi2": 1}}, 1),
+        ({"twin_noise": np.full(5, np.nan)}, 2),
+    ],
+)
+def test_all_that_a_trace_holds_counts(tmp_path, changes, status):
+    trace = read_trace(DATA / "parallel-1.h5")
+    trace.replicas[3] = replace(trace.replicas[3], **changes)
+    write_trace(trace, tmp_path / "changed")
+    assert command("compare", tmp_path / "changed", DATA / "sequential-1.h5").returncode == status
 
 
 def test_traces_of_format_1_still_open(tmp_path):
