@@ -9,17 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from harness import Task
+from harness import Task, fit, problem_of
 
-from n3check import api
 from n3check.checks import ensemble, trajectory
 from n3check.compare.horizon import TWINS, relative_differences
-from n3check.comparison import job_of, quiet, read_data
 from n3check.core.fit import Plan
-from n3check.core.job import Mode
 from n3check.core.trace import Trace
 from n3check.faults import find_fault
-from n3check.pdf.problem import PdfProblem
 from n3check.run.pool import Pool
 
 #: A fit that is chaotic within its length, as real ones are.
@@ -40,20 +36,6 @@ def tasks() -> Iterator[Task]:
     yield Task(one_ulp, ())
 
 
-def _fit(
-    pool: Pool, problem: PdfProblem, mode: Mode, plan: Plan, fault: str | None = None
-) -> Trace:
-    job = job_of(problem, problem.card.n3check, mode, find_fault(fault) if fault else None)
-    with pool.fit(job) as fit:
-        trace: Trace = fit.run(plan)
-    return trace
-
-
-def _problem(runcard: str, overrides: dict[str, Any]) -> PdfProblem:
-    loaded = api.load(runcard, overrides)
-    return PdfProblem.of(loaded, read_data(loaded, quiet))
-
-
 def _fails(subject: Trace, reference: Trace, numbers: Any) -> bool:
     part = replace(
         subject, replicas={n: subject.replicas[n] for n in numbers if n in subject.replicas}
@@ -62,9 +44,9 @@ def _fails(subject: Trace, reference: Trace, numbers: Any) -> bool:
 
 
 def rates(pool: Pool, first: int) -> dict[str, Any]:
-    problem, numbers = _problem(_RUNCARD, _OVERRIDES), tuple(range(first, first + _POOL))
+    problem, numbers = problem_of(_RUNCARD, _OVERRIDES), tuple(range(first, first + _POOL))
     subject, reference = (
-        _fit(pool, problem, mode, Plan(numbers)) for mode in ("parallel", "sequential")
+        fit(pool, problem, mode, Plan(numbers)) for mode in ("parallel", "sequential")
     )
     random, size = np.random.default_rng(first), ensemble.FEWEST_REPLICAS
     parts = [numbers[start : start + size] for start in range(0, _POOL, size)]
@@ -77,7 +59,9 @@ def rates(pool: Pool, first: int) -> dict[str, Any]:
         for key, value in list(own.results.items())[:1]
     ]
     # A shared norm depends on the size of the stack, so each part is trained on its own.
-    faulty = [_fit(pool, problem, "parallel", Plan(part), "shared-clip-norm") for part in parts]
+    faulty = [
+        fit(pool, problem, "parallel", Plan(part), find_fault("shared-clip-norm")) for part in parts
+    ]
     return {
         "pairs": _POOL,
         "parted": int(sum(parted)),
@@ -93,13 +77,13 @@ def rates(pool: Pool, first: int) -> dict[str, Any]:
 
 def one_ulp(pool: Pool) -> dict[str, Any]:
     """Stand a sequential fit whose weights start one ulp away in for the subject."""
-    problem = _problem(
+    problem = problem_of(
         "fixed_exponents.yml", {"parameters.epochs": 2000, "parameters.stopping_patience": 1}
     )
-    reference = _fit(pool, problem, "sequential", Plan((1,), twins=TWINS))
+    reference = fit(pool, problem, "sequential", Plan((1,), twins=TWINS))
     weights = reference.replicas[1].start.state[: reference.layout.weight_count]
     nudged = np.where(weights == 0, 0, np.nextafter(weights, np.float32(np.inf)))
-    subject = _fit(pool, problem, "sequential", Plan((1,), weights={1: nudged}))
+    subject = fit(pool, problem, "sequential", Plan((1,), weights={1: nudged}))
     gaps = relative_differences(subject.replicas[1].history, reference.replicas[1].history)
     return {
         "largest": float(gaps.max()),

@@ -10,9 +10,12 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 from n3check import api
-from n3check.comparison import Comparison
-from n3check.core.job import Swap
+from n3check.comparison import Comparison, job_of, quiet, read_data
+from n3check.core.fit import Plan
+from n3check.core.job import Mode, Swap
 from n3check.core.result import Report
+from n3check.core.trace import Trace
+from n3check.pdf.problem import PdfProblem
 from n3check.run.pool import Pool
 
 _TASKS_A_POOL = 40  # TensorFlow never frees a graph whole, so workers are replaced now and then
@@ -26,6 +29,19 @@ class Task(NamedTuple):
 
 def seeds(draw: int) -> dict[str, int]:
     return {key: 1000 * draw + i for i, key in enumerate(("trvlseed", "nnseed", "mcseed"), 1)}
+
+
+def problem_of(runcard: str, overrides: Mapping[str, Any]) -> PdfProblem:
+    loaded = api.load(runcard, overrides)
+    return PdfProblem.of(loaded, read_data(loaded, quiet))
+
+
+def fit(
+    pool: Pool, problem: PdfProblem, mode: Mode, plan: Plan, fault: Swap | None = None
+) -> Trace:
+    with pool.fit(job_of(problem, problem.card.n3check, mode, fault)) as remote:
+        trace: Trace = remote.run(plan)
+    return trace
 
 
 def run_checks(

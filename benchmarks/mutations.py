@@ -14,9 +14,11 @@ from types import CodeType
 from typing import Any
 
 import numpy as np
-from harness import Task, run_checks
+from harness import Task, fit, problem_of, run_checks
 
 import n3check
+from n3check.core.fit import Plan
+from n3check.core.trace import ReplicaTrace
 from n3check.run.pool import Pool
 
 #: By module and class.
@@ -40,6 +42,7 @@ _OPERATORS: dict[type, type] = {
 #: A mutant meets these in turn, until one of them does not agree.
 _RUNCARDS: tuple[tuple[str, dict[str, Any]], ...] = (
     ("quick.yml", {}),
+    ("one_point.yml", {}),
     ("schedule.yml", {}),
     ("basic.yml", {"parameters.epochs": 20}),
 )
@@ -125,10 +128,32 @@ def hunt(pool: Pool, index: int) -> dict[str, Any]:
             check = next(check for check in report.checks if check.status == wanted)
             how = f"{runcard}: {check.name}: {check.summary[:90]}"
             return {"mutation": mutation.name, "verdict": report.verdict, "how": how}
-    return {"mutation": mutation.name, "verdict": "agree"}
+    same = all(_changes_no_bit(pool, mutation, *runcard) for runcard in _RUNCARDS)
+    return {"mutation": mutation.name, "verdict": "agree", "changes_no_bit": same}
+
+
+def _changes_no_bit(
+    pool: Pool, mutation: Mutation, runcard: str, overrides: dict[str, Any]
+) -> bool:
+    problem = problem_of(runcard, overrides)
+    plan = Plan(tuple(problem.card.n3check.replicas))
+    mutant, plain = (fit(pool, problem, "parallel", plan, own).replicas for own in (mutation, None))
+    return all(
+        (own.outcome, own.results) == (plain[number].outcome, plain[number].results)
+        and all(map(np.array_equal, _arrays(own), _arrays(plain[number])))
+        for number, own in mutant.items()
+    )
+
+
+def _arrays(replica: ReplicaTrace) -> list[np.ndarray]:
+    return [*replica.history, replica.digests, replica.weights, *replica.curves.values()]
 
 
 def summary(rows: list[dict[str, Any]]) -> str:
     verdicts = [row["verdict"] for row in rows]
     caught, crashed, survived = map(verdicts.count, ("disagree", "untested", "agree"))
-    return f"of {len(rows)} mutants: {caught} caught, {crashed} untested, {survived} survive"
+    harmless = sum(row.get("changes_no_bit", False) for row in rows)
+    return (
+        f"of {len(rows)} mutants: {caught} caught, {crashed} untested, {survived} survive, "
+        f"of which {harmless} change no bit"
+    )

@@ -75,7 +75,7 @@ def test_a_bias_below_each_steps_tolerance_is_found():
 
     problem = problem_of("sgd.yml", {"parameters.epochs": 20})
     divergence = failure("losses", sides_of(problem, subject=Altered(StackedFit(problem), run)))
-    assert divergence.quantity.startswith("score, as a median ratio over 60 steps")
+    assert divergence.quantity.startswith("score (median ratio of 60 steps)")
     assert divergence.difference == pytest.approx(2e-5, rel=0.1)
 
 

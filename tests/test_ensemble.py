@@ -59,6 +59,15 @@ def test_a_rounding_bias_in_pairs_that_never_parted_is_no_shift():
     assert ensemble.of_traces(drawn(0, chi2=1e-5), drawn(0)).status == "pass"
 
 
+def test_a_subject_whose_replicas_all_break_fails():
+    subject = drawn(0)
+    for number, replica in subject.replicas.items():
+        changes = {"weights": replica.weights * np.nan, "results": {"chi2": np.nan}}
+        subject.replicas[number] = replace(replica, outcome=Outcome("nan", 500, None), **changes)
+    divergence = ensemble.of_traces(subject, drawn(1)).divergence
+    assert (divergence.quantity[:4], divergence.subject, divergence.reference) == ("good", 0, 1)
+
+
 def test_too_few_replicas_are_skipped_with_the_number_needed():
     result = ensemble.of_traces(drawn(0, 4), drawn(1, 4))
     assert (result.status, result.summary) == ("skip", "needs at least 20 replicas, not 4")
@@ -67,7 +76,9 @@ def test_too_few_replicas_are_skipped_with_the_number_needed():
 def test_a_test_rejects_at_its_level():
     random = np.random.default_rng(0)
     samples = random.standard_cauchy((1000, 20)).round()  # with ties and zeros
-    assert 25 <= sum(paired.shift(sample, 0.05).p_value < 0.05 for sample in samples) <= 65
+    assert (
+        25 <= sum(paired.shift(sample, 0 * sample, 0.05).p_value < 0.05 for sample in samples) <= 65
+    )
 
 
 def test_the_distances_of_independent_equivalent_ensembles_are_about_one():

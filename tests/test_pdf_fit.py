@@ -59,6 +59,11 @@ def test_both_sides_take_the_same_steps(optimizer):
     assert_agreement(problem_of("sgd.yml", SHORT | chosen | OPTIONS[optimizer]))
 
 
+def test_replicas_with_one_validation_point_and_with_none():
+    sides = assert_agreement(problem_of("one_point.yml"))
+    assert {start.inputs["validation mask"].sum() for start in sides.starts.values()} == {0, 1}
+
+
 def test_every_operation_a_broadcast_denominator_and_a_node_at_one():
     problem = problem_of("sgd.yml", SHORT | {"parameters.optimizer.clipnorm": 1})
     first, datasets = problem.groups[0].datasets[0], []

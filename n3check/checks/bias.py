@@ -1,21 +1,25 @@
 """The part of `losses` that looks across epochs, for an error too small to see in one step."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from dataclasses import replace
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from n3check.checks.sides import Sides
 from n3check.compare.step import StepJudge
 from n3check.compare.tolerance import CLOSE_TWINS
+from n3check.core.fit import Twin
 from n3check.core.result import Divergence
 from n3check.core.trace import Step
 
 #: Rounding is biased too, so a relative bias below this is never reported.
 SMALLEST = {"float32": 3e-6, "float64": 1e-12}
+_ALONE = 4  # times that, in one replica
 #: Nor is one below this many times the largest bias that a twin shows.
 _MULTIPLE = 10
-_TWIN_STEPS = 100
+_TWIN_STEPS = 60
 #: For one quantity, were the errors' signs independent.
 _SIGNIFICANCE = 1e-9
 _ADVICE = (
@@ -24,53 +28,63 @@ _ADVICE = (
 )
 
 
+class _Row(NamedTuple):
+    epoch: int
+    replica: int
+    reference: Step
+    validated_at: np.ndarray
+    errors: np.ndarray  # for each quantity
+    optimizers: np.ndarray  # the share of them that two stock optimizers may differ by
+
+
 class SignedErrors:
     """Collects each quantity's relative errors, over all steps of all replicas."""
 
     def __init__(self, sides: Sides, judge: StepJudge) -> None:
         self._sides, self._judge = sides, judge
-        self._steps: list[tuple[int, int, Step]] = []
-        self._rows: list[tuple[np.ndarray, np.ndarray]] = []
+        self._rows: dict[int, list[_Row]] = {}
 
     def add(self, replica: int, epoch: int, subject: Step, reference: Step) -> None:
-        self._steps.append((replica, epoch, subject))
-        self._rows.append(self._judge.signed_errors(subject, reference))
+        errors = self._judge.signed_errors(subject, reference)
+        reference = replace(reference, before=subject.before)  # one copy is enough
+        row = _Row(epoch, replica, reference, subject.after, *errors)
+        self._rows.setdefault(replica, []).append(row)
 
     def divergences(self) -> Iterator[Divergence]:
+        """All replicas together, then each alone, whose own rounding does not average out."""
         if self._sides.fixed:
             return
-        errors, optimizers = map(np.array, zip(*self._rows, strict=True))
         least = SMALLEST[self._sides.training.dtype]
-        for part, name in enumerate(self._judge.quantities.names):
-            own, allowed = errors[:, part], optimizers[:, part] + least
-            if not _one_sided(own, allowed):
-                continue
-            measured = _MULTIPLE * float(self._twin_biases[part])
-            if _one_sided(own, allowed + measured):
-                bias = float(np.median(own[np.isfinite(own)]))
-                showing = np.flatnonzero(own * np.sign(bias) > allowed + measured)
-                epoch, replica = min((self._steps[i][1], self._steps[i][0]) for i in showing)
-                quantity = f"{name}, as a median ratio over {np.isfinite(own).sum()} steps,"
-                yield Divergence(
-                    replica, epoch, quantity, 1 + bias, 1.0, _ADVICE, abs(bias), least + measured
-                )
+        if len(self._rows) > 1:
+            yield from self._biases([row for own in self._rows.values() for row in own], least)
+        for own in self._rows.values():
+            yield from self._biases(own, _ALONE * least)
 
-    @cached_property
-    def _twin_biases(self) -> np.ndarray:
-        """Each quantity's largest median error among the twins, on steps spread over the fit."""
-        chosen, rows = self._steps[:: len(self._steps) // _TWIN_STEPS + 1], []
-        twins = [
-            t for t in CLOSE_TWINS if not (t.float64 and self._sides.training.dtype == "float64")
-        ]
-        for done, (replica, epoch, step) in enumerate(chosen):
-            self._sides.progress("measuring the bias of rounding", done, len(chosen))
-            plain, *others = (
-                self._sides.reference.step(replica, epoch, step.before, step.after, twin)
-                for twin in (None, *twins)
-            )
-            rows.append([self._judge.signed_errors(other, plain)[0] for other in others])
-        medians = np.ma.median(np.ma.masked_invalid(rows), axis=0)
-        return np.ma.max(abs(medians), axis=0).filled(np.inf)
+    def _biases(self, rows: list[_Row], least: float) -> Iterator[Divergence]:
+        errors = np.array([row.errors for row in rows]).T
+        allowed = np.array([row.optimizers for row in rows]).T + least
+        suspects, measured = list(range(len(errors))), np.zeros(len(errors))
+        for twin in (None, *CLOSE_TWINS):  # each is run only while a bias is unexplained
+            if twin and suspects:
+                measured = np.maximum(measured, _MULTIPLE * self._twin_bias(rows, twin))
+            suspects = [k for k in suspects if _one_sided(errors[k], allowed[k] + measured[k])]
+        for part in suspects:
+            known = errors[part][np.isfinite(errors[part])]
+            bias = float(np.median(known))
+            showing = errors[part] * np.sign(bias) > allowed[part] + measured[part]
+            epoch, replica = min(row[:2] for row in compress(rows, showing))
+            quantity = f"{self._judge.quantities.names[part]} (median ratio of {len(known)} steps)"
+            tolerance = least + float(measured[part])
+            yield Divergence(replica, epoch, quantity, 1 + bias, 1.0, _ADVICE, abs(bias), tolerance)
+
+    def _twin_bias(self, rows: list[_Row], twin: Twin) -> np.ndarray:
+        """The size of each quantity's median error, on steps spread over the fit."""
+        self._sides.progress("measuring the bias of rounding", 0, 0)
+        errors = []
+        for epoch, replica, plain, after, *_ in rows[:: len(rows) // _TWIN_STEPS + 1]:
+            step = self._sides.reference.step(replica, epoch, plain.before, after, twin)
+            errors.append(self._judge.signed_errors(step, plain)[0])
+        return abs(np.ma.median(np.ma.masked_invalid(errors), axis=0)).filled(np.inf)
 
 
 def _one_sided(errors: np.ndarray, allowed: np.ndarray) -> bool:

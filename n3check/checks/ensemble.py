@@ -13,7 +13,7 @@ from n3check.core.trace import ReplicaTrace, Trace
 NAME = "ensemble"
 #: Of the whole check. The results share one half of it, and the curves the other.
 FALSE_ALARM_RATE = 1e-3
-#: With fewer pairs, not even all of them leaning one way would be significant for a curve.
+#: With fewer than 19 pairs, not even all of them leaning one way would be significant for a curve.
 FEWEST_REPLICAS = 20
 _TESTED_POINTS = 8  # of each curve; neighbouring points would add tests but no information
 _ADVICE = (
@@ -47,55 +47,55 @@ def of_traces(subject: Trace, reference: Trace) -> CheckResult:
 
     sides = list(subject.replicas.values()), [reference.replicas[n] for n in subject.replicas]
     sound = [all(np.isfinite(r.weights).all() for r in pair) for pair in zip(*sides, strict=True)]
-    if 2 * sum(sound) < len(sound):
-        return CheckResult(NAME, "error", "most replicas end on weights that are not finite")
-
     results, curves = list(_result_tests(*sides)), list(_curve_tests(*sides))
     shifts, excess = {}, {}
     for tests in (results, curves):
         for test in tests:
             level = FALSE_ALARM_RATE / 2 / len(tests)
-            compare = paired.spread_differences if test.of_spread else paired.differences
-            shifts[test.name] = paired.shift(compare(test.ours, test.theirs), level)
+            shifts[test.name] = paired.shift(test.ours, test.theirs, level, test.of_spread)
             excess[test.name] = shifts[test.name].p_value / level
 
     missed = {test.name: shifts[test.name].bound for test in results}
     in_spreads = [shifts[t.name].bound / _spread(t.theirs) for t in curves if not t.of_spread]
     missed["curves, in spreads"] = float(np.median(in_spreads)) if in_spreads else float("inf")
-    grids = [_stacked_curves(side, sound) for side in sides]
+    del missed["good"]  # the counts say more
+    good = [sum(replica.outcome.status == "good" for replica in side) for side in sides]
     details: dict[str, Any] = {
         "false_alarm_rate": FALSE_ALARM_RATE,
         "tests": len(shifts),
         "p_values": {test.name: shifts[test.name].p_value for test in results},
         "could_have_missed": missed,
         "x": sides[1][0].curves.get("x", np.zeros(0)).tolist(),
-        "distances": {
-            name: dict(
-                zip(
-                    ("mean", "spread"),
-                    np.array(paired.distances(grids[0][name], grid)).tolist(),
-                    strict=True,
-                )
-            )
-            for name, grid in grids[1].items()
-        },
+        "good": good,
+        "distances": _distances(*sides, sound) if sum(sound) > 1 else {},
     }
     worst = min((*results, *curves), key=lambda test: excess[test.name])
     if excess[worst.name] < 1:
         found, middle = shifts[worst.name], _spread if worst.of_spread else _median
+        middle = _share if worst.name == "good" else middle
         quantity = f"{worst.name} over {len(sound)} replicas (p = {found.p_value:.1g})"
-        divergence = Divergence(
-            None, None, quantity, middle(worst.ours), middle(worst.theirs), _ADVICE,
-            abs(found.estimate), found.bound - abs(found.estimate),
-        )  # fmt: skip
+        values = middle(worst.ours), middle(worst.theirs)
+        divergence = Divergence(None, None, quantity, *values, _ADVICE, tolerance=None)
         return CheckResult.failed(NAME, divergence, **details)
 
-    shown = [name for name in missed if name not in ("good", "best epoch")]
+    if sum(sound) < len(sound) / 2:
+        return CheckResult(NAME, "error", "most replicas end on weights that are not finite")
+    shown = "; ".join(f"{bound:.3g} in {name}" for name, bound in missed.items())
     summary = (
-        f"{len(sound)} pairs agree at a false-alarm rate of {FALSE_ALARM_RATE:.1%}; it could have "
-        f"missed shifts of {'; '.join(f'{missed[name]:.3g} in {name}' for name in shown)}"
+        f"{len(sound)} pairs ({good[0]} and {good[1]} good) agree at a false-alarm rate of "
+        f"{FALSE_ALARM_RATE:.1%}; it could have missed shifts of {shown}"
     )
     return CheckResult(NAME, "pass", summary, details=details)
+
+
+def _distances(
+    ours: list[ReplicaTrace], theirs: list[ReplicaTrace], sound: list[bool]
+) -> dict[str, dict[str, list[float]]]:
+    from n3check.compare.paired import distances
+
+    a, b = _stacked_curves(ours, sound), _stacked_curves(theirs, sound)
+    pairs = {name: distances(a[name], b[name]) for name in b}
+    return {name: {"mean": m.tolist(), "spread": s.tolist()} for name, (m, s) in pairs.items()}
 
 
 def _result_tests(ours: list[ReplicaTrace], theirs: list[ReplicaTrace]) -> Iterator[_Test]:
@@ -124,11 +124,16 @@ def _stacked_curves(replicas: list[ReplicaTrace], chosen: list[bool]) -> dict[st
     return {name: np.array([r.curves[name] for r in replicas], float)[chosen] for name in names}
 
 
+def _share(values: np.ndarray) -> float:
+    return float(values.mean())
+
+
 def _median(values: np.ndarray) -> float:
     return float(np.median(values[np.isfinite(values)]))
 
 
 def _spread(values: np.ndarray) -> float:
     """Half of the central 68%, which a few runaway replicas leave as it is."""
-    low, high = np.percentile(values[np.isfinite(values)], [16, 84])
-    return float(high - low) / 2 or float("inf")
+    finite = values[np.isfinite(values)]
+    low, high = np.percentile(finite, [16, 84]) if finite.size else (0, 0)
+    return float(high - low) / 2 or float(np.finfo(float).tiny)

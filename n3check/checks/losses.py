@@ -87,6 +87,8 @@ def run(sides: Sides) -> CheckResult:
         )
         return CheckResult(NAME, "error", summary, details=details)
     summary = f"compared {coverage}; {len(unchecked)} ({share:.1%}) unchecked"
+    if bias > FLOOR[trace.dtype]:
+        summary += f"; the platforms' optimizers differ, so updates are checked to {bias:.0e} only"
     return CheckResult(NAME, "pass", summary, details=details)
 
 

@@ -16,27 +16,27 @@ _MOST_EXACT = 50  # for more pairs the normal approximation serves, which errs o
 
 class Shift(NamedTuple):
     p_value: float
-    estimate: float  # Hodges and Lehmann's, of subject minus reference
     bound: float  # the largest size of a shift that the test would not reject
 
 
-def differences(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Zero for a pair that has not parted, or in which a member is not finite."""
-    with np.errstate(invalid="ignore"):
-        parted = abs(ours - theirs) > NEGLIGIBLE * np.maximum(abs(ours), abs(theirs))
-        return np.where(parted, ours - theirs, 0)
+def differences(ours: np.ndarray, theirs: np.ndarray, of_spread: bool) -> np.ndarray:
+    """Zero for a pair that has not parted.
+
+    `of_spread`: how much further from the middle of both ensembles our member lies.
+    """
+    parted = abs(ours - theirs) > NEGLIGIBLE * np.maximum(abs(ours), abs(theirs))
+    if of_spread:
+        middle = np.median([ours, theirs])
+        ours, theirs = abs(ours - middle), abs(theirs - middle)
+    return np.where(parted, ours - theirs, 0)
 
 
-def spread_differences(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """How much further from the middle of both ensembles our member of each pair lies."""
-    both = np.concatenate([ours, theirs])
-    middle = np.median(both[np.isfinite(both)]) if np.isfinite(both).any() else 0
-    with np.errstate(invalid="ignore"):
-        return np.where(differences(ours, theirs), abs(ours - middle) - abs(theirs - middle), 0)
-
-
-def shift(values: np.ndarray, level: float) -> Shift:
-    """Wilcoxon's test of paired differences, with its confidence interval at the same level."""
+def shift(ours: np.ndarray, theirs: np.ndarray, level: float, of_spread: bool = False) -> Shift:
+    """Wilcoxon's test, with its confidence interval at the same level, on the finite pairs."""
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    if not finite.any():
+        return Shift(1.0, np.inf)
+    values = differences(ours[finite], theirs[finite], of_spread)
     parted, p_value = values[values != 0], 1.0
     if parted.size:
         # Ties are ranked in the replicas' order, which ignores the signs, so the test stays exact.
@@ -49,7 +49,9 @@ def shift(values: np.ndarray, level: float) -> Shift:
     deviation = np.sqrt(n * (n + 1) * (2 * n + 1) / 24)
     outside = max(int(len(averages) / 2 - stats.norm.isf(level / 2) * deviation) - 1, 0)
     bound = max(abs(averages[outside]), abs(averages[-1 - outside]))
-    return Shift(p_value, float(np.median(averages)), float(bound))
+    bound += NEGLIGIBLE * np.median(abs(theirs[finite]))  # which counted as no difference
+    too_few = 2 * 0.5**n > level
+    return Shift(p_value, np.inf if too_few else float(bound))
 
 
 def distances(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -50,6 +50,9 @@ class Problem(Protocol):
 
     def in_float64(self) -> "Problem": ...
 
+    def lasting(self, epochs: int) -> "Problem":
+        """The same for this many epochs, with no early stop."""
+
     def imitations(self, stage: str) -> Iterator[tuple[str, "Problem"]]:
         """Causes that first show at a stage, each with the problem that it turns this into."""
 

@@ -19,7 +19,7 @@ class Divergence:
     reference: float | str | None
     advice: str
     difference: float | None = None
-    tolerance: float = 0.0  # absolute, like the difference; zero asks for equality
+    tolerance: float | None = 0.0  # absolute; zero asks for equality, and a statistic has none
     element: int | None = None  # of an array: the flat index of the two values shown
     # What the diagnosis adds.
     stage: str | None = None  # the first that differs

@@ -57,8 +57,8 @@ MEANINGS = {
         "already made."
     ),
     "tf32": (
-        "Matrix products keep only 10 mantissa bits of their inputs, as TF32 does on recent GPUs. "
-        "Turn TF32 off."
+        "Matrix products keep only 10 mantissa bits of their inputs, as with TF32 on recent GPUs. "
+        "Turn TF32 off, and any float16 policy."
     ),
     "float32-leak": (
         "A constant of this float64 fit has passed through float32. Convert it with an explicit "

@@ -40,8 +40,8 @@ def diagnose(sides: Sides) -> Finding:
             "after a NaN in one replica, another's weights or losses are not finite",
         ),
         "nan-hidden": (
-            first.missed_it and later.missed_it,
-            "a replica with a NaN weight never gets the status `nan`",
+            first.missed_it and not later.stopped_victim,
+            "a replica with a NaN weight trains on, and never gets the status `nan`",
         ),
         "nan-stops-all": (
             first.stopped_others,
@@ -71,7 +71,7 @@ def _respond(sides: Sides, stack: Sequence[int], clean: Trace, poison: Poison) -
     ]
     return _Response(
         stopped_victim=victim.outcome[:2] == ("nan", epoch),
-        missed_it=victim.outcome.status != "nan",
+        missed_it=victim.outcome.status != "nan" and victim.history.epochs > epoch + 1,
         infected_others=any(not _finite(found.history) for found, _ in others),
         stopped_others=any(
             found.history.epochs == epoch + 1

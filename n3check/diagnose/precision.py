@@ -23,7 +23,7 @@ def tf32(bench: Bench, finding: Finding) -> bool:
         for low_bits in (0, 0x0F00, 0x2000):
             changed = state.copy()
             bits = changed[layout.slices[name]].view(np.uint32)
-            bits[:] = (bits & 0xFFFFE000) + low_bits
+            bits[:] = (bits & 0xFFFF0000) + low_bits  # nothing carries into bfloat16's bits
             states = bench.states | {bench.replica: changed}
             steps.append(bench.sides.subject.step(bench.epoch, states)[bench.replica])
         ours = [np.hstack([step.training_terms, step.gradient_norms]) for step in steps]
@@ -69,7 +69,15 @@ def running_means(bench: Bench, finding: Finding) -> bool:
     if true.size and true.all():
         single = np.max(abs(errors / true))
         summed = np.max(abs(np.cumsum(errors)) / np.cumsum(abs(true)))
-        holds = bool(summed < 16 * _SINGLE_EPS and single > 4 * max(summed, _SINGLE_EPS))
+        cancel = np.max(abs(np.cumsum(errors))) < np.sum(abs(errors)) / 2
+        # A typical error is a good part of the running sum's last place.
+        typical = np.median(abs(errors) / np.cumsum(abs(true))) / _SINGLE_EPS
+        holds = bool(
+            cancel
+            and typical > 0.01
+            and summed < 16 * _SINGLE_EPS
+            and single > 4 * max(summed, _SINGLE_EPS)
+        )
     return finding.confirms(
         "running-mean-losses",
         holds,

@@ -67,17 +67,16 @@ def _weights(sides: Sides, finding: Finding, name: str) -> None:
         return np.array([start.state[where] for start in own.subject.start(stack).values()])
 
     a, b, c = _others(sides, 3)
-    pair, other_second, other_first = drawn([a, b]), drawn([a, c]), drawn([c, b])
+    pair = drawn([a, b])
     with sides.vary(sides.problem) as rebuilt:
         repeats = np.array_equal(drawn([a, b], rebuilt), pair)
-    by_slot = np.array_equal(pair, other_second)
-    if finding.confirms(
-        "constant-from-global-stream",
-        not repeats or (by_slot and np.array_equal(pair, other_first) and pair.std() > 0),
-        f"{name} is the same for other replicas"
-        if repeats
-        else f"the same stack, built twice, gets another {name}",
-    ):
+    evidence = f"the same stack, built twice, gets another {name}"
+    if finding.confirms("constant-from-global-stream", not repeats, evidence):
+        return
+
+    by_slot = np.array_equal(pair, drawn([a, c])) and pair.std() > 0
+    evidence = f"another replica in the same slot, after the same first one, gets the same {name}"
+    if finding.confirms("one-seed-for-stack", by_slot, evidence):
         return
 
     def narrows(size: int) -> bool:
@@ -87,11 +86,7 @@ def _weights(sides: Sides, finding: Finding, name: str) -> None:
         return 0.75 * theirs < ours * np.sqrt(size) < 1.33 * theirs
 
     evidence = f"in stacks of 9 and 36 replicas, {name} is 3 and 6 times too narrow"
-    if not finding.confirms("replica-axis-in-fan", narrows(9) and narrows(36), evidence):
-        evidence = (
-            f"another replica in the same slot, after the same first one, gets the same {name}"
-        )
-        finding.confirms("one-seed-for-stack", by_slot and pair.std() > 0, evidence)
+    finding.confirms("replica-axis-in-fan", narrows(9) and narrows(36), evidence)
 
 
 def _setter(sides: Sides, finding: Finding) -> None:

@@ -26,7 +26,11 @@ def diagnose(sides: Sides, divergence: Divergence, survey: bool) -> Finding:
     if replica is None or epoch is None or epoch not in sides.trace.replicas[replica].steps:
         return finding
     bench = Bench(sides, replica, epoch, quantity)
-    if quantity not in bench.judge.quantities.names:  # no single step shows it
+    if quantity not in bench.judge.quantities.names:
+        if finding.stage != "invariant":
+            finding.experiments.append(
+                "no single step shows it, so an earlier stage may be at fault"
+            )
         return finding
     if precision.running_means(bench, finding):
         return finding
@@ -96,26 +100,30 @@ def _mean_over_replicas(bench: Bench, finding: Finding) -> bool:
 
 
 def _late_multiplier(bench: Bench, finding: Finding) -> bool:
+    def right_next_epoch() -> bool:
+        step = bench.sides.subject.step(bench.epoch + 1, bench.states)[bench.replica]
+        return bench.status(step, epoch=bench.epoch + 1) == "equal"
+
     return finding.confirms(
         "late-multiplier",
         bench.epoch in bench.sides.training.schedule
-        and bench.status(epoch=bench.epoch - 1) == "equal",
-        "with the multipliers of the epoch before, the reference gets the subject's loss",
+        and bench.status(epoch=bench.epoch - 1) == "equal"
+        and right_next_epoch(),
+        "the subject's loss has the multipliers of the epoch before, and is right one epoch later",
     )
 
 
 def _point_count(bench: Bench, finding: Finding) -> bool:
-    starts = bench.sides.starts
-    masks = [
-        starts[n].inputs.get("validation mask") for n in (bench.sides.replicas[0], bench.replica)
-    ]
+    pair = bench.replica, bench.sides.replicas[0]
+    own, first = (bench.sides.starts[n].inputs.get("validation mask") for n in pair)
     holds = False
-    if bench.quantity == "score" and masks[0] is not None and masks[1] is not None:
+    if bench.quantity == "score" and own is not None and first is not None:
         step = bench.repeated[bench.replica]
-        score = step.losses.score * (masks[0].sum() / max(masks[1].sum(), 1))
+        score = step.losses.score * (first.sum() / max(own.sum(), 1))
         corrected = replace(step, losses=step.losses._replace(score=score))
-        holds = bench.status(corrected) == "equal" and bench.vanishes_alone
-    evidence = "the score is off by the ratio of the two counts, and right with the replica alone"
+        swapped = {number: bench.states[number] for number in pair}
+        holds = bench.status(corrected) == "equal" and bench.vanishes_in(swapped)
+    evidence = "the score is off by the ratio of the two counts, and right when this replica leads"
     return finding.confirms("first-replica-point-count", holds, evidence)
 
 

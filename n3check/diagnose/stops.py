@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from n3check.checks.scripts import EPOCHS, RULE, descent, script
 from n3check.checks.sides import Sides
+from n3check.core.fit import Plan
 from n3check.core.result import Divergence
 from n3check.core.trace import Losses, Outcome, digest
 from n3check.diagnose.finding import Finding
@@ -50,7 +51,8 @@ def _patience(sides: Sides, finding: Finding) -> bool:
         offsets.add((outcome.best_epoch, (outcome.stop_epoch or 0) - (patience + 2)))
     return finding.confirms(
         "patience-off-by-one",
-        offsets in ({(1, -1)}, {(1, 1)}),
+        offsets in ({(1, -1)}, {(1, 1)})
+        and _first(sides, descent(sides.training.dtype, EPOCHS)).stop_epoch == EPOCHS - 1,
         "with a patience of 3 and of 11, a lone script has the right best epoch and stops one "
         f"epoch {'early' if (1, -1) in offsets else 'late'}",
     )
@@ -72,16 +74,26 @@ def _shared_threshold(sides: Sides, finding: Finding) -> bool:
     """Neighbours that differ only in passing a threshold must not matter."""
     dtype = sides.training.dtype
     passing = script(dtype, _EARLY_BEST, score=[0])
-    for failing in (
+    never_better = script(dtype, [RULE.initial_best], score=[0])
+
+    def follows(own: Losses, failing: Losses) -> bool:
+        plain = _first(sides, own, passing).best_epoch
+        return (
+            _first(sides, own, failing).best_epoch != plain
+            and _first(sides, own, never_better).best_epoch == plain
+        )
+
+    failures = (
         script(dtype, _EARLY_BEST, score=[3]),
         script(dtype, _EARLY_BEST, score=[1e3]),
         script(dtype, _EARLY_BEST, penalty=[1e3]),
-    ):
-        for own in (passing, failing):
-            if len({_first(sides, own, other).best_epoch for other in (passing, failing)}) > 1:
-                evidence = "a script's best epoch changes when its neighbour fails a threshold"
-                return finding.confirms("threshold-on-ensemble", True, evidence)
-    return finding.confirms("threshold-on-ensemble", False, "")
+    )
+    return finding.confirms(
+        "threshold-on-ensemble",
+        any(follows(own, failing) for failing in failures for own in (passing, failing)),
+        "a script's best epoch changes when its neighbour fails a threshold, and not when that "
+        "merely fails to improve",
+    )
 
 
 def _rounded_budget(sides: Sides, finding: Finding) -> bool:
@@ -98,14 +110,15 @@ def _rounded_budget(sides: Sides, finding: Finding) -> bool:
     ):
         return True
     rule, replicas = sides.training.rule, sides.trace.replicas.values()
-    rounded = replace(rule, epochs=rule.epochs // 100 * 100)
-    return finding.confirms(
-        "epochs-rounded-down",
-        0 < rounded.epochs < rule.epochs - 1
-        and any(replay(rule, r.history).stop_epoch is None for r in replicas)
-        and all(replay(rounded, r.history).stop_epoch == r.history.epochs - 1 for r in replicas),
-        f"with a budget of {rounded.epochs} epochs, the reference's rule ends where the fit did",
-    )
+    cut = {r.history.epochs for r in replicas if replay(rule, r.history).stop_epoch is None}
+    holds = cut == {rule.epochs // 100 * 100}
+    budget = 350 if rule.epochs // 100 == 2 else 250
+    if holds:
+        with sides.vary(sides.problem.lasting(budget)) as varied:
+            other = varied.subject.run(Plan(sides.replicas[:2])).replicas.values()
+        holds = max(replica.history.epochs for replica in other) == budget - 50
+    evidence = f"the fit ends at a multiple of 100, and so does one of {budget} epochs"
+    return finding.confirms("epochs-rounded-down", holds, evidence)
 
 
 def _aliased_weights(sides: Sides, finding: Finding) -> bool:

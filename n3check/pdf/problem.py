@@ -131,6 +131,9 @@ class PdfProblem:
     def in_float64(self) -> Self:
         return replace(self, card=self.card.model_copy(update={"double_precision": True}))
 
+    def lasting(self, epochs: int) -> Self:
+        return self._with_parameters(epochs=epochs, stopping_patience=1.0)
+
     def imitations(self, stage: str) -> Iterator[tuple[str, Self]]:
         if stage == "inputs" and not self.card.diagonal_basis:
             groups = tuple(map(_training_on_lone_points, self.groups))
@@ -145,7 +148,10 @@ class PdfProblem:
 
     def _with_optimizer(self, **changes: float) -> Self:
         optimizer = self.card.parameters.optimizer.model_copy(update=changes)
-        parameters = self.card.parameters.model_copy(update={"optimizer": optimizer})
+        return self._with_parameters(optimizer=optimizer)
+
+    def _with_parameters(self, **changes: Any) -> Self:
+        parameters = self.card.parameters.model_copy(update=changes)
         return replace(self, card=self.card.model_copy(update={"parameters": parameters}))
 
     def network_seed(self, replica: int) -> int:

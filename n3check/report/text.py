@@ -32,7 +32,8 @@ def _divergence_lines(divergence: Divergence) -> Iterator[str]:
     yield f"reference   {_number(divergence.reference, digits)}"
     if divergence.difference is not None:
         yield f"difference  {divergence.difference:.3g}"
-    yield f"tolerance   {divergence.tolerance:.3g}{'' if divergence.tolerance else ' (exact)'}"
+    if divergence.tolerance is not None:
+        yield f"tolerance   {divergence.tolerance:.3g}{'' if divergence.tolerance else ' (exact)'}"
     if divergence.stage:
         yield f"stage       {divergence.stage}"
     if divergence.cause:
