@@ -45,6 +45,13 @@ class Bench:
         reference = partial(_reference_step, sides, self.replica, epoch, step, imitation)
         return sides.step_judge(step)(step, reference, only or [self.quantity]).status
 
+    @property
+    def kin(self) -> list[str]:
+        """The quantity and those like it, since a small change may fit one number by luck."""
+        word = self.quantity.split()[0]
+        words = ("training", "gradient") if word == "training" else (word,)
+        return [name for name in self.judge.quantities.names if name.split()[0] in words]
+
     def vanishes_in(self, states: Mapping[int, np.ndarray], sides: Sides | None = None) -> bool:
         step = (sides or self.sides).subject.step(self.epoch, states)[self.replica]
         return self.status(step, sides=sides) == "equal"

@@ -48,7 +48,9 @@ def leak(bench: Bench, finding: Finding) -> bool:
         return False
     names = bench.sides.reference.constants(bench.replica)
     for rounded in (*((name,) for name in names), tuple(names)):
-        holds = bench.status(imitation=Imitation(single_precision=rounded)) == "equal"
+        holds = (
+            bench.status(imitation=Imitation(single_precision=rounded), only=bench.kin) == "equal"
+        )
         which = f"'{rounded[0]}'" if len(rounded) == 1 else "its constants"
         evidence = f"when the reference rounds {which} to float32, the difference vanishes"
         if finding.confirms("float32-leak", holds, evidence):

@@ -131,7 +131,8 @@ def _other_problems(bench: Bench, finding: Finding) -> bool:
     """The causes that only the problem knows how to imitate."""
     for cause, problem in bench.sides.problem.imitations(finding.stage.partition(":")[0]):
         with bench.sides.vary(problem) as varied:
-            if finding.confirms(cause, bench.status(sides=varied) == "equal", _IMITATED):
+            holds = bench.status(sides=varied, only=bench.kin) == "equal"
+            if finding.confirms(cause, holds, _IMITATED):
                 return True
     return False
 

@@ -8,7 +8,11 @@ from keras import ops
 
 from n3check.core.model import Tensor
 
-_N3FIT_ACTIVATIONS = {
+_OWN_ACTIVATIONS = {
+    # TensorFlow's own round their constants to single precision, and JAX's do not.
+    "leaky_relu": lambda y: ops.where(y > 0, y, 0.2 * y),
+    "gelu": lambda y: y * (1 + ops.erf(y * 0.5**0.5)) / 2,
+    # These are n3fit's.
     "square": ops.square,
     "square_singlet": lambda y: ops.concatenate([ops.square(y[..., :2]), y[..., 2:]], axis=-1),
     "modified_tanh": lambda y: ops.abs(y) * ops.tanh(y),
@@ -16,7 +20,7 @@ _N3FIT_ACTIVATIONS = {
 
 
 def activation(name: str) -> Any:
-    return _N3FIT_ACTIVATIONS.get(name, name)
+    return _OWN_ACTIVATIONS.get(name, name)
 
 
 def kernel_initializer(name: str, seed: int | None = None) -> Any:
