@@ -43,6 +43,7 @@ _OPERATORS: dict[type, type] = {
 _RUNCARDS: tuple[tuple[str, dict[str, Any]], ...] = (
     ("quick.yml", {}),
     ("one_point.yml", {}),
+    ("many.yml", {}),
     ("schedule.yml", {}),
     ("basic.yml", {"parameters.epochs": 20}),
 )

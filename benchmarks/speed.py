@@ -20,7 +20,7 @@ from n3check.run.remote import Worker
 from n3check.run.settings import available_cores, default_backend
 from n3check.runcard.reader import load_runcard
 
-EPOCHS = 60
+EPOCHS = 30
 TURNS = 3
 
 
