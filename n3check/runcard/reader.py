@@ -3,7 +3,8 @@
 import codecs
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,16 +34,29 @@ class LoadedRuncard:
 def load_runcard(name: str | Path, overrides: Mapping[str, Any] | None = None) -> LoadedRuncard:
     """Read a runcard. `overrides` maps dotted keys, such as `parameters.epochs`, to values."""
     path = find_runcard(name)
-    try:
-        content = _parse(_read_text(path))
-        if content is None:
-            raise BadInput("the runcard is empty")
-        if not isinstance(content, dict):
-            raise BadInput("not a runcard: expected lines of the form 'key: value'")
+    with blaming(path):
+        content = read_content(path)
         for key, value in (overrides or {}).items():
             content = _override(content, key, value)
         notes = tuple(review(content))
         return LoadedRuncard(path, Runcard.model_validate(content), notes)
+
+
+def read_content(path: Path) -> dict[str, Any]:
+    """A runcard's keys as they stand, whether or not n3check's own fit supports them."""
+    content = _parse(_read_text(path))
+    if content is None:
+        raise BadInput("the runcard is empty")
+    if not isinstance(content, dict):
+        raise BadInput("not a runcard: expected lines of the form 'key: value'")
+    return content
+
+
+@contextmanager
+def blaming(path: Path | str) -> Iterator[None]:
+    """Turn what is wrong in a block into one message that starts with the file's name."""
+    try:
+        yield
     except ValidationError as error:
         raise BadInput(f"{path}: {_explain(error)}") from None
     except BadInput as error:
