@@ -62,7 +62,10 @@ class Report:
         statuses = {check.status for check in self.checks}
         if "fail" in statuses:
             return "disagree"
-        return "untested" if "error" in statuses or "pass" not in statuses else "agree"
+        # `about["required"]` names the checks without which the others settle nothing.
+        required = self.about.get("required", ())
+        skipped = any(c.status == "skip" and c.name in required for c in self.checks)
+        return "untested" if skipped or "error" in statuses or "pass" not in statuses else "agree"
 
     @property
     def exit_status(self) -> int:
