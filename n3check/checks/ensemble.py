@@ -22,6 +22,15 @@ _ADVICE = (
 )
 
 
+class Member(NamedTuple):
+    """What the check reads of one replica, be it from a trace or from a fit's folder."""
+
+    good: bool
+    finite: bool
+    figures: dict[str, float | None]
+    curves: dict[str, np.ndarray]  # on the grid under the key `x`
+
+
 class _Test(NamedTuple):
     name: str
     ours: np.ndarray
@@ -41,12 +50,28 @@ def _too_few(replicas: int) -> CheckResult:
 
 
 def of_traces(subject: Trace, reference: Trace) -> CheckResult:
-    if len(subject.replicas) < FEWEST_REPLICAS:
-        return _too_few(len(subject.replicas))
+    ours, theirs = (
+        [_member(trace.replicas[number]) for number in subject.replicas]
+        for trace in (subject, reference)
+    )
+    return of_members(ours, theirs)
+
+
+def _member(replica: ReplicaTrace) -> Member:
+    status, stop, best = replica.outcome
+    figures = replica.results | {"stop epoch": stop, "best epoch": best}
+    finite = bool(np.isfinite(replica.weights).all())
+    return Member(status == "good", finite, figures, replica.curves)
+
+
+def of_members(ours: list[Member], theirs: list[Member]) -> CheckResult:
+    """Judge the subject's members against the reference's, which are in the same order."""
+    if len(ours) < FEWEST_REPLICAS:
+        return _too_few(len(ours))
     from n3check.compare import paired  # SciPy's statistics are slow to import
 
-    sides = list(subject.replicas.values()), [reference.replicas[n] for n in subject.replicas]
-    sound = [all(np.isfinite(r.weights).all() for r in pair) for pair in zip(*sides, strict=True)]
+    sides = ours, theirs
+    sound = [a.finite and b.finite for a, b in zip(*sides, strict=True)]
     results, curves = list(_result_tests(*sides)), list(_curve_tests(*sides))
     shifts, excess = {}, {}
     for tests in (results, curves):
@@ -59,13 +84,13 @@ def of_traces(subject: Trace, reference: Trace) -> CheckResult:
     in_spreads = [shifts[t.name].bound / _spread(t.theirs) for t in curves if not t.of_spread]
     missed["curves, in spreads"] = float(np.median(in_spreads)) if in_spreads else float("inf")
     del missed["good"]  # the counts say more
-    good = [sum(replica.outcome.status == "good" for replica in side) for side in sides]
+    good = [sum(member.good for member in side) for side in sides]
     details: dict[str, Any] = {
         "false_alarm_rate": FALSE_ALARM_RATE,
         "tests": len(shifts),
         "p_values": {test.name: shifts[test.name].p_value for test in results},
         "could_have_missed": missed,
-        "x": sides[1][0].curves.get("x", np.zeros(0)).tolist(),
+        "x": theirs[0].curves.get("x", np.zeros(0)).tolist(),
         "good": good,
         "distances": _distances(*sides, sound) if sum(sound) > 1 else {},
     }
@@ -89,7 +114,7 @@ def of_traces(subject: Trace, reference: Trace) -> CheckResult:
 
 
 def _distances(
-    ours: list[ReplicaTrace], theirs: list[ReplicaTrace], sound: list[bool]
+    ours: list[Member], theirs: list[Member], sound: list[bool]
 ) -> dict[str, dict[str, list[float]]]:
     from n3check.compare.paired import distances
 
@@ -98,17 +123,16 @@ def _distances(
     return {name: {"mean": m.tolist(), "spread": s.tolist()} for name, (m, s) in pairs.items()}
 
 
-def _result_tests(ours: list[ReplicaTrace], theirs: list[ReplicaTrace]) -> Iterator[_Test]:
-    def figures(replica: ReplicaTrace) -> dict[str, float | None]:
-        status, stop, best = replica.outcome
-        return replica.results | {"stop epoch": stop, "best epoch": best, "good": status == "good"}
+def _result_tests(ours: list[Member], theirs: list[Member]) -> Iterator[_Test]:
+    def figures(member: Member) -> dict[str, float | None]:
+        return member.figures | {"good": member.good}
 
     for name in figures(theirs[0]):
         a, b = (np.array([figures(r).get(name) for r in side], float) for side in (ours, theirs))
         yield _Test(name, a, b)
 
 
-def _curve_tests(ours: list[ReplicaTrace], theirs: list[ReplicaTrace]) -> Iterator[_Test]:
+def _curve_tests(ours: list[Member], theirs: list[Member]) -> Iterator[_Test]:
     x, everyone = theirs[0].curves.get("x", np.zeros(0)), [True] * len(ours)
     points = np.unique(np.linspace(0, len(x) - 1, _TESTED_POINTS).round().astype(int))
     grids = _stacked_curves(ours, everyone), _stacked_curves(theirs, everyone)
@@ -119,7 +143,7 @@ def _curve_tests(ours: list[ReplicaTrace], theirs: list[ReplicaTrace]) -> Iterat
             yield _Test(f"spread of {name} at x = {x[point]:.3g}", a, b, of_spread=True)
 
 
-def _stacked_curves(replicas: list[ReplicaTrace], chosen: list[bool]) -> dict[str, np.ndarray]:
+def _stacked_curves(replicas: list[Member], chosen: list[bool]) -> dict[str, np.ndarray]:
     names = [name for name in replicas[0].curves if name != "x"]
     return {name: np.array([r.curves[name] for r in replicas], float)[chosen] for name in names}
 

@@ -1,0 +1,103 @@
+"""`inputs`, for two folders: the same runcard, tables, pseudodata, splits and fixed exponents."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from n3check.checks.inputs import NAME, array_divergences
+from n3check.core.result import CheckResult, Divergence
+from n3check.folders import pseudodata, runcards
+from n3check.folders.folder import MOST_LOST, FitFolder, ranges
+
+_EXPONENT_ATOL = 1e-5  # devices may round a draw in single precision differently
+_EXPONENT_ADVICE = (
+    "A fixed exponent keeps its first value, so the two fits of this replica started from "
+    "different weights. Check its seed, and any weights that were loaded."
+)
+
+
+def check_inputs(subject: FitFolder, reference: FitFolder) -> CheckResult:
+    keys = runcards.differences(subject.settings, reference.settings)
+    if unlike := [key for key in keys if key.known]:
+        return _unlike_runcards(unlike)
+
+    common = [number for number in subject.started if number in reference.started]
+    (ours, our_damaged), (theirs, their_damaged) = (
+        pseudodata.read_tables({number: side.started[number] for number in common})
+        for side in (subject, reference)
+    )
+    pairs = {
+        number: (ours[number], theirs[number])
+        for number in common
+        if all(pseudodata.has_split(side.get(number, {})) for side in (ours, theirs))
+    }
+    divergence, rotated = pseudodata.compare_tables(pairs)
+    exponents = _fixed_exponents(subject, reference)
+    if divergence := divergence or next(_exponent_divergences(exponents), None):
+        return CheckResult.failed(NAME, divergence)
+
+    findings = ["the runcards ask for the same fit"]
+    if pairs:
+        basis = ", up to the choice of eigenvectors" if rotated else ""
+        findings.append(f"pseudodata and splits of {len(pairs)} replicas are the same{basis}")
+    if exponents:
+        findings.append("fixed exponents are the same")
+    damaged = sorted({*our_damaged, *their_damaged})
+    unsaved = sorted(set(common) - set(pairs) - set(damaged))
+    for numbers, cause in ((unsaved, "not saved in both fits"), (damaged, "cut off or damaged")):
+        if numbers:
+            findings.append(f"pseudodata of replica {ranges(numbers)} are {cause}, so not compared")
+
+    doubts = list(_doubts(subject, reference, keys))
+    if len(damaged) > MOST_LOST * len(common):
+        doubts.append(f"the pseudodata tables of replica {ranges(damaged)} are cut off or damaged")
+    details = {"pseudodata": {"compared": list(pairs), "not_saved": unsaved, "damaged": damaged}}
+    return CheckResult(
+        NAME, "error" if doubts else "pass", "; ".join(doubts or findings), details=details
+    )
+
+
+def _unlike_runcards(keys: list[runcards.Difference]) -> CheckResult:
+    names = [key.key for key in keys]
+    ours = ", ".join(str(key.subject) for key in keys)
+    theirs = ", ".join(str(key.reference) for key in keys)
+    advice = "These are fits of different runcards. Fit both from one runcard."
+    unlike = Divergence(None, None, ", ".join(names), ours, theirs, advice)
+    return CheckResult.failed(NAME, unlike, keys=names)
+
+
+def _doubts(
+    subject: FitFolder, reference: FitFolder, unknown: list[runcards.Difference]
+) -> Iterator[str]:
+    """Differences that may change the fit, or may not."""
+    surely_dropped = {*subject.versions("nnpdf"), *reference.versions("nnpdf")} == {"4.1.5"}
+    if names := [key.key for key in unknown if not (key.dropped and surely_dropped)]:
+        yield f"the runcards differ in {', '.join(names)}, whose effect n3check does not know"
+    ours, theirs = subject.checksums, reference.checksums
+    if names := [name for name in ours if theirs.get(name, ours[name]) != ours[name]]:
+        yield (
+            f"md5fk shows other files for the FK tables {', '.join(names)}, "
+            "which may or may not hold the same numbers"
+        )
+
+
+def _fixed_exponents(
+    subject: FitFolder, reference: FitFolder
+) -> list[tuple[int, str, float, float]]:
+    """All that is left of the initial weights. Another backend or version draws other ones."""
+    return [
+        (number, name, value, theirs.exponents[name])
+        for number, ours in subject.finished.items()
+        if (theirs := reference.finished.get(number))
+        and all(ours.versions.get(key) == theirs.versions.get(key) for key in ("keras", "nnpdf"))
+        for name, value in ours.exponents.items()
+        if name in theirs.exponents and np.isfinite(value + theirs.exponents[name])
+    ]
+
+
+def _exponent_divergences(exponents: list[tuple[int, str, float, float]]) -> Iterator[Divergence]:
+    for number, name, ours, theirs in exponents:
+        values = np.array([ours]), np.array([theirs])
+        for found in array_divergences(number, name, *values, _EXPONENT_ADVICE, 0, _EXPONENT_ATOL):
+            yield replace(found, epoch=None)
