@@ -181,6 +181,7 @@ def test_a_flavour_of_rounding_noise_raises_no_alarm(tmp_path, charm, verdict):
         ("drawn", "other\nmaxcores: 4\nsave: w.h5\nn3check: {replicas: 2}", "pass", ""),
         ("1e-3}", "0.001, clipnorm: 1, momentum: 0.9}", "pass", ""),
         (", learning_rate: 1e-3", "", "pass", ""),
+        ("1e-3", "'0.001'", "pass", ""),
         ("frac: 0.75", "frac: 0.5, weight: 1", "pass", ""),
         ("mcseed: 3", "datacuts: {mcseed: 3, q2min: 3.49}\nload: null", "pass", ""),
         ("EVOL", "EVOL\n  sum_rules: true", "pass", ""),
@@ -248,6 +249,13 @@ def test_pseudodata_that_are_absent_or_cut_off_are_named_and_condemn_nothing(pai
     assert result.status == "pass"
     assert "replica 1 are not saved" in result.summary
     assert "replica 2-3 are cut off" in result.summary
+
+
+def test_a_table_that_was_edited_condemns_nothing(small):
+    with (replica(small[0], 2) / "fitting_training_pseudodata.csv").open("a") as table:
+        table.write("\tTotal\t\t270\n")
+    result = check(compare_folders(*small), "inputs")
+    assert (result.status, result.details["pseudodata"]["damaged"]) == ("error", [2])
 
 
 def test_lost_replicas_are_listed_and_too_many_leave_no_verdict(tmp_path):

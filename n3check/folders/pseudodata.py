@@ -43,7 +43,7 @@ def read_tables(folders: Mapping[int, Path]) -> tuple[dict[int, Tables], list[in
         paths = {name: visible_files(folder, pattern) for name, pattern in _FILES.items()}
         try:
             if tables := {name: _read(files[0], number) for name, files in paths.items() if files}:
-                found[number] = tables
+                found[number] = _consistent(tables)
         except (OSError, ValueError):
             damaged.add(number)
     # A table that was cut off between two lines leaves its replica with fewer points than others.
@@ -64,6 +64,14 @@ def _read(path: Path, replica: int) -> Table:
     names = (" ".join(row[: columns[0]][-2:]) for row in rows)
     values = np.array([row[column] or "nan" for row in rows], float)
     return Table(tuple(map(sys.intern, names)), values)
+
+
+def _consistent(tables: Tables) -> Tables:
+    if _ALL in tables:
+        points = set(tables[_ALL].points)
+        if not all(points.issuperset(table.points) for table in tables.values()):
+            raise ValueError("the split has a point that the data lack")
+    return tables
 
 
 def _sizes(tables: Tables) -> tuple[int, int]:

@@ -145,5 +145,13 @@ def _differences(
             return
         for index, (a, b) in enumerate(zip(ours, theirs, strict=True)):
             yield from _differences(a, b, f"{path}[{index}]", section, known)
-    elif ours != theirs and repr(ours) != repr(theirs):  # NaN equals nothing
+    elif ours != theirs and _meaning(ours) != _meaning(theirs):
         yield Difference(path, ours, theirs, known)
+
+
+def _meaning(value: Any) -> str:
+    """As text, so that NaN equals itself. A number in quotes is that number."""
+    try:
+        return repr(float(value))
+    except (TypeError, ValueError, OverflowError):
+        return repr(value)
