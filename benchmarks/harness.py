@@ -10,13 +10,15 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 from n3check import api
-from n3check.comparison import Comparison, job_of, quiet, read_data
+from n3check.comparison import Comparison
 from n3check.core.fit import Plan
 from n3check.core.job import Mode, Swap
 from n3check.core.result import Report
 from n3check.core.trace import Trace
 from n3check.pdf.problem import PdfProblem
 from n3check.run.pool import Pool
+from n3check.subjects.case import quiet
+from n3check.subjects.own import OwnFit, job_of, read_data
 
 _TASKS_A_POOL = 40  # TensorFlow never frees a graph whole, so workers are replaced now and then
 _pool, _served = Pool(), 0
@@ -55,7 +57,7 @@ def run_checks(
     loaded = api.load(runcard, overrides)
     with (
         tempfile.TemporaryDirectory() as out,
-        Comparison(loaded, fault, out, pool=pool) as comparison,
+        Comparison(OwnFit(loaded, fault), out, pool=pool) as comparison,
     ):
         for name in loaded.card.n3check.checks:
             if comparison.run(name).divergence and until_failure:

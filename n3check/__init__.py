@@ -3,9 +3,12 @@
 from pkgutil import resolve_name as _resolve_name
 from typing import Any
 
-#: Imported on first use: pytest loads this package at every start, and `MultiDense` needs Keras.
+#: Imported on first use: pytest loads this package at every start, and some names need Keras.
 _PUBLIC = {
     "check": "n3check.api",
+    "assert_agrees": "n3check.api",
+    "Ensemble": "n3check.models.ensemble",
+    "Models": "n3check.models.description",
     "MultiDense": "n3check.stacked.multidense",
     "Report": "n3check.core.result",
     "CheckResult": "n3check.core.result",

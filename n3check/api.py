@@ -1,15 +1,16 @@
 """What the fronts share: from a runcard to a report, a trace or a bundle."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from n3check.checks.sides import outcomes
 from n3check.checks.suite import check_traces
 from n3check.compare.horizon import TWINS
-from n3check.comparison import Comparison, Notify, job_of, quiet, read_data, stored
-from n3check.core.errors import BadInput, suggest
+from n3check.comparison import Comparison, stored
+from n3check.core.errors import BadInput
 from n3check.core.files import require_writable
 from n3check.core.fit import Plan, Progress, no_progress
 from n3check.core.job import Backend, Device, Mode
@@ -17,17 +18,23 @@ from n3check.core.result import Report
 from n3check.core.trace import Trace
 from n3check.core.trace_file import read_trace, write_trace
 from n3check.faults import find_fault
+from n3check.folders import compare_folders
+from n3check.models.description import Models
 from n3check.pdf.problem import PdfProblem
 from n3check.pdf.source import input_files
 from n3check.report.json_file import report_path
+from n3check.report.text import closing_lines, result_lines
 from n3check.run.remote import Worker
 from n3check.runcard.reader import LoadedRuncard, load_runcard
-from n3check.runcard.schema import parse_checks, parse_replicas
+from n3check.subjects.case import Notify, quiet
+from n3check.subjects.choice import Choices, choose_case
+from n3check.subjects.own import job_of, read_data
 
 
 def check(
-    runcard: str | Path,
+    runcard: str | Path | Models | None = None,
     *,
+    subject: str | Models = "stacked",
     replicas: str | int | Iterable[int] | None = None,
     overrides: Mapping[str, Any] | None = None,
     checks: str | Iterable[str] | None = None,
@@ -35,17 +42,27 @@ def check(
     device: Device | None = None,
     backend: Backend | None = None,
     out: str | Path | None = None,
+    xfail: str | Iterable[str] | None = None,
+    reference: str | None = None,
+    n3fit_python: str | Path | None = None,
+    n3fit_checkout: str | Path | None = None,
 ) -> Report:
-    """Check the stacked fit of a runcard against the sequential one.
+    """Check replicas that are trained together against those trained one at a time.
 
     Args:
-        runcard: A path, or the bare name of a runcard here, in `runcards/` or shipped.
+        runcard: A path, or the bare name of a runcard here, in `runcards/` or shipped. A
+            `Models` may stand in its place.
+        subject: `"stacked"`, `"n3fit"`, a `Models`, or the `"module:name"` of one. A `Models`
+            needs no runcard, and reads only the `n3check` section of one.
         replicas: Such as `"1-8"` or `[4, 5]`.
         overrides: Values by dotted key, such as `{"parameters.epochs": 50}`.
         checks: Such as `["losses", "nan"]`.
         fault: The name of a fault to plant in the subject.
         device, backend: The subject's.
         out: A folder in which to write `report.json`, and after a failure `reproducer.yml`.
+        xfail: Causes to accept, such as `["ensemble-stop-epoch"]`.
+        reference: For n3fit: `"n3fit"`, its sequential mode, or `"independent"`, n3check's own.
+        n3fit_python, n3fit_checkout: For n3fit: its Python, and a git checkout to import it from.
 
     Arguments that are left out come from the runcard's `n3check` section.
 
@@ -53,43 +70,40 @@ def check(
         BadInput: The runcard, its data or an argument is wrong. A check that fails or cannot
             run raises nothing: see the report's `verdict`.
     """
-    loaded = load(runcard, overrides, replicas, checks, device, backend)
-    with Comparison(loaded, None if fault is None else find_fault(fault), out) as comparison:
-        for name in loaded.card.n3check.checks:
+    options = Choices(replicas, checks, device, backend, xfail)
+    case = choose_case(
+        runcard,
+        subject,
+        options.over(overrides),
+        fault,
+        reference,
+        n3fit_python,
+        n3fit_checkout,
+        out,
+    )
+    with Comparison(case, out) as comparison:
+        for name in case.options.checks:
             comparison.run(name)
         return comparison.finish()
 
 
+def assert_agrees(*arguments: Any, **options: Any) -> Report:
+    """`check`, for a test: unless the verdict is `agree`, fail with the command's output."""
+    __tracebackhide__ = True
+    report = check(*arguments, **options)
+    if report.exit_status:
+        lines = [line for result in report.checks for line in result_lines(result)]
+        raise AssertionError(
+            "\n".join([closing_lines(report)[-1], *lines, *closing_lines(report)[:-1]])
+        )
+    return report
+
+
 def load(
-    runcard: str | Path,
-    overrides: Mapping[str, Any] | None = None,
-    replicas: Any = None,
-    checks: Any = None,
-    device: str | None = None,
-    backend: str | None = None,
+    runcard: str | Path, overrides: Mapping[str, Any] | None = None, **options: Any
 ) -> LoadedRuncard:
-    """Read a runcard, and let the options that were given replace its own."""
-    options = {
-        "replicas": (replicas, parse_replicas),
-        "checks": (checks, parse_checks),
-        "device": (device, lambda name: _choice(name, get_args(Device))),
-        "backend": (backend, lambda name: _choice(name, get_args(Backend))),
-    }
-    merged = dict(overrides or {})
-    for key, (value, parse) in options.items():
-        if value is not None:
-            many = isinstance(value, Iterable) and not isinstance(value, str)
-            try:
-                merged[f"n3check.{key}"] = parse(list(value) if many else value)
-            except ValueError as error:
-                raise BadInput(f"--{key}: {error}") from None
-    return load_runcard(runcard, merged)
-
-
-def _choice(name: Any, known: tuple[str, ...]) -> str:
-    if name not in known:
-        raise ValueError(f"'{name}' is unknown; {suggest(str(name), known)}")
-    return str(name)
+    """Read a runcard for n3check's own fit, and let the options that were given replace its own."""
+    return load_runcard(runcard, Choices(**options).over(overrides))
 
 
 def fit(
@@ -114,9 +128,11 @@ def fit(
 
 
 def compare(first: Path, second: Path, out: Path | None = None) -> Report:
-    """Check two stored traces. A sequential one is the reference, in either order."""
+    """Check two stored traces, or two of n3fit's folders. A sequential one is the reference."""
     if out:
         require_writable(report_path(out))
+    if any(map(os.path.isdir, (first, second))):
+        return stored(compare_folders(first, second), out)
     sides = [(path, read_trace(path)) for path in (first, second)]
     sides.sort(key=lambda side: side[1].mode == "sequential")
     common = [number for number in sides[0][1].replicas if number in sides[1][1].replicas]

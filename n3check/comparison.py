@@ -1,74 +1,53 @@
-"""Join a runcard, its workers, the checks and their diagnosis."""
+"""Join a subject, its workers, the checks and their diagnosis."""
 
-import shlex
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from n3check.checks.sides import Sides
+from n3check.checks.suite import could_not_run
 from n3check.compare.tolerance import Fixed
-from n3check.core.errors import CouldNotRun, N3CheckError
+from n3check.core.errors import BadInput, CouldNotRun, N3CheckError, suggest
 from n3check.core.files import require_writable
 from n3check.core.fit import Progress, Subject, no_progress
-from n3check.core.job import Job, Mode, Problem, Swap
+from n3check.core.job import Problem
 from n3check.core.result import CheckResult, Report
-from n3check.diagnose.doctor import Doctor
-from n3check.pdf.bundle import Bundle
-from n3check.pdf.problem import PdfProblem
-from n3check.pdf.source import load_data
+from n3check.diagnose.causes import MEANINGS
+from n3check.diagnose.clinic import Clinic
 from n3check.report.json_file import report_path, write_report
 from n3check.reproducer import FILE_NAME, write_reproducer
 from n3check.run.pool import Pool
 from n3check.run.remote import Worker
-from n3check.run.settings import available_cores, default_backend
-from n3check.runcard.reader import LoadedRuncard
 from n3check.runcard.schema import Options
-
-Notify = Callable[[str], None]
-
-
-def quiet(message: str) -> None:
-    """Say nothing."""
-
-
-def read_data(runcard: LoadedRuncard, notify: Notify) -> Bundle:
-    for note in runcard.notes:
-        notify(f"{runcard.path}: {note}")
-    return load_data(runcard, notify)
-
-
-def job_of(problem: Problem, options: Options, mode: Mode, fault: Swap | None) -> Job:
-    backend = options.backend or default_backend()
-    if mode == "sequential":
-        return Job(problem, mode, backend)
-    return Job(problem, mode, backend, options.device, fault, available_cores())
+from n3check.subjects.case import Case, Notify, quiet
 
 
 @contextmanager
-def open_sides(
-    pool: Pool, problem: Problem, options: Options, fault: Swap | None
-) -> Iterator[Sides]:
-    job = job_of(problem, options, "parallel", fault)
+def open_sides(pool: Pool, case: Case, problem: Problem, *, ahead: bool = True) -> Iterator[Sides]:
+    """`ahead`: the reference sets its replicas up while the subject starts."""
+    jobs, options = case.jobs(problem), case.options
 
     @contextmanager
     def fresh_subject() -> Iterator[Subject]:
-        with Worker(job, pool.progress) as worker:
-            yield worker.fit(job)
+        with Worker(jobs.subject, pool.progress) as worker:
+            yield worker.fit(jobs.subject)
 
     with (
-        pool.fit(job) as subject,
-        pool.fit(Job(problem, "sequential", default_backend())) as reference,
-        pool.fit(replace(job, mode="sequential", fault=None), beside=job) as stock,
+        pool.fit(jobs.subject) as subject,
+        pool.fit(jobs.reference) as reference,
+        pool.fit(jobs.stock, beside=jobs.subject) as stock,
     ):
+        if ahead:
+            reference.ahead("start", options.replicas)
         yield Sides(
             subject=subject,
             reference=reference,
             stock=stock,
             fresh_subject=fresh_subject,
-            vary=lambda other: open_sides(pool, other, options, fault),
+            vary=lambda other: open_sides(pool, case, other, ahead=False),
             problem=problem,
             replicas=tuple(options.replicas),
             audit_steps=options.audit_steps,
@@ -78,34 +57,36 @@ def open_sides(
 
 
 class Comparison:
-    """The checks of one runcard. Its workers start with the first check, and serve them all.
+    """The checks of one case. Its workers start with the first check, and serve them all.
 
     With a `pool`, it uses that one's workers and leaves them running.
     """
 
     def __init__(
         self,
-        runcard: LoadedRuncard,
-        fault: Swap | None = None,
+        case: Case,
         out: str | Path | None = None,
         progress: Progress = no_progress,
         notify: Notify = quiet,
         pool: Pool | None = None,
     ) -> None:
-        self.runcard, self._fault = runcard, fault
-        self._options, self._out = runcard.card.n3check, None if out is None else Path(out)
+        self.case = case
+        self._out = None if out is None else Path(out)
         if self._out:
             require_writable(report_path(self._out))
+        _require_known_causes(self.case.options)
         self._pool, self._owns_pool = pool or Pool(progress), pool is None
         self.results: dict[str, CheckResult] = {}
         self._fits, self._about = ExitStack(), dict[str, Any]()
-        self._doctor: Doctor | None = None
+        self._clinic: Clinic | None = None
         self._failure: CouldNotRun | None = None
         try:
-            self._bundle = read_data(runcard, notify)
-            self._problem = PdfProblem.of(runcard, self._bundle)
+            self._problem = case.problem(self._pool, notify)
         except CouldNotRun as error:
             self._failure = error
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -117,55 +98,58 @@ class Comparison:
         if self._owns_pool:
             self._pool.close()
         self._fits.close()
-        self._doctor = None
+        self._clinic = None
 
     def run(self, name: str) -> CheckResult:
         """The first failure also gets a reproducer."""
         if self._failure:
-            return self.results.setdefault(name, CheckResult(name, "error", str(self._failure)))
-        if not self._doctor:
-            opened = open_sides(self._pool, self._problem, self._options, self._fault)
-            sides = self._fits.enter_context(opened)
-            self._doctor, self._about = Doctor(sides), sides.about
+            return self.results.setdefault(name, could_not_run(name, self._failure))
+        if not self._clinic:
+            sides = self._fits.enter_context(open_sides(self._pool, self.case, self._problem))
+            self._clinic, self._about = Clinic(sides, self.case.options.xfail), sides.about
+        if not self.case.options.diagnose:
+            self.results[name] = self._clinic.plain.result(name)
+            return self.results[name]
         first = not any(result.divergence for result in self.results.values())
-        result = (
-            self._doctor.diagnosed(name) if self._options.diagnose else self._doctor.result(name)
-        )
-        self.results[name] = result
-        if first and result.divergence and self._options.diagnose:
+        self.results[name] = result = self._clinic.examine(name)
+        if first and result.divergence and self.case.flags is not None:
             try:
-                self._reproduce(self._doctor.diagnosed(self._doctor.root(name)))
+                self._reproduce(self._clinic.root(name))
             except Exception as error:  # the verdict stands without it
                 self._about["unwritten"] = f"no reproducer could be written: {error}"
         return result
 
     def _reproduce(self, failure: CheckResult) -> None:
-        def trial(problem: PdfProblem) -> CheckResult:
+        def trial(case: Case) -> CheckResult:
             self._pool.progress("looking for the smallest case", 0, 0)
-            with open_sides(self._pool, problem, problem.card.n3check, self._fault) as sides:
-                return Doctor(sides, survey=False).diagnosed(failure.name)
+            with open_sides(self._pool, case, case.problem(self._pool, quiet)) as sides:
+                return Clinic(sides, case.options.xfail, survey=False).examine(failure.name)
 
         path = (self._out or Path(tempfile.mkdtemp(prefix="n3check-"))).absolute() / FILE_NAME
-        if path.exists() and path.samefile(self.runcard.path):
+        if self.case.path and path.exists() and path.samefile(self.case.path):
             path = path.with_stem(f"{path.stem}-again")
-        size = write_reproducer(self.runcard, self._bundle, failure, trial, path)
-        fault = ["--fault", self._fault.name] if self._fault else []
-        command = shlex.join(["n3check", "run", str(path), *fault])
-        self._about["reproducer"] = {"command": command, "runcard": str(path), **size}
+        self._about["reproducer"] = write_reproducer(self.case, failure, trial, path)
 
     def finish(self) -> Report:
         """End the workers, and write the report. A check that was not run is listed as skipped."""
         self.close()
         results = tuple(
             self.results.get(name) or CheckResult(name, "skip", "was not run")
-            for name in self._options.checks
+            for name in self.case.options.checks
         )
-        about = {
-            "runcard": str(self.runcard.path),
-            "notes": list(self.runcard.notes),
-            "fault": self._fault and self._fault.name,
-        }
+        about = {"runcard": self.case.path and str(self.case.path)} | self.case.about
+        if self.case.options.xfail:
+            found = {own["cause"] for r in results for own in r.details.get("accepted", ())}
+            about["xfail"] = {cause: cause in found for cause in self.case.options.xfail}
         return stored(Report(results, about | self._about), self._out)
+
+
+def _require_known_causes(options: Options) -> None:
+    for cause in options.xfail:
+        if cause not in MEANINGS:
+            raise BadInput(f"--xfail: there is no cause '{cause}'; {suggest(cause, MEANINGS)}")
+        if not options.diagnose:
+            raise BadInput("--xfail: no cause is found while n3check.diagnose is false")
 
 
 def stored(report: Report, out: Path | None) -> Report:

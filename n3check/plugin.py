@@ -4,6 +4,7 @@ pytest loads this module at every start, so it imports the rest of n3check only 
 """
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Generator, Iterator
@@ -25,6 +26,13 @@ _OPTIONS = {
     "checks": "checks to run, such as losses,nan",
     "device": "the subject's device: auto, cpu or gpu",
     "backend": "the subject's backend: tensorflow or jax",
+    "xfail": "causes to accept, such as ensemble-stop-epoch",
+}
+_SUBJECT_OPTIONS = {
+    "subject": "the fit under test: stacked, n3fit, or the module:name of an n3check.Models",
+    "reference": "for n3fit: n3fit (its sequential mode) or independent",
+    "n3fit-python": "n3fit's Python, or its environment's folder",
+    "n3fit-checkout": "import n3fit from this git checkout",
 }
 
 
@@ -34,7 +42,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--runcard", action="append", default=[], help="check this runcard; may be repeated"
     )
     group.addoption("--fault", metavar="NAME", help="plant one of `n3check faults` in the subject")
-    for name, text in _OPTIONS.items():
+    for name, text in (_OPTIONS | _SUBJECT_OPTIONS).items():
         group.addoption(f"--n3check-{name}", metavar=name.upper(), help=text)
     group.addoption(
         "--n3check-set",
@@ -51,7 +59,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if config.getoption("runcard") and not config.getoption("help"):
+    asked = config.getoption("runcard") or config.getoption("n3check_subject")
+    if asked and not config.getoption("help"):
         config.pluginmanager.register(Runcards(config), "n3check-runcards")
 
 
@@ -71,24 +80,30 @@ class Runcards:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
         """Read all runcards and their data first, so that bad input costs no fit."""
-        from n3check import api
         from n3check.comparison import Comparison
-        from n3check.faults import find_fault
-        from n3check.runcard.reader import parse_overrides
+        from n3check.runcard.reader import find_runcard, parse_overrides
+        from n3check.subjects.choice import Choices, choose_case
 
         option = self._config.getoption
-        given = {name: option(f"n3check_{name}") for name in _OPTIONS}
+        given: dict[str, Any] = {
+            key: option(f"n3check_{key}") for key in (n.replace("-", "_") for n in _SUBJECT_OPTIONS)
+        }
+        given |= {"subject": given["subject"] or "stacked", "fault": option("fault")}
         try:
-            fault = None if option("fault") is None else find_fault(option("fault"))
-            overrides = parse_overrides(option("n3check_set"))
-            cards = [api.load(name, overrides, **given) for name in option("runcard")]
-            cards = list({card.path.resolve(): card for card in cards}.values())
-            for label, card in zip(_labels([card.path for card in cards]), cards, strict=True):
+            choices = Choices(**{name: option(f"n3check_{name}") for name in _OPTIONS})
+            overrides = choices.over(parse_overrides(option("n3check_set")))
+            paths = {path.resolve(): path for path in map(find_runcard, option("runcard"))}.values()
+            cards = dict(zip(_labels(list(paths)), paths, strict=True))
+            named = cards or {re.split(r"[/\\]", given["subject"])[-1]: None}
+            for label, card in named.items():
                 out = option("n3check_out")
                 if out and len(cards) > 1:
                     out = Path(out, label)
-                self._comparisons[label] = Comparison(card, fault, out, self.status, self._note)
+                case = choose_case(card, overrides=overrides, out=out, **given)
+                self._comparisons[label] = Comparison(case, out, self.status, self._note)
         except BadInput as error:
+            for comparison in self._comparisons.values():
+                comparison.close()
             pytest.exit(f"n3check: {printable(str(error))}", EXIT_BAD_INPUT)
         if self._config.args_source != pytest.Config.ArgsSource.ARGS:
             self._config.args = []  # no path was given, so collect nothing else
@@ -165,7 +180,7 @@ class RuncardChecks(pytest.Collector):
         self.comparison, self.status = comparison, status
 
     def collect(self) -> Iterator["Check"]:
-        for name in self.comparison.runcard.card.n3check.checks:
+        for name in self.comparison.case.options.checks:
             yield Check.from_parent(self, name=name)
 
     def teardown(self) -> None:
@@ -183,6 +198,8 @@ class Check(pytest.Item):
         finally:
             self.parent.status.clear()
         self.user_properties += [("status", result.status), ("summary", result.summary)]
+        if result.status in ("pass", "skip") and "accepted" in result.details:
+            pytest.xfail(printable(result.summary))
         if result.status == "skip":
             pytest.skip(result.summary)
         if result.status != "pass":
@@ -192,5 +209,5 @@ class Check(pytest.Item):
             pytest.fail("\n    ".join([heading, *explain(result)]), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        path = self.parent.comparison.runcard.path.absolute()
-        return path, 0, f"{self.parent.name}: {self.name}"
+        path = self.parent.comparison.case.path or self.config.rootpath
+        return path.absolute(), 0, f"{self.parent.name}: {self.name}"

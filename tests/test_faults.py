@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 
 import pytest
-from support import problem_of
 
+from n3check import api
 from n3check.comparison import open_sides
 from n3check.diagnose.causes import MEANINGS
 from n3check.diagnose.doctor import Doctor
 from n3check.diagnose.shrink import MOST_TRIALS, shrink
 from n3check.faults import FAULTS, find_fault
 from n3check.run.pool import Pool
+from n3check.subjects.own import OwnFit
 
 #: The check that each module's faults fail first.
 FIRST = {"inputs": "inputs", "steps": "losses", "stops": "stopping"}
@@ -21,8 +22,8 @@ def diagnose():
     with Pool() as pool:
 
         def run(fault, check, runcard="quick.yml"):
-            problem = problem_of(runcard)
-            with open_sides(pool, problem, problem.card.n3check, fault) as sides:
+            case = OwnFit(api.load(runcard), fault)
+            with open_sides(pool, case, case.problem(pool, print)) as sides:
                 result = Doctor(sides).diagnosed(check)
             assert result.status == "fail", result
             return result.divergence

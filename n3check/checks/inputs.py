@@ -18,11 +18,14 @@ _DATA_RTOL = 1e-10
 
 
 def run(sides: Sides) -> CheckResult:
-    starts, summary = sides.starts, "data, masks and initial weights are the same"
+    starts = sides.starts
+    data = bool(starts[sides.replicas[0]].inputs)
+    summary = f"{'data, masks and ' if data else ''}initial weights are the same"
     if not sides.same_platform:
         summary = (
-            "data and masks are the same; initial weights are those of the stock initializers on "
-            "the subject's platform, and the reference takes them from the subject"
+            f"{'data and masks are the same; ' if data else ''}initial weights are those of the "
+            "stock initializers on the subject's platform, and the reference takes them from the "
+            "subject"
         )
     if divergence := next(_divergences(sides, starts), None):
         return CheckResult.failed(NAME, divergence)
@@ -32,9 +35,11 @@ def run(sides: Sides) -> CheckResult:
 def _divergences(sides: Sides, starts: Mapping[int, Start]) -> Iterator[Divergence]:
     layout, replicas = sides.reference.layout(), sides.replicas
     yield from layout_divergences(sides.subject.layout(), layout)
-    outsider = min(set(range(1, len(replicas) + 2)) - set(replicas))
-    other_stack = tuple(dict.fromkeys([outsider, replicas[-1], replicas[0]]))
-    expected = sides.expected_starts([*replicas, outsider])
+    outsiders = [min(set(range(1, len(replicas) + 2)) - set(replicas))]
+    if not sides.problem.abilities.other_replicas:
+        outsiders = []
+    other_stack = tuple(dict.fromkeys([*outsiders, replicas[-1], replicas[0]]))
+    expected = sides.expected_starts([*replicas, *outsiders])
 
     for replica in replicas:
         yield from start_divergences(replica, starts[replica], expected[replica], layout)

@@ -38,6 +38,8 @@ _FIXED = " This tolerance is the runcard's; without n3check.tolerances it would 
 
 
 def run(sides: Sides) -> CheckResult:
+    if reason := sides.problem.abilities.random_steps:
+        return CheckResult(NAME, "error", reason)
     trace, bias = sides.trace, sides.optimizer_bias
     if divergence := next(layout_divergences(trace.layout, sides.reference.layout()), None):
         return CheckResult.failed(NAME, divergence)
@@ -83,10 +85,13 @@ def run(sides: Sides) -> CheckResult:
     if share > MOST_UNCHECKED:
         summary = (
             f"of {coverage}, {len(unchecked)} ({share:.1%}) differ by amounts that rounding might "
-            "explain, which is too many to tell; try double_precision: true"
+            "explain, which is too many to tell; try double precision"
         )
+        summary += ", or fewer batches in an epoch" if sides.training.batches > 1 else ""
         return CheckResult(NAME, "error", summary, details=details)
     summary = f"compared {coverage}; {len(unchecked)} ({share:.1%}) unchecked"
+    if not trace.replicas[sides.replicas[0]].steps[0].gradient_norms.size:
+        summary += "; this fit shows no gradients, so they are checked through the updates"
     if bias > FLOOR[trace.dtype]:
         summary += f"; the platforms' optimizers differ, so updates are checked to {bias:.0e} only"
     return CheckResult(NAME, "pass", summary, details=details)

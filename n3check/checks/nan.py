@@ -6,9 +6,14 @@ from itertools import chain
 
 import numpy as np
 
-from n3check.checks.scripts import RULE, nan_scripts
+from n3check.checks.scripts import RULE, nan_scripts, script
 from n3check.checks.sides import Sides
-from n3check.checks.stopping import outcome_divergences, script_divergences, weight_divergences
+from n3check.checks.stopping import (
+    Replay,
+    outcome_divergences,
+    script_divergences,
+    weight_divergences,
+)
 from n3check.compare.horizon import FOLLOWED
 from n3check.compare.tolerance import gaps
 from n3check.core.errors import CouldNotRun, Crashed
@@ -18,6 +23,7 @@ from n3check.core.trace import Losses, ReplicaTrace, Trace
 from n3check.sequential.stopping import replay
 
 NAME = "nan"
+NOT_FINITE = "status with weights that are not finite"
 _LATEST = 700  # no NaN is planted after this epoch,
 _FOLLOWED_FOR = 500  # and the other replicas are followed for this many more
 _OWN_ADVICE = (
@@ -35,8 +41,8 @@ def run(sides: Sides) -> CheckResult:
     scripts = nan_scripts(sides.training.dtype)
     divergences = chain(
         *(planted_divergences(sides, poison) for poison in poisons),
-        _natural_divergences(sides.trace),
-        script_divergences(sides.subject, RULE, scripts, f"{_OWN_ADVICE} It must stop no other."),
+        _natural_divergences(sides.trace, sides.reference.replay),
+        script_divergences(sides, RULE, scripts, f"{_OWN_ADVICE} It must stop no other."),
     )
     details = {"planted": [{"replica": p.replica, "epoch": epoch_of(p)} for p in poisons]}
     if divergence := next(divergences, None):
@@ -44,12 +50,23 @@ def run(sides: Sides) -> CheckResult:
     epochs = " and ".join(str(epoch) for epoch in sorted({epoch_of(p) for p in poisons}))
     others = "and changes no bit of the others" if len(sides.replicas) > 1 else "(the only one)"
     summary = f"a NaN planted at epoch {epochs} stops its replica {others}"
+    if not reference_stops_nans(sides):
+        summary = (
+            f"a NaN planted at epoch {epochs} stays in its replica {others}; it does not stop that "
+            "replica, but neither does it in the reference"
+        )
     return CheckResult(NAME, "pass", summary, details=details)
+
+
+def reference_stops_nans(sides: Sides) -> bool:
+    broken = script(sides.training.dtype)
+    broken.finite[1:] = False
+    return sides.reference.replay(RULE, broken).status == "nan"
 
 
 def of_traces(subject: Trace, reference: Trace) -> CheckResult:
     traces = (subject, reference)
-    if divergence := next(chain(*map(_natural_divergences, traces)), None):
+    if divergence := next(chain(*(_natural_divergences(t, replay) for t in traces)), None):
         return CheckResult.failed(NAME, divergence)
     if any(r.outcome.status == "nan" for trace in traces for r in trace.replicas.values()):
         return CheckResult(NAME, "pass", "each NaN in these fits stopped its own replica alone")
@@ -72,7 +89,7 @@ def epoch_of(poison: Poison) -> int:
 
 def planted_divergences(sides: Sides, poison: Poison) -> Iterator[Divergence]:
     clean, epoch = sides.trace, epoch_of(poison)
-    plan = Plan(sides.replicas, until=poison.updates + _FOLLOWED_FOR, poison=poison)
+    plan = Plan(sides.replicas, until=sides.until or poison.updates + _FOLLOWED_FOR, poison=poison)
     try:
         planted = sides.subject.run(plan)
     except Crashed as crash:
@@ -81,10 +98,14 @@ def planted_divergences(sides: Sides, poison: Poison) -> Iterator[Divergence]:
         return
 
     victim, where = planted.replicas[poison.replica], " with a planted NaN"
-    history = _poisoned_history(sides, poison)
-    expected = replay(clean.rule, history)
-    yield from outcome_divergences(poison.replica, victim.outcome, expected, _OWN_ADVICE, where)
-    yield from weight_divergences(poison.replica, victim, _OWN_ADVICE)
+    expected = sides.reference.replay(clean.rule, _poisoned_history(sides, poison, victim))
+    own = chain(
+        outcome_divergences(poison.replica, victim.outcome, expected, _OWN_ADVICE, where),
+        weight_divergences(poison.replica, victim, _OWN_ADVICE),
+    )
+    yield from _counted_as_good(poison.replica, victim)
+    if expected.status == "nan":  # otherwise it trains on, and what befalls the others says more
+        yield from own
 
     where = f" with a NaN in replica {poison.replica}"
     others = [number for number in sides.replicas if number != poison.replica]
@@ -94,6 +115,7 @@ def planted_divergences(sides: Sides, poison: Poison) -> Iterator[Divergence]:
             if any(_changes(number, again, clean.replicas[number], plan)):
                 raise CouldNotRun("the subject does not repeat itself, so a NaN's effect is hidden")
             yield replace(divergence, quantity=divergence.quantity + where)
+    yield from own
 
 
 def _confirm_crash(sides: Sides, plan: Plan) -> None:
@@ -107,15 +129,16 @@ def _confirm_crash(sides: Sides, plan: Plan) -> None:
     raise CouldNotRun("the subject crashed once under a planted NaN, but not a second time")
 
 
-def _poisoned_history(sides: Sides, poison: Poison) -> Losses:
-    """The recorded losses before the NaN, then the reference's losses at the poisoned weights."""
+def _poisoned_history(sides: Sides, poison: Poison, victim: ReplicaTrace) -> Losses:
+    """The clean losses before the NaN, the reference's at the NaN, and the victim's after it."""
     replica, epoch = sides.trace.replicas[poison.replica], epoch_of(poison)
     before, after = replica.steps[epoch].before.copy(), replica.steps[epoch].after.copy()
     after[0] = np.nan
     if poison.updates == 0:
         before[0] = np.nan
     last = sides.reference.step(poison.replica, epoch, before, after, None).losses
-    return Losses.stack([*map(replica.history.at, range(epoch)), last])
+    later = map(victim.history.at, range(epoch + 1, victim.history.epochs))
+    return Losses.stack([*map(replica.history.at, range(epoch)), last, *later])
 
 
 def _changes(
@@ -150,7 +173,7 @@ def _changes(
         yield Divergence(number, last, "stop epoch", last, clean.outcome.stop_epoch, _OTHERS_ADVICE)
 
 
-def _natural_divergences(trace: Trace) -> Iterator[Divergence]:
+def _natural_divergences(trace: Trace, replay: Replay) -> Iterator[Divergence]:
     for number, replica in trace.replicas.items():
         outcome, expected = replica.outcome, replay(trace.rule, replica.history)
         if expected.status == "nan":
@@ -158,8 +181,11 @@ def _natural_divergences(trace: Trace) -> Iterator[Divergence]:
         elif outcome.status == "nan":
             advice = f"This replica's own losses are finite. {_OTHERS_ADVICE}"
             yield Divergence(number, outcome.stop_epoch, "status", "nan", expected.status, advice)
-        if outcome.status != "nan" and not np.isfinite(replica.weights).all():
-            quantity = "status with weights that are not finite"
-            yield Divergence(
-                number, outcome.best_epoch, quantity, outcome.status, "nan", _OWN_ADVICE
-            )
+        yield from _counted_as_good(number, replica)
+
+
+def _counted_as_good(number: int, replica: ReplicaTrace) -> Iterator[Divergence]:
+    """This is wrong even if the reference does it too."""
+    status, _, best = replica.outcome
+    if status == "good" and not np.isfinite(replica.weights).all():
+        yield Divergence(number, best, NOT_FINITE, status, "nan", _OWN_ADVICE)

@@ -36,6 +36,7 @@ class Sides:
     audit_steps: int
     fixed: Fixed | None = None
     progress: Progress = no_progress
+    until: int | None = None  # the subject's fit leaves off after this many epochs
     #: What is known so far of where each side ran, and of the subject's replicas.
     about: dict[str, Any] = field(default_factory=dict)
     _failure: CouldNotRun | None = None
@@ -59,8 +60,10 @@ class Sides:
             raise CouldNotRun(str(self._failure))  # its log has been reported
         step_bytes = 2 * self.starts[self.replicas[0]].state.nbytes
         audit = choose_epochs(self.training, self.replicas, self.audit_steps, step_bytes)
+        if self.until:
+            audit = dict.fromkeys(self.replicas, frozenset(range(self.until)))
         try:
-            trace = self.subject.run(Plan(self.replicas, audit=audit))
+            trace = self.subject.run(Plan(self.replicas, self.until, audit=audit))
         except CouldNotRun as error:
             self._failure = error
             raise

@@ -1,6 +1,6 @@
 """`stopping`: each replica stops, and keeps its weights, as the reference's rule says."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 
@@ -9,7 +9,7 @@ import numpy as np
 from n3check.checks.scripts import RULE, RULES, descent, stopping_scripts
 from n3check.checks.sides import Sides
 from n3check.compare.tolerance import Judge, Quantities
-from n3check.core.fit import Subject, Twin
+from n3check.core.fit import Twin
 from n3check.core.job import StoppingRule
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Losses, Outcome, ReplicaTrace, Trace, digest
@@ -23,6 +23,9 @@ _RULE_ADVICE = (
 )
 _WEIGHT_ADVICE = "Copy a replica's weights when it improves, and return that copy."
 
+#: The reference's stopping rule.
+Replay = Callable[[StoppingRule, Losses], Outcome]
+
 
 def run(sides: Sides) -> CheckResult:
     trace, scripts = sides.trace, stopping_scripts(sides.training.dtype)
@@ -30,16 +33,20 @@ def run(sides: Sides) -> CheckResult:
     long = {f"a descent of {_ODD_BUDGET} epochs": descent(trace.dtype, _ODD_BUDGET)}
     unchecked: list[int] = []
     divergences = chain(
-        _recorded_divergences(trace),
-        *(script_divergences(sides.subject, rule, scripts, _RULE_ADVICE) for rule in RULES),
-        script_divergences(sides.subject, replace(RULE, epochs=_ODD_BUDGET), long, _RULE_ADVICE),
+        _recorded_divergences(trace, sides.reference.replay),
+        *(script_divergences(sides, rule, scripts, _RULE_ADVICE) for rule in RULES),
+        script_divergences(sides, replace(RULE, epochs=_ODD_BUDGET), long, _RULE_ADVICE),
         *(_result_divergences(sides, number, unchecked) for number in trace.replicas),
     )
     if divergence := next(divergences, None):
         return CheckResult.failed(NAME, divergence)
-    summary = (
-        f"{_describe(trace)}; so do {len(scripts) * len(RULES) + len(long)} scripted sequences"
-    )
+    scripted = f"so do {len(scripts) * len(RULES) + len(long)} scripted sequences"
+    if not sides.problem.abilities.scripts:
+        scripted = "this stopper cannot be given scripted losses, so only these stops are checked"
+    summary = f"{_describe(trace)}; {scripted}"
+    if any(replay(trace.rule, own.history).stop_epoch is None for own in trace.replicas.values()):
+        ended = max(own.history.epochs for own in trace.replicas.values())
+        summary += f"; the reference too ends after {ended} of {trace.rule.epochs} epochs"
     if unchecked:
         summary += f"; rounding hides the final results of replica {', '.join(map(str, unchecked))}"
     return CheckResult(NAME, "pass", summary, details={"unchecked_results": unchecked})
@@ -47,7 +54,7 @@ def run(sides: Sides) -> CheckResult:
 
 def of_traces(subject: Trace, reference: Trace) -> CheckResult:
     for name, trace in (("subject", subject), ("reference", reference)):
-        if divergence := next(_recorded_divergences(trace), None):
+        if divergence := next(_recorded_divergences(trace, replay), None):
             return CheckResult.failed(NAME, divergence, trace=name)
     return CheckResult(NAME, "pass", f"{_describe(subject)}; so do the reference's")
 
@@ -58,7 +65,7 @@ def _describe(trace: Trace) -> str:
     return f"the stops (epoch {listed}) follow the rule"
 
 
-def _recorded_divergences(trace: Trace) -> Iterator[Divergence]:
+def _recorded_divergences(trace: Trace, replay: Replay) -> Iterator[Divergence]:
     for number, replica in trace.replicas.items():
         expected, last = replay(trace.rule, replica.history), replica.history.epochs - 1
         if expected.stop_epoch is None:
@@ -91,16 +98,18 @@ def weight_divergences(number: int, replica: ReplicaTrace, advice: str) -> Itera
 
 
 def script_divergences(
-    subject: Subject, rule: StoppingRule, scripts: Mapping[str, Losses], advice: str
+    sides: Sides, rule: StoppingRule, scripts: Mapping[str, Losses], advice: str
 ) -> Iterator[Divergence]:
     """All scripts go through the subject's stopper together, as replicas of one stack."""
-    answers = subject.replay(rule, list(scripts.values()))
+    if not sides.problem.abilities.scripts:
+        return
+    answers = sides.subject.replay(rule, list(scripts.values()))
     for (name, script), (outcome, kept) in zip(scripts.items(), answers, strict=True):
-        expected = replay(rule, script)
+        expected = sides.reference.replay(rule, script)
         where = f" in the script '{name}' (patience {rule.patience}, delta {rule.delta:g})"
         yield from outcome_divergences(None, outcome, expected, advice, where)
         epoch = expected.stop_epoch if expected.best_epoch is None else expected.best_epoch
-        if kept != epoch:
+        if epoch is not None and kept != epoch:
             quantity = f"epoch of the returned weights{where}"
             yield Divergence(None, epoch, quantity, kept, epoch, _WEIGHT_ADVICE)
 

@@ -34,6 +34,11 @@ def check_traces(subject: Trace, reference: Trace) -> list[CheckResult]:
     ]
 
 
+def could_not_run(name: str, error: CouldNotRun) -> CheckResult:
+    log = "\n".join(getattr(error, "__notes__", []))
+    return CheckResult(name, "error", str(error), details={"log": log})
+
+
 def attempt(name: str, check: Callable[[], CheckResult]) -> CheckResult:
     """Whatever goes wrong, other than bad input, is neither a pass nor a failure."""
     began = time.perf_counter()
@@ -42,8 +47,7 @@ def attempt(name: str, check: Callable[[], CheckResult]) -> CheckResult:
     except BadInput:
         raise
     except CouldNotRun as error:
-        log = "\n".join(getattr(error, "__notes__", []))
-        result = CheckResult(name, "error", str(error), details={"log": log})
+        result = could_not_run(name, error)
     except Exception as error:
         summary = f"a bug in n3check: {type(error).__name__}: {error}"
         result = CheckResult(name, "error", summary, details={"log": traceback.format_exc()})

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from n3check.checks.sides import Sides
-from n3check.checks.stopping import outcome_divergences
+from n3check.checks.stopping import Replay, outcome_divergences
 from n3check.compare.horizon import FIRST_TWINS, FOLLOWED, MARGIN, TWINS, relative_differences
 from n3check.compare.tolerance import FLOOR, Fixed, gaps
 from n3check.core.fit import Plan
@@ -23,6 +23,8 @@ _NO_HORIZON = "rounding alone parts most replicas within one epoch; try double_p
 
 
 def run(sides: Sides) -> CheckResult:
+    if reason := sides.problem.abilities.random_steps:
+        return CheckResult(NAME, "error", reason)
     first = Plan(
         sides.replicas,
         twins=FIRST_TWINS,
@@ -32,7 +34,7 @@ def run(sides: Sides) -> CheckResult:
     )
 
     def judge(plan: Plan) -> CheckResult | None:
-        return _judge(sides.trace, sides.reference.run(plan), sides.fixed)
+        return _judge(sides.trace, sides.reference.run(plan), sides.fixed, sides.reference.replay)
 
     result = judge(first)
     if result and (found := result.divergence):
@@ -52,7 +54,7 @@ def of_traces(subject: Trace, reference: Trace) -> CheckResult:
     if any(theirs.twin_noise is None for _, theirs in pairs):
         summary = "the fits differ, and only a sequential trace tells how much rounding explains"
         return CheckResult(NAME, "error", summary)
-    return _judge(subject, reference, None) or CheckResult(NAME, "error", _NO_HORIZON)
+    return _judge(subject, reference, None, replay) or CheckResult(NAME, "error", _NO_HORIZON)
 
 
 def _identical(ours: ReplicaTrace, theirs: ReplicaTrace) -> bool:
@@ -63,13 +65,15 @@ def _identical(ours: ReplicaTrace, theirs: ReplicaTrace) -> bool:
     )
 
 
-def _judge(subject: Trace, reference: Trace, fixed: Fixed | None) -> CheckResult | None:
+def _judge(
+    subject: Trace, reference: Trace, fixed: Fixed | None, replay: Replay
+) -> CheckResult | None:
     """None if nothing differs, but most replicas have no epoch before their horizon."""
     horizons, divergences = {}, list[Divergence]()
     for number, theirs in reference.replicas.items():
         noise = np.zeros(0) if theirs.twin_noise is None else theirs.twin_noise
         horizons[number] = len(noise)
-        divergences += _divergences(subject, number, theirs, noise, fixed)
+        divergences += _divergences(subject, number, theirs, noise, fixed, replay)
     if divergences:
         first = min(divergences, key=lambda divergence: divergence.epoch or 0)
         return CheckResult.failed(NAME, first, horizons=horizons)
@@ -84,7 +88,12 @@ def _judge(subject: Trace, reference: Trace, fixed: Fixed | None) -> CheckResult
 
 
 def _divergences(
-    subject: Trace, number: int, theirs: ReplicaTrace, noise: np.ndarray, fixed: Fixed | None
+    subject: Trace,
+    number: int,
+    theirs: ReplicaTrace,
+    noise: np.ndarray,
+    fixed: Fixed | None,
+    replay: Replay,
 ) -> Iterator[Divergence]:
     ours = subject.replicas[number]
     epochs = min(len(noise), ours.history.epochs, theirs.history.epochs)

@@ -12,9 +12,9 @@ import click
 from n3check.core.errors import BadInput
 from n3check.core.job import Backend, Device, Mode
 from n3check.core.result import CheckResult, Report
-from n3check.faults import FAULTS, find_fault
+from n3check.faults import FAULTS
 from n3check.report.progress import StatusLine
-from n3check.report.text import closing_lines, explain, platform, printable
+from n3check.report.text import closing_lines, platform, printable, result_lines
 
 _COLOURS = {
     "pass": "green", "agree": "green", "fail": "red", "disagree": "red",
@@ -35,7 +35,6 @@ _report_option = click.option(
 
 def _fit_options(command: Callable[..., int]) -> Callable[..., int]:
     options = (
-        click.argument("runcard"),
         click.option("--replicas", metavar="LIST", help="Such as 1-8 or 1,4-6."),
         _set_option,
         click.option("--fault", metavar="NAME", help="Plant one of `n3check faults`."),
@@ -57,33 +56,41 @@ def commands() -> None:
 
 
 @commands.command()
+@click.argument("runcard", required=False)
 @_fit_options
 @click.option(
     "--checks", metavar="LIST", help="Of inputs, losses, stopping, nan, trajectory and ensemble."
 )
-@click.option("--subject", default="stacked", metavar="NAME", help="The fit under test: stacked.")
+@click.option(
+    "--subject",
+    default="stacked",
+    metavar="NAME",
+    help="The fit under test: stacked, n3fit, or the module:name of an n3check.Models.",
+)
+@click.option("--xfail", multiple=True, metavar="CAUSE", help="Accept this cause. Repeatable.")
+@click.option(
+    "--reference", metavar="NAME", help="For n3fit: n3fit (its sequential mode) or independent."
+)
+@click.option("--n3fit-python", metavar="PATH", help="n3fit's Python, or its environment's folder.")
+@click.option("--n3fit-checkout", metavar="DIR", help="Import n3fit from this git checkout.")
 @_report_option
 def run(
-    runcard: str,
-    assignments: tuple[str, ...],
-    fault: str | None,
-    subject: str,
-    out: Path | None,
-    **options: Any,
+    assignments: tuple[str, ...], xfail: tuple[str, ...], out: Path | None, **options: Any
 ) -> int:
-    """Check the stacked fit of RUNCARD against the sequential one."""
-    from n3check import api
+    """Check the stacked fit of RUNCARD against the sequential one.
+
+    Your own Keras models need no RUNCARD.
+    """
     from n3check.comparison import Comparison
     from n3check.runcard.reader import parse_overrides
+    from n3check.subjects.choice import Choices, choose_case
 
-    if subject != "stacked":
-        raise BadInput(f"--subject: '{subject}' is not supported; the only subject is 'stacked'")
-    loaded = api.load(runcard, parse_overrides(assignments), **options)
+    options["xfail"] = xfail or None
+    choices = Choices(*map(options.pop, Choices._fields))
+    case = choose_case(overrides=choices.over(parse_overrides(assignments)), out=out, **options)
     status = StatusLine(sys.stderr)
-    with Comparison(
-        loaded, None if fault is None else find_fault(fault), out, status, _note
-    ) as comparison:
-        for name in loaded.card.n3check.checks:
+    with Comparison(case, out, status, _note) as comparison:
+        for name in case.options.checks:
             result = comparison.run(name)
             status.clear()
             _show(result)
@@ -93,6 +100,7 @@ def run(
 
 
 @commands.command()
+@click.argument("runcard")
 @_fit_options
 @click.option("--mode", type=click.Choice(get_args(Mode)), required=True, help="Stacked, or not.")
 @click.option("--out", type=_PATH, required=True, metavar="TRACE", help="The file to write.")
@@ -130,7 +138,7 @@ def fit(
 @click.argument("second", type=_PATH, metavar="B")
 @_report_option
 def compare(first: Path, second: Path, out: Path | None) -> int:
-    """Run the checks that the traces A and B allow."""
+    """Compare A and B: two traces, or two output folders of n3fit."""
     from n3check import api
 
     report = api.compare(first, second, out)
@@ -189,9 +197,7 @@ def _note(message: str) -> None:
 
 def _show(result: CheckResult) -> None:
     status = click.style(f"{result.status:5}", fg=_COLOURS[result.status], bold=True)
-    _say(f"{result.name:10}  {status}  {printable(result.summary)}")
-    for line in explain(result):
-        _say(f"    {line}")
+    _say("\n".join(result_lines(result, status)))
 
 
 def _conclude(report: Report) -> int:

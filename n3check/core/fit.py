@@ -55,6 +55,7 @@ class Plan:
 
     # For a subject.
     poison: Poison | None = None
+    past_stops: bool = False  # keep a replica's losses after its stop too, if it has any
     #: Keep the steps of these epochs, and of each replica's best and last epoch.
     audit: Mapping[int, frozenset[int]] | None = None
 
@@ -115,6 +116,9 @@ class Reference(Fit, Protocol):
         self, replica: int, state: np.ndarray, twin: Twin | None
     ) -> dict[str, np.ndarray]:
         """The values on the way to the loss, in order. A name is `stage` or `stage: which`."""
+
+    def replay(self, rule: StoppingRule, history: Losses) -> Outcome:
+        """What its stopper makes of one replica's losses."""
 
     def constants(self, replica: int) -> list[str]:
         """Name the arrays of numbers that the losses read besides the weights."""

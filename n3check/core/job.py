@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 Mode = Literal["parallel", "sequential"]
 Backend = Literal["tensorflow", "jax"]
 Device = Literal["auto", "cpu", "gpu"]
+#: A clipping norm that never acts. A larger one would overflow single precision.
+UNREACHED_NORM = 1e18
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,20 @@ class StoppingRule:
 class Training:
     dtype: str
     optimizer: dict[str, Any]  # as `keras.optimizers.get` takes it, without clipping
-    clipnorm: float
+    clipnorm: float  # infinite for no clipping
     rule: StoppingRule
     schedule: tuple[int, ...] = ()  # epochs at which the loss changes
+    global_clipnorm: bool = False  # one norm covers all of a replica's weights
+    batches: int = 1  # updates in an epoch
+
+
+class Abilities(NamedTuple):
+    """What the checks may ask of a problem's two sides."""
+
+    other_replicas: bool = True  # both can set up replicas that were not asked for
+    scripts: bool = True  # the subject's stopper can be fed scripted losses
+    random_steps: str = ""  # why no step can be repeated, if that is so
+    float64_twin: bool = True  # the reference can take a step in double precision
 
 
 class Problem(Protocol):
@@ -42,19 +55,29 @@ class Problem(Protocol):
         """Every setting that affects training, by dotted key, as JSON values."""
 
     @property
-    def models(self) -> dict[Mode, str]:
-        """The model class of each mode, as `module:name`."""
+    def abilities(self) -> Abilities: ...
 
-    def unclipped(self) -> "Problem":
-        """The same, with a clipping norm that no gradient reaches."""
+    def unclipped(self) -> "Problem | None":
+        """The same, with a clipping norm that no gradient reaches; None if that cannot be set."""
 
-    def in_float64(self) -> "Problem": ...
+    def in_float64(self) -> "Problem | None": ...
 
     def lasting(self, epochs: int) -> "Problem":
         """The same for this many epochs, with no early stop."""
 
+    def in_one_batch(self) -> "Problem":
+        """The same on its first batch alone, so that an epoch is one update."""
+
     def imitations(self, stage: str) -> Iterator[tuple[str, "Problem"]]:
         """Causes that first show at a stage, each with the problem that it turns this into."""
+
+
+class Modelled(Problem, Protocol):
+    """A problem that n3check's own loops train."""
+
+    @property
+    def models(self) -> dict[Mode, str]:
+        """The model class of each mode, as `module:name`."""
 
 
 class Swap(Protocol):
@@ -67,6 +90,13 @@ class Swap(Protocol):
         """Replace a part of the stacked fit for the duration of a block. This imports Keras."""
 
 
+class Interpreter(NamedTuple):
+    """Another program's Python. Its fit sets precision and threads as it always does."""
+
+    executable: str
+    path: tuple[str, ...]  # searched first; it must offer the n3check package
+
+
 @dataclass(frozen=True)
 class Job:
     problem: Problem
@@ -75,3 +105,5 @@ class Job:
     device: Device = "cpu"
     fault: Swap | None = None
     threads: int = 1
+    fit: str | None = None  # its class, as `module:name`; by default n3check's own for the mode
+    python: Interpreter | None = None

@@ -1,6 +1,7 @@
 """What the two training loops need of a model. A tensor is one of the Keras backend."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +10,26 @@ from n3check.core.trace import Invariant
 
 Tensor = Any
 Data = Mapping[str, Tensor]
+
+
+def moments_of(weights: Iterable[Any], optimizer: Any) -> list[dict[str, Any]]:
+    """For each of an optimizer's weights, in its order, that weight's moments by kind.
+
+    Keras names a moment after its weight's path. Weights of one path get theirs in turn.
+    """
+    prefixes = [weight.path.replace("/", "_") + "_" for weight in weights]
+    owners: dict[str, list[int]] = {}
+    for index, prefix in enumerate(prefixes):
+        owners.setdefault(prefix, []).append(index)
+    moments: list[dict[str, Any]] = [{} for _ in prefixes]
+    seen: Counter[str] = Counter()
+    for variable in optimizer.variables:
+        name = variable.name
+        starts = [name[: end + 1] for end, letter in enumerate(name) if letter == "_"]
+        if prefix := next((start for start in reversed(starts) if start in owners), ""):
+            moments[owners[prefix][seen[name]]][name.removeprefix(prefix)] = variable
+            seen[name] += 1
+    return moments
 
 
 class Validation(NamedTuple):
@@ -53,8 +74,8 @@ class SingleModel(Model, Protocol):
     def data(self, replica: int) -> dict[str, np.ndarray]:
         """All that the losses read besides the weights. Twins move every float in it."""
 
-    def schedule(self, epoch: int) -> np.ndarray:
-        """The numbers in the loss that depend on the epoch."""
+    def schedules(self, replica: int, epoch: int) -> list[np.ndarray]:
+        """For each update of an epoch, the numbers in its loss: multipliers, or a batch's rows."""
 
     def training(self, data: Data, schedule: Tensor) -> Tensor:
         """The terms of the training loss."""

@@ -1,6 +1,7 @@
 """What a fit leaves behind, replica by replica.
 
-Epoch e is one update. Its training loss is taken before it, its validation loss after it.
+Epoch e is one update, or one for each batch. Its training loss is taken before an update, and its
+validation loss after the last.
 """
 
 import hashlib
@@ -85,7 +86,8 @@ class Step:
     losses: Losses
     training_terms: np.ndarray
     validation_terms: np.ndarray
-    gradient_norms: np.ndarray  # one for each trainable weight, before clipping
+    #: One for each trainable weight, before clipping; empty if the fit does not show them.
+    gradient_norms: np.ndarray
 
 
 class Invariant(NamedTuple):
@@ -130,6 +132,9 @@ class Trace:
     layout: Layout
     replicas: dict[int, ReplicaTrace]
     seconds: float  # spent in the epochs, with any compilation
+    #: (epochs, trainable): the gradient norm of each stacked variable as a whole, and NaN for a
+    #: weight that is not stacked. Never stored.
+    variable_norms: np.ndarray | None = None
 
 
 def digest(weights: np.ndarray) -> np.uint64:

@@ -32,6 +32,7 @@ FORMAT = 1
 
 def write_trace(trace: Trace, path: Path) -> None:
     about = {field.name: getattr(trace, field.name) for field in fields(trace)}
+    del about["variable_norms"]
     about["rule"], about["layout"] = asdict(trace.rule), asdict(trace.layout)
     about["replicas"] = {
         number: {

@@ -30,6 +30,17 @@ class Bench:
         """All replicas' steps, taken anew."""
         return self.sides.subject.step(self.epoch, self.states)
 
+    @cached_property
+    def gradient_norms(self) -> dict[int, np.ndarray]:
+        """Each replica's, from the reference if the subject does not show them."""
+        reference = self.sides.reference
+        return {
+            number: step.gradient_norms
+            if step.gradient_norms.size
+            else reference.step(number, self.epoch, step.before, step.after, None).gradient_norms
+            for number, step in self.repeated.items()
+        }
+
     def status(
         self,
         step: Step | None = None,

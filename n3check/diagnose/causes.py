@@ -1,5 +1,11 @@
 """What each cause means, and how it is usually fixed."""
 
+#: These cannot show in a stack of one replica.
+COUPLING = (
+    "shared-clip-norm", "mean-over-replicas", "shared-early-stopping",
+    "state-left-by-earlier-replica",
+)  # fmt: skip
+
 MEANINGS = {
     "shared-clip-norm": (
         "All replicas of a stacked variable are clipped by one norm, as Keras's own `clipnorm` "
@@ -39,6 +45,10 @@ MEANINGS = {
     "loaded-into-first-slot": (
         "Weights that are set for any replica land in the first. Pass the replica's slot to the "
         "setter."
+    ),
+    "state-left-by-earlier-replica": (
+        "In the one-at-a-time fit, setting one replica up changes how later ones in that process "
+        "start. Look for a shared initializer or default that is changed in place."
     ),
     "first-replica-point-count": (
         "χ² per point is divided by the first replica's number of points. Keep a count for each "
@@ -90,6 +100,10 @@ MEANINGS = {
     "best-weights-not-copied": (
         "The fit returns the last weights, since its best state refers to the live ones. Copy "
         "them at each improvement."
+    ),
+    "shared-early-stopping": (
+        "One stopping rule watches the loss of the whole ensemble, as Keras's own `EarlyStopping` "
+        "does. Keep the best loss, the best weights and the patience for each replica."
     ),
     "ensemble-stop-epoch": (
         "Every replica reports the epoch at which the last one stopped. Record each replica's own."

@@ -17,13 +17,13 @@ class Doctor:
     """
 
     def __init__(self, sides: Sides, *, survey: bool = True) -> None:
-        self._sides, self._survey = sides, survey
+        self.sides, self._survey = sides, survey
         self._results: dict[str, CheckResult] = {}
         self._findings: dict[str, Finding] = {}
 
     def result(self, name: str) -> CheckResult:
         if name not in self._results:
-            self._results[name] = run_check(name, self._sides)
+            self._results[name] = run_check(name, self.sides)
         return self._results[name]
 
     def diagnosed(self, name: str) -> CheckResult:
@@ -33,7 +33,7 @@ class Doctor:
             return result
 
         def diagnose() -> CheckResult:
-            self._sides.progress("diagnosing", 0, 0)
+            self.sides.progress("diagnosing", 0, 0)
             finding = self._finding(self.root(name))
             explained = replace(
                 divergence,
@@ -91,9 +91,9 @@ class Doctor:
 
     def _investigate(self, name: str) -> Finding:
         if name == "nan":
-            return nans.diagnose(self._sides)
+            return nans.diagnose(self.sides, self._divergence(name))
         if name == "losses":
-            return steps.diagnose(self._sides, self._divergence(name), self._survey)
+            return steps.diagnose(self.sides, self._divergence(name), self._survey)
         if module := {"inputs": starts, "stopping": stops}.get(name):
-            return module.diagnose(self._sides, self._divergence(name))
+            return module.diagnose(self.sides, self._divergence(name))
         return Finding("unknown", experiments=["no input, single step or stop was found to differ"])

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+IMITATED = "when the reference imitates it, the difference vanishes"
+
 
 @dataclass
 class Finding:

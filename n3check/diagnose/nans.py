@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n3check.checks.nan import epoch_of
+from n3check.checks.nan import NOT_FINITE, epoch_of, reference_stops_nans
 from n3check.checks.sides import Sides
 from n3check.core.errors import Crashed
 from n3check.core.fit import Plan, Poison
+from n3check.core.result import Divergence
 from n3check.core.trace import Losses, Trace
 from n3check.diagnose.finding import Finding
 
@@ -25,9 +26,10 @@ class _Response(NamedTuple):
     stopped_others: bool = False
 
 
-def diagnose(sides: Sides) -> Finding:
-    finding = Finding("stopper")
-    stack = sides.replicas if len(sides.replicas) > 1 else (*sides.replicas, sides.replicas[0] + 1)
+def diagnose(sides: Sides, divergence: Divergence) -> Finding:
+    finding, stack = Finding("stopper"), sides.replicas
+    if len(stack) == 1 and sides.problem.abilities.other_replicas:
+        stack = (*stack, stack[0] + 1)
     clean = sides.subject.run(Plan(stack, until=_EPOCHS))
     victim = max(stack, key=lambda number: clean.replicas[number].history.epochs)
     first, later = (
@@ -52,6 +54,10 @@ def diagnose(sides: Sides) -> Finding:
             "a later NaN stops its replica rightly, and one at the first epoch does not",
         ),
     }
+    if divergence.quantity == NOT_FINITE:  # which no other replica has a part in
+        tests = {"nan-hidden": tests["nan-hidden"]} | tests
+    elif not reference_stops_nans(sides):  # so that is not what the two sides differ in
+        del tests["nan-hidden"]
     any(finding.confirms(cause, *test) for cause, test in tests.items())
     if finding.cause == "nan-spreads":
         finding.stage = "update"

@@ -6,7 +6,7 @@ from n3check.checks.inputs import start_divergences
 from n3check.checks.sides import Sides
 from n3check.core.result import Divergence
 from n3check.core.trace import Start
-from n3check.diagnose.finding import Finding
+from n3check.diagnose.finding import IMITATED, Finding
 
 
 def diagnose(sides: Sides, divergence: Divergence) -> Finding:
@@ -16,10 +16,42 @@ def diagnose(sides: Sides, divergence: Divergence) -> Finding:
     if "after setting" in quantity:
         _setter(sides, finding)
     elif quantity.startswith("initial "):
-        _weights(sides, finding, quantity.split()[1])
-    else:
+        known = _loader(sides, finding) or _leak(sides, finding, divergence.replica)
+        if not known and sides.problem.abilities.other_replicas:
+            _weights(sides, finding, quantity.split()[1])
+    elif sides.problem.abilities.other_replicas:
         _data(sides, finding, divergence.replica, quantity.partition(" in the stack")[0])
     return finding
+
+
+def _loader(sides: Sides, finding: Finding) -> bool:
+    """Weights that a fit loads by itself, one replica after another, leave the last in slot 0."""
+    expected = sides.expected_starts(sides.replicas)
+
+    def first_holds_last(stack: tuple[int, ...]) -> bool:
+        state = sides.subject.start(stack)[stack[0]].state
+        alike = [n for n in stack if np.array_equal(state, expected[n].state)]
+        return len(stack) > 1 and alike == [stack[-1]]
+
+    return finding.confirms(
+        "loaded-into-first-slot",
+        first_holds_last(sides.replicas) and first_holds_last(sides.replicas[::-1]),
+        "the first replica starts from the last one's weights, also with the stack reversed",
+    )
+
+
+def _leak(sides: Sides, finding: Finding, replica: int) -> bool:
+    """Here the fault is the reference's."""
+    holds = replica in sides.replicas and sides.same_platform
+    if holds:
+        with sides.vary(sides.problem) as fresh:
+            alone = fresh.reference.start([replica])[replica].state
+        holds = np.array_equal(alone, sides.starts[replica].state)
+    return finding.confirms(
+        "state-left-by-earlier-replica",
+        holds,
+        f"set up before any other, the reference's replica {replica} has the subject's weights",
+    )
 
 
 def _data(sides: Sides, finding: Finding, replica: int, name: str) -> None:
@@ -47,9 +79,7 @@ def _data(sides: Sides, finding: Finding, replica: int, name: str) -> None:
         with sides.vary(problem) as varied:
             imitated = varied.reference.start(list(expected))
         holds = all(alike(start, imitated[n]) for starts in found for n, start in starts.items())
-        if finding.confirms(
-            cause, holds, "when the reference imitates it, the difference vanishes"
-        ):
+        if finding.confirms(cause, holds, IMITATED):
             return
 
 

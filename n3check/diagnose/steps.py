@@ -3,21 +3,18 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
+from n3check.checks import losses
 from n3check.checks.sides import Sides
-from n3check.core.fit import Imitation
 from n3check.core.result import Divergence
-from n3check.diagnose import precision
+from n3check.diagnose import gradients, precision
 from n3check.diagnose.bench import Bench
-from n3check.diagnose.finding import Finding
+from n3check.diagnose.finding import IMITATED, Finding
 
 #: By the first word of a quantity.
 _STAGES = {
     "training": "loss term", "validation": "loss term", "stopping": "loss term",
     "score": "loss term", "gradient": "gradient", "update": "update", "optimizer": "update",
 }  # fmt: skip
-_IMITATED = "when the reference imitates it, the difference vanishes"
 
 
 def diagnose(sides: Sides, divergence: Divergence, survey: bool) -> Finding:
@@ -25,6 +22,8 @@ def diagnose(sides: Sides, divergence: Divergence, survey: bool) -> Finding:
     finding = Finding(_STAGES.get(quantity.split()[0], "invariant"))
     if replica is None or epoch is None or epoch not in sides.trace.replicas[replica].steps:
         return finding
+    if sides.training.batches > 1:
+        return _in_one_batch(sides, finding, survey)
     bench = Bench(sides, replica, epoch, quantity)
     if quantity not in bench.judge.quantities.names:
         if finding.stage != "invariant":
@@ -47,6 +46,18 @@ def diagnose(sides: Sides, divergence: Divergence, survey: bool) -> Finding:
     return finding
 
 
+def _in_one_batch(sides: Sides, finding: Finding, survey: bool) -> Finding:
+    """The experiments need a single update, so they are made on the first batch alone."""
+    with sides.vary(sides.problem.in_one_batch()) as simple:
+        result = losses.run(simple)
+        if result.divergence:
+            finding = diagnose(simple, result.divergence, survey)
+    outcome = {"pass": "nothing differs", "error": "n3check cannot tell"}
+    seen = outcome.get(result.status, result.summary)
+    finding.experiments.insert(0, f"on the first batch alone: {seen}")
+    return finding
+
+
 def _survey(bench: Bench, finding: Finding) -> None:
     """No cause is confirmed, so say what the difference depends on."""
     problem, vanishes = bench.sides.problem, {}
@@ -55,48 +66,13 @@ def _survey(bench: Bench, finding: Finding) -> None:
         vanishes["with the replicas permuted"] = bench.vanishes_permuted
         effect = "changes" if bench.follows_neighbours else "does not change"
         finding.experiments.append(f"with other weights in its neighbours, the step {effect}")
-    if finding.stage == "update":
-        vanishes["without clipping"] = bench.vanishes_with(problem.unclipped())
+    if finding.stage == "update" and (unclipped := problem.unclipped()):
+        vanishes["without clipping"] = bench.vanishes_with(unclipped)
         finding.stage = "clipping" if vanishes["without clipping"] else "update"
-    if problem.training.dtype != "float64":
-        vanishes["in float64"] = bench.vanishes_with(problem.in_float64())
+    if problem.training.dtype != "float64" and (double := problem.in_float64()):
+        vanishes["in float64"] = bench.vanishes_with(double)
     for condition, gone in vanishes.items():
         finding.experiments.append(f"{condition}, the difference {'vanishes' if gone else 'stays'}")
-
-
-def _clipping(bench: Bench, finding: Finding) -> bool:
-    """Let the reference clip by the suspected norm, and compare the weight's update and moments."""
-    weight, limit = bench.quantity.split()[1], bench.sides.training.clipnorm
-    parts = [
-        name
-        for name in bench.judge.quantities.names
-        if name.split()[:2] in (["update", weight], ["optimizer", weight])
-    ]
-    own = bench.repeated[bench.replica].gradient_norms.astype(float)
-    stack = np.array([step.gradient_norms for step in bench.repeated.values()], float)
-    suspects = {
-        "shared-clip-norm": (np.linalg.norm(stack, axis=0), True),
-        "global-clip-norm": (np.full(len(own), np.linalg.norm(own)), False),
-    }
-    for cause, (norms, couples) in suspects.items():
-        imitation = Imitation(tuple((limit / np.maximum(norms, limit)).tolist()))
-        holds = bench.status(imitation=imitation, only=parts) == "equal"
-        effect = "changes" if couples else "does not change"
-        evidence = f"{_IMITATED}; with other weights in its neighbours, the step {effect}"
-        if finding.confirms(cause, holds and bench.follows_neighbours == couples, evidence):
-            finding.stage = "clipping"
-            return True
-    return False
-
-
-def _mean_over_replicas(bench: Bench, finding: Finding) -> bool:
-    norms = [name for name in bench.judge.quantities.names if name.startswith("gradient")]
-    imitation = Imitation((1 / len(bench.states),) * len(norms))
-    return finding.confirms(
-        "mean-over-replicas",
-        bench.status(imitation=imitation, only=norms) == "equal" and bench.vanishes_alone,
-        f"every gradient is 1/{len(bench.states)} of the reference's, but right when alone",
-    )
 
 
 def _late_multiplier(bench: Bench, finding: Finding) -> bool:
@@ -132,7 +108,7 @@ def _other_problems(bench: Bench, finding: Finding) -> bool:
     for cause, problem in bench.sides.problem.imitations(finding.stage.partition(":")[0]):
         with bench.sides.vary(problem) as varied:
             holds = bench.status(sides=varied, only=bench.kin) == "equal"
-            if finding.confirms(cause, holds, _IMITATED):
+            if finding.confirms(cause, holds, IMITATED):
                 return True
     return False
 
@@ -142,6 +118,6 @@ _TESTS: dict[str, tuple[Callable[[Bench, Finding], bool], ...]] = {
     "PDF": (precision.tf32,),
     "prediction": (precision.tf32,),
     "loss term": (_late_multiplier, _point_count, precision.tf32),
-    "gradient": (_mean_over_replicas, precision.tf32),
-    "update": (_clipping,),
+    "gradient": (gradients.mean_over_replicas, precision.tf32),
+    "update": (gradients.mean_over_replicas, gradients.clipping),
 }

@@ -7,7 +7,8 @@ from n3check.checks.scripts import EPOCHS, RULE, descent, script
 from n3check.checks.sides import Sides
 from n3check.core.fit import Plan
 from n3check.core.result import Divergence
-from n3check.core.trace import Losses, Outcome, digest
+from n3check.core.trace import Losses, Outcome
+from n3check.diagnose import recorded
 from n3check.diagnose.finding import Finding
 from n3check.sequential.stopping import replay
 
@@ -23,6 +24,8 @@ def diagnose(sides: Sides, divergence: Divergence) -> Finding:
         if weights
         else (_ensemble_stop, _patience, _revival, _shared_threshold, _rounded_budget)
     )
+    if not sides.problem.abilities.scripts:
+        tests = (recorded.one_rule_for_all, recorded.last_weights_returned, recorded.later_best)
     any(test(sides, finding) for test in tests)
     return finding
 
@@ -127,15 +130,7 @@ def _aliased_weights(sides: Sides, finding: Finding) -> bool:
     answers = sides.subject.replay(RULE, scripts)
     end = max(outcome.stop_epoch or 0 for outcome, _ in answers)
     in_scripts = all(o.best_epoch != kept in (o.stop_epoch, end) for o, kept in answers)
-    # Where the last epoch follows the best at once, an error of one epoch would look the same.
-    telling = [
-        replica
-        for replica in sides.trace.replicas.values()
-        if (replica.outcome.best_epoch or 0) < replica.history.epochs - 2
-    ]
-    in_fit = bool(telling) and all(digest(r.weights) == r.digests[-1] for r in telling)
-    return finding.confirms(
-        "best-weights-not-copied",
-        in_scripts or in_fit,
-        f"each {'script' if in_scripts else 'replica'} with an early best returns its last weights",
+    evidence = "each script with an early best returns its last weights"
+    return finding.confirms("best-weights-not-copied", in_scripts, evidence) or (
+        recorded.last_weights_returned(sides, finding)
     )

@@ -40,13 +40,15 @@ _LOCATIONS = (
 _LINES_SHOWN = 12
 
 
-def load_from_installation(request: dict[str, Any], notify: Callable[[str], None]) -> Bundle:
+def load_from_installation(
+    request: dict[str, Any], notify: Callable[[str], None], python: str | None = None
+) -> Bundle:
     """Return what n3fit would read for this request, from the cache if nothing has changed.
 
     `request` has the keys `origin` (as in `Bundle`), `datasets` (each a `name`, `variant` and
     `cfac`), `positivity` and `integrability` (names). `notify` gets one line before slow work.
     """
-    python = find_interpreter()
+    python = python or find_interpreter()
     environment = _reader_environment()
     key = _cache_key(request, python, environment)
     if cached := _read_cache(key):

@@ -7,15 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from n3check.core.errors import BadInput
-from n3check.core.job import Mode, StoppingRule, Training
+from n3check.core.job import UNREACHED_NORM, Abilities, Mode, Training
 from n3check.pdf.bundle import Bundle, Observable
 from n3check.pdf.covariance import Group, build_groups
 from n3check.pdf.replica import Sample, draw_sample, replica_seed
 from n3check.runcard.reader import LoadedRuncard
-from n3check.runcard.schema import OPTIMIZERS, Multiplier, PenaltySet, Runcard
-
-#: The penalties' multipliers grow after every so many epochs.
-GROWTH_PERIOD = 100
+from n3check.runcard.schema import GROWTH_PERIOD, Multiplier, PenaltySet, Runcard
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,37 +69,18 @@ class PdfProblem:
 
     @property
     def training(self) -> Training:
-        parameters, name = self.card.parameters, self.card.parameters.optimizer.optimizer_name
-        config: dict[str, Any] = {"learning_rate": self._learning_rate}
-        if name == "Amsgrad":
-            name, config["amsgrad"] = "Adam", True
-        rule = StoppingRule(
-            epochs=parameters.epochs,
-            patience=int(parameters.epochs * parameters.stopping_patience),
-            delta=parameters.stopping_delta,
-            score_threshold=parameters.threshold_chi2,
-            penalty_threshold=parameters.positivity.threshold,
-        )
-        return Training(
-            dtype="float64" if self.card.double_precision else "float32",
-            optimizer={"class_name": name, "config": config},
-            clipnorm=parameters.optimizer.clipnorm,
-            rule=rule,
-            schedule=tuple(range(GROWTH_PERIOD, parameters.epochs, GROWTH_PERIOD)),
-        )
+        return self.card.parameters.training(self.card.double_precision)
 
     @property
-    def _learning_rate(self) -> float:
-        optimizer = self.card.parameters.optimizer
-        rate = optimizer.learning_rate
-        return OPTIMIZERS[optimizer.optimizer_name] if rate is None else rate
+    def abilities(self) -> Abilities:
+        return Abilities()
 
     @property
     def settings(self) -> dict[str, Any]:
         settings = dict(_flatten(self.card.model_dump(mode="json", exclude={"n3check"})))
         settings["theory.theoryid"] = str(self.origin.get("theoryid"))
         settings["datacuts.t0pdfset"] = self.origin.get("t0pdfset")
-        settings["parameters.optimizer.learning_rate"] = self._learning_rate
+        settings["parameters.optimizer.learning_rate"] = self.card.parameters.optimizer.rate
         if self.card.diagonal_basis:
             return {key: value for key, value in settings.items() if not key.endswith(".frac")}
         return {k: v for k, v in settings.items() if k not in ("diagonal_frac", "threshold")}
@@ -126,13 +104,16 @@ class PdfProblem:
         )
 
     def unclipped(self) -> Self:
-        return self._with_optimizer(clipnorm=1e18)  # larger would overflow single precision
+        return self._with_optimizer(clipnorm=UNREACHED_NORM)
 
     def in_float64(self) -> Self:
         return replace(self, card=self.card.model_copy(update={"double_precision": True}))
 
     def lasting(self, epochs: int) -> Self:
         return self._with_parameters(epochs=epochs, stopping_patience=1.0)
+
+    def in_one_batch(self) -> Self:
+        return self
 
     def imitations(self, stage: str) -> Iterator[tuple[str, Self]]:
         if stage == "inputs" and not self.card.diagonal_basis:
@@ -141,7 +122,7 @@ class PdfProblem:
         if stage == "prediction":
             yield "swapped-x-axes", replace(self, groups=tuple(map(_transposed, self.groups)))
         if stage == "update" and self.card.double_precision:
-            rate = float(np.float32(self._learning_rate))
+            rate = float(np.float32(self.card.parameters.optimizer.rate))
             yield "float32-leak", self._with_optimizer(learning_rate=rate)
             norm = float(np.float32(self.card.parameters.optimizer.clipnorm))
             yield "float32-leak", self._with_optimizer(clipnorm=norm)

@@ -12,7 +12,8 @@ from keras import ops
 from n3check.core.model import Data, Tensor, Validation
 from n3check.pdf.bundle import FLAVOURS, INDEPENDENT, Table
 from n3check.pdf.keras_parts import activation, bounded, kernel_initializer
-from n3check.pdf.problem import GROWTH_PERIOD, PdfProblem, integration_grid
+from n3check.pdf.problem import PdfProblem, integration_grid
+from n3check.runcard.schema import GROWTH_PERIOD
 
 OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "NULL": lambda a: a,
@@ -94,13 +95,13 @@ class SinglePdfModel:
         data["validation points"] = np.array(sum(s.validation_count for s in samples), np.int32)
         return data
 
-    def schedule(self, epoch: int) -> np.ndarray:
+    def schedules(self, replica: int, epoch: int) -> list[np.ndarray]:
         """Each penalty's λ: in the first row for training, in the second for validation."""
         positivity, integrability = self.problem.positivity, self.problem.integrability
         growths = np.float64(epoch // GROWTH_PERIOD)
         training = [p.initial * p.growth**growths for p in (*positivity, *integrability)]
         validation = [p.initial for p in positivity] + [0.0 for _ in integrability]
-        return np.array([training, validation])
+        return [np.array([training, validation], self.dtype)]
 
     # The PDF
 

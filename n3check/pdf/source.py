@@ -24,12 +24,14 @@ _KEYS = {
 }
 
 
-def load_data(runcard: LoadedRuncard, notify: Callable[[str], None]) -> Bundle:
+def load_data(
+    runcard: LoadedRuncard, notify: Callable[[str], None], python: str | None = None
+) -> Bundle:
     """Return the runcard's sets and no others, with the datasets in its order."""
     card = runcard.card
     try:
         if card.n3check.data is None:
-            return load_from_installation(_request(card), notify)
+            return load_from_installation(_request(card), notify, python)
         name = card.n3check.data
         try:
             bundle = read_bundle(_locate(name, runcard.path.parent))

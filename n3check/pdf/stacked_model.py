@@ -8,9 +8,10 @@ from keras import ops
 from n3check.core.model import Data, Tensor, Validation
 from n3check.core.trace import Invariant
 from n3check.pdf.bundle import FLAVOURS, INDEPENDENT, Table
-from n3check.pdf.problem import GROWTH_PERIOD, PdfProblem
+from n3check.pdf.problem import PdfProblem
 from n3check.pdf.replica import Sample
 from n3check.pdf.stacked_pdf import StackedPdf
+from n3check.runcard.schema import GROWTH_PERIOD
 
 
 class StackedPdfModel:

@@ -6,6 +6,8 @@ from typing import Any
 
 from n3check.core.result import CheckResult, Divergence, Report
 
+_SIZES = ("replicas", "datasets", "epochs")
+_LOG_LINES = 16
 _MEANING = {
     "agree": "no check found a difference",
     "disagree": "the subject is not the fit that the reference trains",
@@ -18,11 +20,17 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
+def result_lines(result: CheckResult, status: str | None = None) -> list[str]:
+    """A result in full. `status` is its status as shown, if that has colour."""
+    heading = f"{result.name:10}  {status or result.status.ljust(5)}  {printable(result.summary)}"
+    return [heading, *(f"    {line}" for line in explain(result))]
+
+
 def explain(result: CheckResult) -> list[str]:
     """The lines under a result's summary: a failure's values and advice, or a crash's log."""
     if result.divergence:
         return [printable(line) for line in _divergence_lines(result.divergence)]
-    return printable(result.details.get("log", "")).strip().splitlines()[-6:]
+    return printable(result.details.get("log", "")).strip().splitlines()[-_LOG_LINES:]
 
 
 def _divergence_lines(divergence: Divergence) -> Iterator[str]:
@@ -58,9 +66,12 @@ def _number(value: float | str | None, digits: int) -> str:
 
 
 def platform(environment: dict[str, Any]) -> str:
+    if "folder" in environment:
+        return printable(environment["folder"])
     device = str(environment.get("device")).upper()
     card = f" ({environment.get('device_name')})" if device == "GPU" else ""
-    return printable(f"{environment.get('backend')} on the {device}{card}")
+    program = f"{environment['program']} with " if "program" in environment else ""
+    return printable(f"{program}{environment.get('backend')} on the {device}{card}")
 
 
 def closing_lines(report: Report) -> list[str]:
@@ -70,10 +81,16 @@ def closing_lines(report: Report) -> list[str]:
     if fault := report.about.get("fault"):
         lines.append(f"planted fault: {fault}")
     if case := report.about.get("reproducer"):
-        size = ", ".join(f"{key} {case[key]}" for key in ("replicas", "datasets", "epochs"))
+        size = ", ".join(f"{key} {case[key]}" for key in _SIZES if key in case)
         lines.append(printable(f"smallest case that still fails ({size}):\n    {case['command']}"))
+    for found, label in ((True, "accepted"), (False, "accepted, but not found")):
+        if causes := [c for c, seen in report.about.get("xfail", {}).items() if seen == found]:
+            lines.append(f"{label}: {', '.join(causes)}")
     if problem := report.about.get("unwritten"):
         lines.append(printable(problem))
     skipped = [check.name for check in report.checks if check.status == "skip"]
     note = f" (skipped: {', '.join(skipped)})" if skipped else ""
-    return [*lines, f"verdict: {report.verdict}: {_MEANING[report.verdict]}{note}"]
+    meaning = _MEANING[report.verdict]
+    if report.verdict == "agree" and any(report.about.get("xfail", {}).values()):
+        meaning += " but those accepted"
+    return [*lines, f"verdict: {report.verdict}: {meaning}{note}"]

@@ -1,10 +1,9 @@
 """Keep one worker for each kind of process, so that later fits need not import Keras again."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Self
 
-from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Progress, no_progress
 from n3check.core.job import Job
 from n3check.run.remote import Worker
@@ -29,13 +28,13 @@ class Pool:
     def fit(self, job: Job, beside: Job | None = None) -> Iterator[Any]:
         """The job's fit, in a worker with its own settings or with those of the job `beside`."""
         host = beside or job
-        key = (host.mode, host.backend, host.device, host.threads, host.problem.training.dtype)
+        dtype = host.problem.training.dtype
+        key = (host.mode, host.backend, host.device, host.threads, host.python, dtype)
         if key in self._workers and self._workers[key].dead:
             self._workers.pop(key).close()
         if key not in self._workers:
             self._workers[key] = Worker(host, self.progress)
         fit = self._workers[key].fit(job)
         yield fit
-        if key in self._workers:  # not after an interruption, when the worker may be busy
-            with suppress(CouldNotRun):
-                fit.forget()
+        if key in self._workers:
+            fit.ahead("forget")

@@ -27,9 +27,15 @@ class Worker:
         self._name = "subject" if job.mode == "parallel" else "reference"
         self._progress, self._keys = progress, count()
         self._death: CouldNotRun | None = None
+        self._unanswered = 0
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "n3check.run.worker"],
+            [
+                job.python.executable if job.python else sys.executable,
+                "-P",
+                "-m",
+                "n3check.run.worker",
+            ],
             env=variables(job),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -59,24 +65,33 @@ class Worker:
     def dead(self) -> bool:
         return self._death is not None
 
-    def call(self, key: int, job: Job | None, method: str, *arguments: Any) -> Any:
+    def ask(self, key: int, job: Job | None, method: str, *arguments: Any) -> None:
+        """Send a call and go on. Unless `answer` comes next, its result or error is dropped."""
+        self._send((key, job, method, arguments))
+        self._unanswered += 1
+
+    def answer(self) -> Any:
+        """That of the latest call."""
         if self._death:
             raise self._death
-        self._send((key, job, method, arguments))
         while True:
             try:
                 kind, content = pickle.load(self._process.stdout)  # type: ignore[arg-type]
             except (EOFError, pickle.UnpicklingError):
                 self._death = self._explain_death()
                 raise self._death from None
-            if kind == "result":
-                return content
             if kind == "progress":
                 self._progress(*content)
                 continue
-            if isinstance(content, Crashed):
-                content.args = (f"the {self._name} crashed: {content}",)
-            raise content
+            self._unanswered -= 1
+            if self._unanswered:
+                continue
+            if kind == "result":
+                return content
+            error_class, message, notes = content
+            error = error_class(f"the {self._name} crashed: " * (error_class is Crashed) + message)
+            error.__notes__ = notes
+            raise error
 
     def _send(self, request: Any) -> None:
         assert self._process.stdin
@@ -108,6 +123,11 @@ class _RemoteFit:
     def __getattr__(self, method: str) -> Any:
         return partial(self._call, method)
 
-    def _call(self, method: str, *arguments: Any) -> Any:
+    def ahead(self, method: str, *arguments: Any) -> None:
+        """Let the worker do slow groundwork while the caller waits for another."""
         job, self._unsent = self._unsent, None
-        return self._worker.call(self._key, job, method, *arguments)
+        self._worker.ask(self._key, job, method, *arguments)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        self.ahead(method, *arguments)
+        return self._worker.answer()

@@ -4,9 +4,10 @@ import os
 import sys
 import warnings
 from importlib.util import find_spec
+from pathlib import Path
 
 from n3check.core.errors import CouldNotRun
-from n3check.core.job import Backend, Job
+from n3check.core.job import Backend, Device, Interpreter, Job
 
 
 def default_backend() -> Backend:
@@ -21,6 +22,8 @@ def available_cores() -> int:
 
 def variables(job: Job) -> dict[str, str]:
     """The environment of a job's worker."""
+    if job.python:
+        return _foreign_variables(job.python, job.device)
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(entry for entry in sys.path if entry),
         "KERAS_BACKEND": job.backend,
@@ -44,6 +47,20 @@ def variables(job: Job) -> dict[str, str]:
     return environment
 
 
+def _foreign_variables(python: Interpreter, device: Device) -> dict[str, str]:
+    """Nothing that changes a number, so that the program computes as it does without us."""
+    # A folder of PDF sets called lhapdf/ in the working directory would be imported as LHAPDF.
+    given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    kept = [entry for entry in given if Path(entry).resolve() != Path.cwd()]
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join([*python.path, *kept]),
+        "KERAS_BACKEND": "tensorflow",
+        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+        "MPLBACKEND": "agg",
+    }
+    return environment | ({"CUDA_VISIBLE_DEVICES": "-1"} if device == "cpu" else {})
+
+
 def configure(job: Job) -> None:
     """Import the backend in a worker, and set what no variable can."""
     if not find_spec(job.backend):
@@ -52,6 +69,8 @@ def configure(job: Job) -> None:
     has_gpu = _start_jax() if job.backend == "jax" else _start_tensorflow(job)
     if job.device == "gpu" and not has_gpu:
         raise CouldNotRun(f"a GPU was asked for, but {job.backend} finds none")
+    if job.python:
+        return
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about the two x64 variables, which are both needed
         import keras
@@ -67,6 +86,8 @@ def _start_jax() -> bool:
 def _start_tensorflow(job: Job) -> bool:
     import tensorflow as tf
 
+    if job.python:
+        return bool(tf.config.list_physical_devices("GPU"))
     tf.config.threading.set_inter_op_parallelism_threads(1)
     tf.config.threading.set_intra_op_parallelism_threads(job.threads)
     tf.config.experimental.enable_tensor_float_32_execution(False)

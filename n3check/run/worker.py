@@ -3,8 +3,8 @@
 Both directions carry pickles over pipes that only these two processes hold. The first request
 is a `Job`, which sets the process up. Each later one is `(key, job, method, arguments)`, where
 `job` is None once the fit under that key exists. It is answered by any number of
-`("progress", arguments)` and then one of `("result", value)` and `("error", exception)`.
-The method `forget` frees a fit.
+`("progress", arguments)` and then one of `("result", value)` and `("error", (class,
+message, notes))`. The method `forget` frees a fit.
 """
 
 import os
@@ -17,7 +17,8 @@ from contextlib import nullcontext
 from pkgutil import resolve_name
 from typing import Any, BinaryIO
 
-from n3check.core.errors import Crashed, N3CheckError
+from n3check.core.crash import crash_of
+from n3check.core.errors import N3CheckError
 from n3check.core.job import Job
 from n3check.run.settings import configure
 
@@ -46,13 +47,10 @@ class Server:
             if job:
                 self._jobs[key] = job
             result = self._call(key, method, arguments)
-        except N3CheckError as error:
-            self._send("error", error)
-        except Exception as error:
-            lines = str(error).strip().splitlines() or [""]
-            crash = Crashed(f"{type(error).__name__}: {lines[0]}")
-            crash.add_note(traceback.format_exc())
-            self._send("error", crash)
+        except (Exception, SystemExit) as error:
+            own = error if isinstance(error, N3CheckError) else crash_of(error)
+            # Not the exception itself: some libraries change how exceptions are pickled.
+            self._send("error", (type(own), str(own), getattr(own, "__notes__", [])))
         else:
             self._send("result", result)
 
@@ -64,7 +62,8 @@ class Server:
             return None
         with job.fault.planted() if job.fault else nullcontext():
             if key not in self._fits:
-                self._fits[key] = resolve_name(_FITS[job.mode])(job.problem, self._progress)
+                kind = resolve_name(job.fit or _FITS[job.mode])
+                self._fits[key] = kind(job.problem, self._progress)
             return getattr(self._fits[key], method)(*arguments)
 
     def _progress(self, label: str, done: int, total: int) -> None:

@@ -87,7 +87,7 @@ def _other_key(key: str, value: Any, section: type[Section], path: str) -> Itera
     yield f"{path} is not a key that n3check knows, and is ignored"
 
 
-def require_known(keys: list[str]) -> None:
+def require_known(keys: list[str], any_key: bool = False) -> None:
     """Refuse to `--set` a key that nothing would read."""
     section: type[Section] | None = schema.Runcard
     for key in keys:
@@ -96,5 +96,7 @@ def require_known(keys: list[str]) -> None:
         if key.isdecimal():
             continue
         if key not in section.model_fields:
+            if any_key and not get_close_matches(key, section.model_fields, cutoff=0.82):
+                return
             raise BadInput(f"unknown key '{key}'; {suggest(key, section.model_fields)}")
         section = subsection(section, key)

@@ -35,9 +35,7 @@ def load_runcard(name: str | Path, overrides: Mapping[str, Any] | None = None) -
     """Read a runcard. `overrides` maps dotted keys, such as `parameters.epochs`, to values."""
     path = find_runcard(name)
     with blaming(path):
-        content = read_content(path)
-        for key, value in (overrides or {}).items():
-            content = _override(content, key, value)
+        content = overridden(read_content(path), overrides or {})
         notes = tuple(review(content))
         return LoadedRuncard(path, Runcard.model_validate(content), notes)
 
@@ -72,9 +70,21 @@ def content_of(card: Runcard) -> dict[str, Any]:
 
 
 def validated(content: dict[str, Any], overrides: Mapping[str, Any]) -> Runcard:
+    return Runcard.model_validate(overridden(content, overrides))
+
+
+def overridden(
+    content: dict[str, Any], overrides: Mapping[str, Any], *, any_key: bool = False
+) -> dict[str, Any]:
+    """A key that n3check does not know is refused; with `any_key`, only if it looks mistyped."""
     for key, value in overrides.items():
-        content = _override(content, key, value)
-    return Runcard.model_validate(content)
+        keys = re.sub(r"\[(\d+)\]", r".\1", key).split(".")
+        try:
+            require_known(keys, any_key)
+            content = dict(_replaced(content, keys, value))
+        except BadInput as error:
+            raise BadInput(f"cannot set {key}: {error}") from None
+    return content
 
 
 def find_runcard(name: str | Path) -> Path:
@@ -143,15 +153,6 @@ def _parse(text: str) -> Any:
         raise BadInput(f"not valid YAML{line}: {str(error.problem)[:200]}{context}") from None
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         raise BadInput(f"not valid YAML: {str(error).splitlines()[0]}") from None
-
-
-def _override(content: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
-    keys = re.sub(r"\[(\d+)\]", r".\1", key).split(".")
-    try:
-        require_known(keys)
-        return dict(_replaced(content, keys, value))
-    except BadInput as error:
-        raise BadInput(f"cannot set {key}: {error}") from None
 
 
 def _replaced(node: Any, keys: list[str], value: Any) -> Any:

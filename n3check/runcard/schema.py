@@ -6,11 +6,13 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from n3check.core.errors import suggest
-from n3check.core.job import Backend, Device
+from n3check.core.job import Backend, Device, StoppingRule, Training
 
 DEFAULT_CHECKS = ("inputs", "losses", "stopping", "nan", "trajectory")
 CHECKS = (*DEFAULT_CHECKS, "ensemble")
 MAX_REPLICA = 100_000
+#: The penalties' multipliers grow after every so many epochs.
+GROWTH_PERIOD = 100
 
 _EVOLUTION = ("sng", "g", "v", "v3", "v8", "t3", "t8")
 #: The flavours that each fit basis needs.
@@ -97,6 +99,10 @@ def parse_checks(value: Any) -> list[str]:
     return [name for name in CHECKS if name in names]
 
 
+def parse_causes(value: Any) -> list[str]:
+    return [] if value == [] else list(dict.fromkeys(_parts(value)))
+
+
 Whole = Annotated[int, BeforeValidator(_whole)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 Positive = Annotated[float, Field(gt=0, le=1e38)]
@@ -145,6 +151,10 @@ class Optimizer(Section):
     learning_rate: Annotated[float, Field(ge=0, le=1e38)] | None = None
     clipnorm: Positive = 1.0
 
+    @property
+    def rate(self) -> float:
+        return OPTIMIZERS[self.optimizer_name] if self.learning_rate is None else self.learning_rate
+
     @model_validator(mode="after")
     def _rate_is_allowed(self) -> Self:
         if self.optimizer_name in ("Adagrad", "Adamax") and self.learning_rate is not None:
@@ -163,18 +173,42 @@ class PositivityMultiplier(Multiplier):
     threshold: Threshold = 1e-6
 
 
-class Parameters(Section):
-    nodes_per_layer: Annotated[list[Annotated[Whole, Field(ge=1, le=10_000)]], Field(min_length=1)]
-    activation_per_layer: list[Annotated[str, _one_of("activation", ACTIVATIONS)]]
-    initializer: Annotated[str, _one_of("initializer", INITIALIZERS)]
-    layer_type: Annotated[str, _one_of("layer type", ["dense"])] = "dense"
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+class TrainingKeys(Section):
+    """The keys under `parameters` that say how any model is trained and stopped."""
+
     optimizer: Optimizer
     epochs: Annotated[Whole, Field(ge=1, le=10_000_000)]
     stopping_patience: Annotated[float, Field(ge=0, le=1e6)]
     threshold_chi2: Threshold = 10.0
     stopping_delta: Annotated[float, Field(ge=0, le=1e38)] = 0.0
     positivity: PositivityMultiplier = PositivityMultiplier()
+
+    def training(self, double_precision: bool) -> Training:
+        name, config = self.optimizer.optimizer_name, {"learning_rate": self.optimizer.rate}
+        if name == "Amsgrad":
+            name, config["amsgrad"] = "Adam", True
+        rule = StoppingRule(
+            epochs=self.epochs,
+            patience=int(self.epochs * self.stopping_patience),
+            delta=self.stopping_delta,
+            score_threshold=self.threshold_chi2,
+            penalty_threshold=self.positivity.threshold,
+        )
+        return Training(
+            dtype="float64" if double_precision else "float32",
+            optimizer={"class_name": name, "config": config},
+            clipnorm=self.optimizer.clipnorm,
+            rule=rule,
+            schedule=tuple(range(GROWTH_PERIOD, self.epochs, GROWTH_PERIOD)),
+        )
+
+
+class Parameters(TrainingKeys):
+    nodes_per_layer: Annotated[list[Annotated[Whole, Field(ge=1, le=10_000)]], Field(min_length=1)]
+    activation_per_layer: list[Annotated[str, _one_of("activation", ACTIVATIONS)]]
+    initializer: Annotated[str, _one_of("initializer", INITIALIZERS)]
+    layer_type: Annotated[str, _one_of("layer type", ["dense"])] = "dense"
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     integrability: Multiplier = Multiplier()
 
 
@@ -226,6 +260,7 @@ class Options(Section):
     backend: Backend | None = None
     audit_steps: Annotated[Whole, Field(ge=1)] = 12_000
     diagnose: bool = True
+    xfail: Annotated[list[str], BeforeValidator(parse_causes)] = []
 
 
 class Runcard(Section):

@@ -1,5 +1,6 @@
 """The stock optimizer, and a spare one that updates a dummy weight."""
 
+import math
 from typing import Any
 
 import keras
@@ -7,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from n3check.core.job import Training
-from n3check.core.model import Tensor
+from n3check.core.model import Tensor, moments_of
 from n3check.sequential.backend import compiled
 
 _WIDTH = 16
@@ -15,15 +16,18 @@ _PROBE_STEPS = 200
 
 
 def stock_optimizer(training: Training, weights: list[Any]) -> Any:
-    config = training.optimizer["config"] | {"clipnorm": training.clipnorm}
+    key = "global_clipnorm" if training.global_clipnorm else "clipnorm"
+    clipping = {} if math.isinf(training.clipnorm) else {key: training.clipnorm}
+    config = training.optimizer["config"] | clipping
     optimizer = keras.optimizers.get(training.optimizer | {"config": config})
     optimizer.build(weights)
     return optimizer
 
 
-def is_counter(variable: Any) -> bool:
+def counters_of(optimizer: Any, weights: list[Any]) -> list[Any]:
     """The step count, the learning rate and Nadam's momentum product belong to no weight."""
-    return len(variable.shape) == 0
+    moments = {id(moment) for own in moments_of(weights, optimizer) for moment in own.values()}
+    return [variable for variable in optimizer.variables if id(variable) not in moments]
 
 
 class SpareOptimizer:
@@ -35,12 +39,12 @@ class SpareOptimizer:
         self._history = [self._initial]
         self._tick = compiled(self._tick_graph)
 
-    def counters_at(self, epoch: int) -> list[np.ndarray]:
-        """The counters before an epoch. They depend on nothing else, so no subject gives them."""
-        while len(self._history) <= epoch:
+    def counters_at(self, updates: int) -> list[np.ndarray]:
+        """The counters after so many updates. Nothing else matters, so no subject gives them."""
+        while len(self._history) <= updates:
             _, values = self._tick(self._history[-1], np.zeros(_WIDTH, self._dtype))
             self._history.append([np.array(value) for value in values])
-        return [value for value in self._history[epoch] if is_counter(value)]
+        return [value for value in self._history[updates] if not value.shape]
 
     def probe(self) -> np.ndarray:
         """Updates and moments for a fixed run of gradients: (steps, 1 + moments, width).
@@ -50,7 +54,7 @@ class SpareOptimizer:
         values, rows = self._initial, []
         for gradient in np.random.default_rng(0).normal(size=(_PROBE_STEPS, _WIDTH)):
             update, values = self._tick(values, gradient.astype(self._dtype))
-            rows.append([update, *(value for value in values if not is_counter(value))])
+            rows.append([update, *(value for value in values if value.shape)])
         return np.array(rows, float)
 
     def _tick_graph(self, values: list[Tensor], gradient: Tensor) -> tuple[Tensor, list[Tensor]]:

@@ -1,9 +1,22 @@
 """The stopping rule of one replica, in plain Python."""
 
+from typing import Protocol
+
 import numpy as np
 
 from n3check.core.job import StoppingRule
 from n3check.core.trace import Losses, Outcome
+
+
+class AnyStopper(Protocol):
+    @property
+    def outcome(self) -> Outcome: ...
+
+    @property
+    def stopped(self) -> bool: ...
+
+    def observe(self, epoch: int, losses: Losses) -> bool:
+        """Judge one epoch, and say whether its weights are the best so far."""
 
 
 class Stopper:
@@ -19,7 +32,6 @@ class Stopper:
         return self.outcome.status != "unfinished"
 
     def observe(self, epoch: int, losses: Losses) -> bool:
-        """Judge one epoch, and say whether its weights are the best so far."""
         if not (np.isfinite(losses.training) and np.isfinite(losses.validation) and losses.finite):
             self.outcome = Outcome("nan", epoch, self.best_epoch)
             return False
@@ -49,7 +61,10 @@ class Stopper:
 
 def replay(rule: StoppingRule, history: Losses) -> Outcome:
     """What the rule makes of losses that were recorded, or scripted."""
-    stopper = Stopper(rule, history.validation.dtype.name)
+    return follow(Stopper(rule, history.validation.dtype.name), history)
+
+
+def follow(stopper: AnyStopper, history: Losses) -> Outcome:
     for epoch in range(history.epochs):
         stopper.observe(epoch, history.at(epoch))
         if stopper.stopped:

@@ -7,10 +7,10 @@ import numpy as np
 from keras import ops
 
 from n3check.core.job import Training
-from n3check.core.model import Data, SingleModel, Tensor
+from n3check.core.model import Data, SingleModel, Tensor, moments_of
 from n3check.core.trace import Layout, Losses, Step
 from n3check.sequential.backend import compiled, differentiate
-from n3check.sequential.optimizer import SpareOptimizer, is_counter, stock_optimizer
+from n3check.sequential.optimizer import SpareOptimizer, counters_of, stock_optimizer
 
 
 class Trainer:
@@ -22,12 +22,8 @@ class Trainer:
         self._trainable = list(trainable.values())
         self._optimizer = stock_optimizer(training, self._trainable)
         self.spare = SpareOptimizer(training, dtype)
-        moments = {
-            f"{name} {variable.name.removeprefix(prefix)}": variable
-            for name, weight in trainable.items()
-            for variable in self._optimizer.variables
-            if variable.name.startswith(prefix := weight.path.replace("/", "_") + "_")
-        }
+        own = zip(trainable, moments_of(self._trainable, self._optimizer), strict=True)
+        moments = {f"{name} {kind}": m for name, kinds in own for kind, m in kinds.items()}
         self._state = model.weights | moments
         self._initial_moments = [np.array(moment.numpy()) for moment in moments.values()]
         self.layout = Layout(
@@ -47,6 +43,7 @@ class Trainer:
     def step(
         self,
         data: Data,
+        replica: int,
         epoch: int,
         before: np.ndarray,
         validate_at: np.ndarray | None = None,
@@ -54,13 +51,20 @@ class Trainer:
     ) -> Step:
         """Take one epoch. Validation is at the updated weights, unless others are given.
 
-        Only a diagnosis gives `gradient_scales`, to imitate a fault.
+        The gradient norms are those of the first update. Only a diagnosis gives
+        `gradient_scales`, to imitate a fault.
         """
         scales = np.array(gradient_scales or [1] * len(self._trainable), self.dtype)
-        schedule = self.model.schedule(epoch).astype(self.dtype)
-        counters = self.spare.counters_at(epoch)
-        updated = self._update(before.astype(self.dtype), counters, data, schedule, scales)
-        after, training_terms, gradient_norms = map(np.array, updated)
+        schedules, state, updates = self.model.schedules(replica, epoch), before, []
+        for count, schedule in enumerate(schedules, epoch * len(schedules)):
+            counters = self.spare.counters_at(count)
+            updated = self._update(state.astype(self.dtype), counters, data, schedule, scales)
+            state, *seen = map(np.array, updated)
+            updates.append(seen)
+        after, (training_terms, gradient_norms) = state, updates[0]
+        if len(updates) > 1:  # as Keras reports it: the mean over all rows
+            terms, rows = [terms for terms, _ in updates], [len(rows) for rows in schedules]
+            training_terms = np.average(terms, 0, rows).astype(self.dtype)
 
         weights = (after if validate_at is None else validate_at)[: self.layout.weight_count]
         validated = self._validate(weights.astype(self.dtype), data, schedule)
@@ -81,7 +85,7 @@ class Trainer:
         self, state: Tensor, counters: list[Tensor], data: Data, schedule: Tensor, scales: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         self._load(state)
-        own_counters = filter(is_counter, self._optimizer.variables)
+        own_counters = counters_of(self._optimizer, self._trainable)
         for variable, value in zip(own_counters, counters, strict=True):
             variable.assign(value)
         terms, gradients = differentiate(

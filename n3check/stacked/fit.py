@@ -7,21 +7,18 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
 from n3check.core.environment import describe
 from n3check.core.fit import CHUNK, Plan, Progress, no_progress
-from n3check.core.job import Problem, StoppingRule
-from n3check.core.model import Tensor
+from n3check.core.job import Modelled, StoppingRule
 from n3check.core.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Step, Trace
-from n3check.stacked import backend
 from n3check.stacked.loop import TrainingLoop
 from n3check.stacked.recorder import Recorder, step_of
-from n3check.stacked.stopper import StackedStopper
+from n3check.stacked.stopper import replay_scripts
 
 
 class StackedFit:
-    def __init__(self, problem: Problem, progress: Progress = no_progress) -> None:
+    def __init__(self, problem: Modelled, progress: Progress = no_progress) -> None:
         self._problem, self._progress = problem, progress
         self._loops: dict[tuple[int, ...], TrainingLoop] = {}  # compiling one takes seconds
 
@@ -59,7 +56,7 @@ class StackedFit:
             for replica in plan.replicas
         ]
         began = time.perf_counter()
-        last = self._train(loop, plan, recorders)
+        last, norms = self._train(loop, plan, recorders)
         seconds = time.perf_counter() - began
 
         weights = loop.stopper.returned_weights(last[:, : loop.layout.weight_count])
@@ -84,14 +81,17 @@ class StackedFit:
         environment = describe(keras.backend.backend(), *loop.device)
         return Trace(
             "parallel", training.dtype, training.rule, self._problem.settings,
-            environment, loop.layout, replicas, seconds,
+            environment, loop.layout, replicas, seconds, norms,
         )  # fmt: skip
 
-    def _train(self, loop: TrainingLoop, plan: Plan, recorders: list[Recorder]) -> np.ndarray:
-        """Run until every replica has stopped, and return the states after their last epochs."""
+    def _train(
+        self, loop: TrainingLoop, plan: Plan, recorders: list[Recorder]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Run until every replica has stopped. Returns their last states, and `variable_norms`."""
         epochs = self._problem.training.rule.epochs
         passes, done = min(epochs, plan.until or epochs) + 1, 0
         label = "stacked fit with a planted NaN" if plan.poison else "stacked fit"
+        norms = []
         while True:
             self._progress(label, done, passes - 1)
             count = min(CHUNK, passes - done)
@@ -104,9 +104,10 @@ class StackedFit:
             records = loop.advance(count)
             for slot, outcome in enumerate(loop.stopper.outcomes()):
                 recorders[slot].add(records.of(slot), outcome.best_epoch)
+            norms.append(np.hypot.reduce(records.gradient_norms, axis=1, dtype=float))
             done += count
             if done == passes or not records.trains[-1].any():
-                return records.state[-1]
+                return records.state[-1], np.concatenate(norms)
 
     def step(self, epoch: int, states: Mapping[int, np.ndarray]) -> dict[int, Step]:
         loop = self._loop(list(states))
@@ -123,22 +124,7 @@ class StackedFit:
         return {name: values[slot] for name, values in loop.model.intermediates().items()}
 
     def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
-        dtype, replicas = self._problem.training.dtype, len(scripts)
-        stopper = StackedStopper(rule, replicas, 1, dtype)
-        clock = keras.Variable(0, dtype="int", trainable=False)
-
-        def one_pass(script: list[Tensor]) -> tuple[Tensor]:
-            epoch = ops.copy(clock)
-            weights = ops.ones((replicas, 1), dtype) * ops.cast(epoch, dtype)  # they name the epoch
-            stopper.observe(epoch, Losses(*(ops.take(c, epoch, axis=1) for c in script)), weights)
-            clock.assign(epoch + 1)
-            return (weights,)
-
-        shape = (rule.epochs, replicas, 1)
-        loop = backend.compile_loop(one_pass, [clock, *stopper.variables], [shape], dtype)
-        loop([ops.convert_to_tensor(column) for column in Losses.stack(scripts)], rule.epochs)
-        kept = stopper.returned_weights(stopper.stop_epoch.numpy()[:, None])
-        return [(outcome, int(w[0])) for outcome, w in zip(stopper.outcomes(), kept, strict=True)]
+        return replay_scripts(rule, scripts, self._problem.training.dtype)
 
 
 def _starts(loop: TrainingLoop, states: np.ndarray) -> list[Start]:

@@ -1,5 +1,6 @@
 """A stock Keras optimizer on stacked weights, with clipping and freezing for each replica."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from n3check.core.job import Training
-from n3check.core.model import Tensor
+from n3check.core.model import Tensor, moments_of
 from n3check.stacked import backend
 
 
@@ -28,21 +29,25 @@ def clip(gradients: Sequence[Tensor], clipnorm: float) -> list[Tensor]:
     return [g * limit / per_replica(ops.maximum(replica_norms(g), limit), g) for g in gradients]
 
 
+def clip_together(gradients: Sequence[Tensor], clipnorm: float) -> list[Tensor]:
+    """Keras's `global_clipnorm`, for each replica."""
+    norms = replica_norms(ops.stack([replica_norms(gradient) for gradient in gradients], axis=1))
+    limit = ops.convert_to_tensor(clipnorm, norms.dtype)
+    scales = limit / ops.maximum(norms, limit) + (norms - norms)  # an overflow gives NaN
+    return [gradient * per_replica(scales, gradient) for gradient in gradients]
+
+
 class StackedOptimizer:
     """The stock update rules act on each element alone, so only their clipping is replaced."""
 
     def __init__(self, training: Training, weights: Mapping[str, Any]) -> None:
-        self._training, self._clipnorm = training, training.clipnorm
+        self._training = training
         self._optimizer = keras.optimizers.get(training.optimizer)
         self.trainable = {name: weight for name, weight in weights.items() if weight.trainable}
         self._optimizer.build(list(self.trainable.values()))
         self.variables = list(self._optimizer.variables)
-        self.moments = {}
-        for name, weight in self.trainable.items():
-            prefix = weight.path.replace("/", "_") + "_"  # how Keras names a weight's moments
-            for variable in self.variables:
-                if variable.name.startswith(prefix):
-                    self.moments[f"{name} {variable.name.removeprefix(prefix)}"] = variable
+        own = zip(self.trainable, moments_of(self.trainable.values(), self._optimizer), strict=True)
+        self.moments = {f"{name} {kind}": m for name, kinds in own for kind, m in kinds.items()}
 
     def apply(self, gradients: Sequence[Tensor], active: Tensor) -> None:
         """Update the active replicas, and leave every bit of the others.
@@ -53,17 +58,23 @@ class StackedOptimizer:
         weights = list(self.trainable.values())
         state = [*weights, *self.moments.values()]
         before = [ops.copy(variable) for variable in state]
-        self._optimizer.apply(clip(gradients, self._clipnorm), weights)
+        self._optimizer.apply(self._clipped(gradients), weights)
         for variable, old in zip(state, before, strict=True):
             variable.assign(ops.where(per_replica(active, old), ops.copy(variable), old))
 
-    def skip_to(self, epoch: int) -> None:
+    def _clipped(self, gradients: Sequence[Tensor]) -> list[Tensor]:
+        if math.isinf(self._training.clipnorm):
+            return list(gradients)
+        method = clip_together if self._training.global_clipnorm else clip
+        return method(gradients, self._training.clipnorm)
+
+    def skip_to(self, updates: int) -> None:
         """Set the step count, and what else belongs to no weight, as so many updates leave them."""
         spare, initial, loop = self._spare
         for variable, value in zip(spare.variables, initial, strict=True):
             variable.assign(value)
-        if epoch:
-            loop((), epoch)
+        if updates:
+            loop((), updates)
         ours, theirs = ([v for v in o.variables if not v.shape] for o in (self, spare))
         for variable, source in zip(ours, theirs, strict=True):
             variable.assign(source.numpy())

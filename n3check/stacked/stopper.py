@@ -1,5 +1,7 @@
 """Early stopping, best weights and NaN handling for each replica, in tensor operations."""
 
+from collections.abc import Sequence
+
 import keras
 import numpy as np
 from keras import ops
@@ -7,6 +9,7 @@ from keras import ops
 from n3check.core.job import StoppingRule
 from n3check.core.model import Tensor
 from n3check.core.trace import Losses, Outcome
+from n3check.stacked import backend
 
 NEVER = -1
 
@@ -81,6 +84,28 @@ class StackedStopper:
         """Each replica's best weights, or its `last` if it never improved."""
         improved = self.best_epoch.numpy() != NEVER
         return np.where(improved[:, None], self.best_weights.numpy(), last)
+
+
+def replay_scripts(
+    rule: StoppingRule, scripts: Sequence[Losses], dtype: str
+) -> list[tuple[Outcome, int]]:
+    """As `Subject.replay`: each script is one replica of a compiled stopper."""
+    replicas = len(scripts)
+    stopper = StackedStopper(rule, replicas, 1, dtype)
+    clock = keras.Variable(0, dtype="int", trainable=False)
+
+    def one_pass(script: list[Tensor]) -> tuple[Tensor]:
+        epoch = ops.copy(clock)
+        weights = ops.ones((replicas, 1), dtype) * ops.cast(epoch, dtype)  # they name the epoch
+        stopper.observe(epoch, Losses(*(ops.take(c, epoch, axis=1) for c in script)), weights)
+        clock.assign(epoch + 1)
+        return (weights,)
+
+    shape = (rule.epochs, replicas, 1)
+    loop = backend.compile_loop(one_pass, [clock, *stopper.variables], [shape], dtype)
+    loop([ops.convert_to_tensor(column) for column in Losses.stack(scripts)], rule.epochs)
+    kept = stopper.returned_weights(stopper.stop_epoch.numpy()[:, None])
+    return [(outcome, int(w[0])) for outcome, w in zip(stopper.outcomes(), kept, strict=True)]
 
 
 def _variable(values: np.ndarray, dtype: str) -> keras.Variable:

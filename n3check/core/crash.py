@@ -1,0 +1,36 @@
+"""Tell whose code raised an exception, and show that one's part of the traceback."""
+
+import traceback
+from pathlib import Path
+
+from n3check.core.errors import Crashed
+
+#: Frames of these packages lie between ours and the user's, and say nothing about either.
+_MACHINERY = {"keras", "tensorflow", "jax", "jaxlib", "numpy", "optree", "cloudpickle"}
+_PACKAGE = Path(__file__).parents[1]
+_STANDARD_LIBRARY = Path(traceback.__file__).parent
+
+
+def crash_of(error: BaseException) -> Crashed:
+    """Its note is the traceback: only the user's frames if there are any, else all of it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if _is_users(frame.filename)]
+    message = traceback.format_exception_only(error)
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
+    where = f" in {Path(theirs[-1].filename).name}, line {theirs[-1].lineno}" if theirs else ""
+    crash = Crashed(f"{type(error).__name__}{where}: {lines[0]}")
+    shown = traceback.format_list(theirs or frames)
+    crash.add_note("".join(["Traceback (most recent call last):\n", *shown, *message]))
+    return crash
+
+
+def _is_users(filename: str) -> bool:
+    path = Path(filename)
+    if filename.startswith("<frozen") or path.name.startswith("__autograph"):
+        return False
+    if path.is_relative_to(_PACKAGE):
+        return False
+    for place in ("site-packages", "dist-packages"):
+        if place in path.parts[:-1]:
+            return path.parts[path.parts.index(place) + 1] not in _MACHINERY
+    return not path.is_relative_to(_STANDARD_LIBRARY)

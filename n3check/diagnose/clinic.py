@@ -1,0 +1,68 @@
+"""Decide which view of the two sides a check gets: a quick look, all of it, or past a cause."""
+
+from collections.abc import Collection
+from dataclasses import asdict, replace
+
+from n3check.checks.sides import Sides
+from n3check.core.result import CheckResult, Divergence
+from n3check.diagnose.allowances import allowing, sees_past
+from n3check.diagnose.doctor import Doctor
+
+#: A longer fit first gets a look at its first epochs, where most faults already show.
+_LONG_FIT = 2000
+_FIRST_EPOCHS = 10
+
+
+class Clinic:
+    """`accepted` causes fail no check. Where it can, the check is repeated allowing for them."""
+
+    def __init__(self, sides: Sides, accepted: Collection[str], *, survey: bool = True) -> None:
+        self._accepted, self._survey = accepted, survey
+        self._doctors = {frozenset[str](): Doctor(sides, survey=survey)}
+        self._first_look = Doctor(replace(sides, until=_FIRST_EPOCHS), survey=False)
+        self._long = sides.training.rule.epochs > _LONG_FIT
+        self._last = self.plain
+
+    @property
+    def plain(self) -> Doctor:
+        return self._doctors[frozenset()]
+
+    def examine(self, name: str) -> CheckResult:
+        if self._long and name in ("losses", "nan"):
+            self._last = self._first_look
+            result = self._last.diagnosed(name)
+            cause = result.divergence and result.divergence.cause
+            if cause and cause not in self._accepted:
+                return result
+
+        found: dict[str, Divergence] = {}
+        while True:
+            causes = frozenset(found)
+            if causes not in self._doctors:
+                self._doctors[causes] = Doctor(
+                    allowing(self.plain.sides, causes), survey=self._survey
+                )
+            self._last = self._doctors[causes]
+            result = self._last.diagnosed(name)
+            divergence = result.divergence
+            if not (divergence and divergence.cause and divergence.cause in self._accepted):
+                return _with_accepted(result, found)
+            goes_on = divergence.cause not in found and sees_past(name, divergence.cause)
+            found.setdefault(divergence.cause, divergence)
+            if not goes_on:
+                summary = f"{result.summary}, and this check cannot see past that"
+                return _with_accepted(CheckResult(name, "skip", summary), found)
+
+    def root(self, name: str) -> CheckResult:
+        """The failure in which that of the check just examined is rooted."""
+        return self._last.diagnosed(self._last.root(name))
+
+
+def _with_accepted(result: CheckResult, found: dict[str, Divergence]) -> CheckResult:
+    if not found:
+        return result
+    return replace(
+        result,
+        summary=f"{result.summary} (accepted: {', '.join(found)})",
+        details=result.details | {"accepted": [asdict(own) for own in found.values()]},
+    )

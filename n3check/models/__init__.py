@@ -1,0 +1,1 @@
+"""Ensembles of any Keras model: training them stacked, and checking them."""

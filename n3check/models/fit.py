@@ -1,0 +1,57 @@
+"""A user's models in a worker: first described for the parent, then as the subject."""
+
+from collections.abc import Sequence
+
+from n3check.core.errors import BadInput
+from n3check.core.fit import Progress
+from n3check.core.job import Abilities, StoppingRule
+from n3check.core.trace import Losses, Outcome
+from n3check.models.description import stopping_rule
+from n3check.models.losses import ReplicaLosses
+from n3check.models.member import build_member, training_of
+from n3check.models.problem import ModelsProblem
+from n3check.models.single import SingleKerasModel
+from n3check.models.stacks import EnsembleStack
+from n3check.models.user_stack import UserStack
+from n3check.observed.fit import ObservedFit, Stack
+from n3check.stacked.stopper import replay_scripts
+
+
+class Describer:
+    def __init__(self, problem: ModelsProblem, progress: Progress) -> None:
+        self._problem = problem
+
+    def describe(self) -> tuple[ModelsProblem, int]:
+        """The problem with its real settings, and its number of seeds."""
+        problem, own = self._problem, self._problem.described
+        member = build_member(own.build, problem.seed(1))
+        rule = stopping_rule(own.epochs, own.patience, own.min_delta)
+        training = training_of(member, rule, problem.table)
+        ReplicaLosses(member, problem.table)  # which refuses data that do not fit the model
+        weights = set(map(id, member.weights))
+        for layer in member.layers:
+            if any(id(v) not in weights and "seed" in v.name for v in layer.variables):
+                raise BadInput(
+                    f"the {type(layer).__name__} '{layer.name}' draws random numbers while it "
+                    "trains, so no step can be repeated; check the model without it"
+                )
+        abilities = Abilities(scripts=own.stacked is None, float64_twin=self._has_float64())
+        return ModelsProblem(problem.source, training, abilities), len(tuple(own.seeds))
+
+    def _has_float64(self) -> bool:
+        try:
+            weights = SingleKerasModel(self._problem, "float64").weights.values()
+        except Exception:  # the user's code need not work in a precision that they do not use
+            return False
+        return all(weight.dtype == "float64" for weight in weights)
+
+
+class ModelsFit(ObservedFit):
+    _problem: ModelsProblem
+
+    def _build(self, replicas: tuple[int, ...]) -> Stack:
+        kind = UserStack if self._problem.described.stacked else EnsembleStack
+        return kind(self._problem, [self._problem.seed(replica) for replica in replicas])
+
+    def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
+        return replay_scripts(rule, scripts, self._problem.training.dtype)

@@ -1,0 +1,107 @@
+"""A user's `Models` as a `Problem`. Only workers load it, since that runs the user's code."""
+
+import importlib.util
+import pickle
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+from n3check.core.errors import BadInput, suggest
+from n3check.core.job import Abilities, Mode, Training
+from n3check.models.description import Models, Table
+
+_FIRST_BATCH_EPOCHS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class ModelsProblem:
+    source: str | bytes  # `module:name`, or a pickle that this run made
+    training: Training
+    abilities: Abilities = Abilities()  # noqa: RUF009 (a tuple)
+    first_batch: bool = False
+
+    @property
+    def described(self) -> Models:
+        return _load(self.source)
+
+    @cached_property
+    def table(self) -> Table:
+        """`model.fit` gives all replicas the same batches, in an order that only it knows."""
+        own = self.described
+        table = Table.of(own.x, own.y, own.validation_data, own.batch_size, own.stacked is None)
+        return table.first_batch() if self.first_batch else table
+
+    def seed(self, replica: int) -> int:
+        """Replicas past the list, which experiments need, take the numbers after its largest."""
+        seeds = tuple(self.described.seeds)
+        beyond = replica - len(seeds)
+        return seeds[replica - 1] if beyond <= 0 else (max(seeds) + beyond) % 2**32
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def models(self) -> dict[Mode, str]:
+        return {"sequential": "n3check.models.single:SingleKerasModel"}
+
+    def unclipped(self) -> None:
+        """Clipping and precision are settled in the user's code."""
+
+    def in_float64(self) -> None: ...
+
+    def lasting(self, epochs: int) -> Self:
+        rule = replace(self.training.rule, epochs=epochs, patience=epochs)
+        return replace(self, training=replace(self.training, rule=rule))
+
+    def in_one_batch(self) -> Self:
+        short = self.lasting(min(self.training.rule.epochs, _FIRST_BATCH_EPOCHS))
+        return replace(short, training=replace(short.training, batches=1), first_batch=True)
+
+    def imitations(self, stage: str) -> Iterator[tuple[str, Self]]:
+        return iter(())
+
+
+@cache
+def _load(source: str | bytes) -> Models:
+    if isinstance(source, bytes):
+        return pickle.loads(source)
+    place, _, name = source.rpartition(":")
+    module = _import(place)
+    if not hasattr(module, name):
+        known = [key for key, value in vars(module).items() if isinstance(value, Models)]
+        hint = suggest(name, known) if known else "it holds no n3check.Models"
+        raise BadInput(f"--subject: {place} has no '{name}'; {hint}")
+    found = getattr(module, name)
+    if callable(found) and not hasattr(found, "trainable_weights"):
+        found = found()
+    if not isinstance(found, Models):
+        raise BadInput(f"--subject: {source} gives a {type(found).__name__}, not an n3check.Models")
+    return found
+
+
+def _import(place: str) -> ModuleType:
+    """A module is looked for in the current folder first, and a file's neighbours beside it."""
+    path = Path(place)
+    if path.suffix == ".py" and (path.exists() or len(path.parts) > 1 or place.count(".") == 1):
+        spec = importlib.util.spec_from_file_location(path.stem, path.absolute())
+        if not (path.is_file() and spec and spec.loader):
+            raise BadInput(f"--subject: {place}: no such file")
+        sys.path.insert(0, str(path.absolute().parent))
+        module = importlib.util.module_from_spec(spec)
+        sys.modules.setdefault(path.stem, module)
+        spec.loader.exec_module(module)
+        return module
+    if not all(part.isidentifier() for part in place.split(".")):
+        raise BadInput(f"--subject: '{place}' is neither a module's name nor a .py file")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return importlib.import_module(place)
+    except ModuleNotFoundError as error:
+        if f"{place}.".startswith(f"{error.name}."):
+            raise BadInput(f"--subject: there is no module '{place}', here or installed") from None
+        raise

@@ -1,0 +1,1 @@
+"""A subject whose loop returns to the host after each epoch, whoever wrote that loop."""

@@ -1,0 +1,128 @@
+"""Any stack of replicas that can be watched epoch by epoch, behind the interface of a subject."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from n3check.core.fit import Plan, Progress
+from n3check.core.job import Problem
+from n3check.core.trace import Layout, Outcome, ReplicaTrace, Start, Step, Trace
+from n3check.observed.watcher import Epoch, Watcher
+
+
+class Ending(NamedTuple):
+    """What a fit returns. Each member has one entry, or one row, for each replica."""
+
+    outcomes: list[Outcome]
+    weights: np.ndarray
+    results: dict[str, np.ndarray]
+    curves: dict[str, np.ndarray]
+    variable_norms: np.ndarray | None = None  # as in `Trace`
+
+
+class Stack(Protocol):
+    """Some replicas in one model."""
+
+    layout: Layout
+
+    def environment(self) -> dict[str, Any]: ...
+
+    def reset(self) -> None:
+        """Return to the start."""
+
+    def state(self) -> np.ndarray: ...
+
+    def load(self, states: np.ndarray) -> None: ...
+
+    def set_weights(self, slot: int, weights: np.ndarray) -> None:
+        """In the way that this stack offers to its users."""
+
+    def inputs(self) -> list[dict[str, np.ndarray]]: ...
+
+    def train(self, watcher: Watcher) -> Ending:
+        """The whole fit, from its start."""
+
+    def step(self, epoch: int) -> Epoch:
+        """Take this epoch from the present state."""
+
+    def intermediates(self) -> dict[str, np.ndarray]: ...
+
+
+class ObservedFit(ABC):
+    def __init__(self, problem: Problem, progress: Progress) -> None:
+        self._problem, self._progress = problem, progress
+        self._stacks: dict[tuple[int, ...], Stack] = {}  # building one takes seconds
+
+    @abstractmethod
+    def _build(self, replicas: tuple[int, ...]) -> Stack: ...
+
+    def _stack(self, replicas: Sequence[int]) -> Stack:
+        """At its start."""
+        key = tuple(replicas)
+        if key not in self._stacks:
+            self._stacks[key] = self._build(key)
+        self._stacks[key].reset()
+        return self._stacks[key]
+
+    def _any_stack(self) -> Stack:
+        return next(iter(self._stacks.values()), None) or self._stack([1])
+
+    def layout(self) -> Layout:
+        return self._any_stack().layout
+
+    def environment(self) -> dict[str, Any]:
+        return self._any_stack().environment()
+
+    def start(
+        self, replicas: Sequence[int], weights: Mapping[int, np.ndarray] | None = None
+    ) -> dict[int, Start]:
+        stack = self._stack(replicas)
+        for replica, vector in (weights or {}).items():
+            stack.set_weights(replicas.index(replica), vector)
+        return dict(zip(replicas, map(Start, stack.inputs(), stack.state()), strict=True))
+
+    def run(self, plan: Plan) -> Trace:
+        stack, training = self._stack(plan.replicas), self._problem.training
+        initial, began = stack.state(), time.perf_counter()
+        watcher = Watcher(plan, stack.layout.weight_count, training.rule.epochs, self._progress)
+        ending = self._train(stack, watcher, plan)
+        seconds, inputs, replicas = time.perf_counter() - began, stack.inputs(), {}
+        for slot, (number, outcome) in enumerate(zip(plan.replicas, ending.outcomes, strict=True)):
+            whole = plan.past_stops or outcome.stop_epoch is None
+            epochs = watcher.epochs if whole else (outcome.stop_epoch or 0) + 1
+            replicas[number] = ReplicaTrace(
+                start=Start(inputs[slot], initial[slot]),
+                history=watcher.history(slot).at(slice(epochs)),
+                digests=watcher.digests(slot)[:epochs],
+                outcome=outcome,
+                weights=ending.weights[slot],
+                results={name: float(values[slot]) for name, values in ending.results.items()},
+                curves={name: values[slot] for name, values in ending.curves.items()},
+                steps=watcher.steps(slot, epochs),
+            )
+        return Trace(
+            "parallel", training.dtype, training.rule, self._problem.settings,
+            stack.environment(), stack.layout, replicas, seconds, ending.variable_norms,
+        )  # fmt: skip
+
+    def _train(self, stack: Stack, watcher: Watcher, plan: Plan) -> Ending:
+        return stack.train(watcher)
+
+    def step(self, epoch: int, states: Mapping[int, np.ndarray]) -> dict[int, Step]:
+        stack = self._loaded(states)
+        taken, count = stack.step(epoch), stack.layout.weight_count
+        return {replica: taken.step(slot, count) for slot, replica in enumerate(states)}
+
+    def intermediates(
+        self, replica: int, states: Mapping[int, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        slot = list(states).index(replica)
+        return {name: values[slot] for name, values in self._loaded(states).intermediates().items()}
+
+    def _loaded(self, states: Mapping[int, np.ndarray]) -> Stack:
+        stack = self._stack(list(states))
+        stack.load(np.stack(list(states.values())))
+        return stack

@@ -1,0 +1,86 @@
+"""Follow a stack through its epochs: plant a NaN, keep what is asked for, say when to leave off."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from n3check.core.fit import Plan, Progress
+from n3check.core.trace import Losses, Step, digest
+
+
+class Epoch(NamedTuple):
+    """One epoch of a stack. Each array leads with the replica axis."""
+
+    before: np.ndarray
+    after: np.ndarray
+    training_terms: np.ndarray
+    gradient_norms: np.ndarray  # with no columns if they cannot be seen
+    validation: np.ndarray  # the loss that the stopper is given
+    validation_terms: np.ndarray
+    score: np.ndarray
+    penalties: np.ndarray
+
+    def losses(self, weight_count: int) -> Losses:
+        finite = np.isfinite(self.after[:, :weight_count]).all(axis=1)
+        with np.errstate(all="ignore"):
+            training = self.training_terms.sum(axis=1)
+        return Losses(training, self.validation, self.score, self.penalties, finite)
+
+    def step(self, slot: int, weight_count: int) -> Step:
+        """A copy, which lets go of the other replicas."""
+        own = Epoch(*(column[slot : slot + 1].copy() for column in self))
+        return Step(
+            own.before[0], own.after[0], own.losses(weight_count).at(0),
+            own.training_terms[0], own.validation_terms[0], own.gradient_norms[0],
+        )  # fmt: skip
+
+
+class Watcher:
+    def __init__(self, plan: Plan, weight_count: int, epochs: int, progress: Progress) -> None:
+        self.plan, self._weight_count, self._progress = plan, weight_count, progress
+        self._total = min(epochs, plan.until or epochs)
+        self._losses: list[Losses] = []
+        self._digests: list[list[np.uint64]] = []
+        self._steps: list[dict[int, Step]] = [{} for _ in plan.replicas]
+        self.gradient_norms: list[np.ndarray] = []
+
+    @property
+    def epochs(self) -> int:
+        return len(self._losses)
+
+    def leaves_off_after(self, epoch: int) -> bool:
+        return epoch + 1 == self.plan.until
+
+    def poisoned_slot(self, epochs: int) -> int | None:
+        """The replica whose first weight is to become NaN after the updates of so many epochs."""
+        poison = self.plan.poison
+        return (
+            self.plan.replicas.index(poison.replica)
+            if poison and poison.updates == epochs
+            else None
+        )
+
+    def add(self, epoch: Epoch) -> None:
+        number, audit = self.epochs, self.plan.audit
+        label = "stacked fit with a planted NaN" if self.plan.poison else "stacked fit"
+        self._progress(label, number, self._total)
+        self._losses.append(epoch.losses(self._weight_count))
+        self._digests.append([digest(row) for row in epoch.after[:, : self._weight_count]])
+        self.gradient_norms.append(epoch.gradient_norms)
+        for slot, replica in enumerate(self.plan.replicas):
+            if audit and number in audit[replica]:
+                self._steps[slot][number] = epoch.step(slot, self._weight_count)
+
+    def revise(self, slot: int, validation: np.ndarray) -> None:
+        """Replace a replica's validation losses by those that its stopper must have seen."""
+        for losses, value in zip(self._losses, validation, strict=True):
+            losses.validation[slot] = value
+
+    def history(self, slot: int) -> Losses:
+        return Losses.stack([losses.at(slot) for losses in self._losses])
+
+    def digests(self, slot: int) -> np.ndarray:
+        return np.array([row[slot] for row in self._digests], np.uint64)
+
+    def steps(self, slot: int, epochs: int) -> dict[int, Step]:
+        return {epoch: step for epoch, step in self._steps[slot].items() if epoch < epochs}

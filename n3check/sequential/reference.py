@@ -1,0 +1,161 @@
+"""What every reference does with its single steps: free fits, twins and replays."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, islice, tee
+from typing import Any
+
+import numpy as np
+
+from n3check.compare.horizon import follow_twins
+from n3check.compare.tolerance import overflow_limit
+from n3check.core.fit import Imitation, Plan, Progress, Twin
+from n3check.core.job import Problem, StoppingRule
+from n3check.core.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Step, Trace, digest
+from n3check.sequential.stopping import AnyStopper, follow
+from n3check.sequential.twins import nudge_state
+
+
+class OneAtATime(ABC):
+    def __init__(self, problem: Problem, progress: Progress) -> None:
+        self._problem, self._progress, self._training = problem, progress, problem.training
+
+    @abstractmethod
+    def layout(self) -> Layout: ...
+
+    @abstractmethod
+    def environment(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def start(
+        self, replicas: Sequence[int], weights: Mapping[int, np.ndarray] | None = None
+    ) -> dict[int, Start]: ...
+
+    @abstractmethod
+    def stopper(self, rule: StoppingRule) -> AnyStopper: ...
+
+    @abstractmethod
+    def _take(
+        self,
+        replica: int,
+        epoch: int,
+        before: np.ndarray,
+        validate_at: np.ndarray | None,
+        twin: Twin | None,
+        imitation: Imitation,
+    ) -> Step:
+        """One epoch on this twin's data. Validation is at its result, unless a state is given."""
+
+    @abstractmethod
+    def _evaluate(
+        self, what: str, replica: int, state: np.ndarray, twin: Twin | None
+    ) -> dict[str, np.ndarray]:
+        """The `results`, `curves` or `intermediates` at a state, on this twin's data."""
+
+    def run(self, plan: Plan) -> Trace:
+        began, replicas = time.perf_counter(), {}
+        for replica, start in self.start(plan.replicas, plan.weights).items():
+            replicas[replica] = self._fit(replica, start, plan)
+        return Trace(
+            "sequential", self._training.dtype, self._training.rule, self._problem.settings,
+            self.environment(), self.layout(), replicas, time.perf_counter() - began,
+        )  # fmt: skip
+
+    def _fit(self, replica: int, start: Start, plan: Plan) -> ReplicaTrace:
+        """Train one replica from its first epoch to its stop."""
+        steps, until, twin_noise = self._epochs(replica, start.state), plan.until, None
+        if plan.twins:
+            steps, preview = tee(steps)
+            twin_noise = self._twin_noise(replica, start, preview, plan)
+            until = max(len(twin_noise), 1) if plan.until_horizon else until
+
+        stopper = self.stopper(self._training.rule)
+        history, digests, best = [], [], None
+        for epoch, step in enumerate(islice(steps, until)):
+            weights = step.after[: self.layout().weight_count]
+            self._progress(
+                f"sequential fit of replica {replica}", epoch, self._training.rule.epochs
+            )
+            history.append(step.losses)
+            digests.append(digest(weights))
+            if stopper.observe(epoch, step.losses):
+                best = weights
+            if stopper.stopped:
+                break
+
+        returned = weights if best is None else best
+        return ReplicaTrace(
+            start=start,
+            history=Losses.stack(history),
+            digests=np.array(digests),
+            outcome=stopper.outcome,
+            weights=returned,
+            results={} if plan.until_horizon else self.results(replica, returned, None),
+            curves={} if plan.until_horizon else self._evaluate("curves", replica, returned, None),
+            twin_noise=twin_noise,
+        )
+
+    def _epochs(
+        self, replica: int, state: np.ndarray, twin: Twin | None = None, bias: float = 0.0
+    ) -> Iterator[Step]:
+        """Train freely, epoch after epoch. A twin may also err by `bias` in each update."""
+        state = nudge_state(state, twin)
+        for epoch in count():
+            step = self._take(replica, epoch, state, None, twin, Imitation())
+            state = step.after
+            if twin and bias:
+                state = state + (state - step.before) * (bias if twin.ulps > 0 else -bias)
+                step = self._take(replica, epoch, step.before, state, twin, Imitation())
+            yield step
+
+    def _twin_noise(
+        self, replica: int, start: Start, steps: Iterator[Step], plan: Plan
+    ) -> np.ndarray:
+        """Train twins beside the replica's own `steps`, until it stops or they part from it."""
+
+        def own_losses() -> Iterator[Losses]:
+            stopper = self.stopper(self._training.rule)
+            for epoch, step in enumerate(steps):
+                self._progress(f"twins of replica {replica}", epoch, 0)
+                sizes = abs(
+                    np.hstack([step.losses.training, step.losses.validation, step.gradient_norms])
+                )
+                if not np.all(sizes < overflow_limit(self._training.dtype)):
+                    return  # all twins would overflow alike, where a right subject need not
+                yield step.losses
+                stopper.observe(epoch, step.losses)
+                if stopper.stopped:
+                    return
+
+        twins = {
+            twin: (
+                step.losses for step in self._epochs(replica, start.state, twin, plan.update_bias)
+            )
+            for twin in plan.twins
+        }
+        return follow_twins(islice(own_losses(), plan.until), twins)
+
+    def step(
+        self,
+        replica: int,
+        epoch: int,
+        before: np.ndarray,
+        after: np.ndarray,
+        twin: Twin | None,
+        imitation: Imitation | None = None,
+    ) -> Step:
+        before, after = nudge_state(before, twin), nudge_state(after, twin)
+        return self._take(replica, epoch, before, after, twin, imitation or Imitation())
+
+    def replay(self, rule: StoppingRule, history: Losses) -> Outcome:
+        return follow(self.stopper(rule), history)
+
+    def results(self, replica: int, weights: np.ndarray, twin: Twin | None) -> dict[str, float]:
+        results = self._evaluate("results", replica, nudge_state(weights, twin), twin)
+        return {name: float(value) for name, value in results.items()}
+
+    def intermediates(
+        self, replica: int, state: np.ndarray, twin: Twin | None
+    ) -> dict[str, np.ndarray]:
+        return self._evaluate("intermediates", replica, nudge_state(state, twin), twin)

@@ -1,0 +1,55 @@
+"""What a comparison needs to know of the thing that it checks."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from n3check.core.job import Job, Problem
+from n3check.core.result import Divergence
+from n3check.diagnose.shrink import Changes
+from n3check.run.pool import Pool
+from n3check.runcard.schema import Options
+
+Notify = Callable[[str], None]
+
+
+def quiet(message: str) -> None:
+    """Say nothing."""
+
+
+class Jobs(NamedTuple):
+    subject: Job
+    reference: Job
+    stock: Job  # a reference that runs in the subject's worker
+
+
+class Case(Protocol):
+    @property
+    def path(self) -> Path | None:
+        """The runcard."""
+
+    @property
+    def options(self) -> Options: ...
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """For the report."""
+
+    @property
+    def flags(self) -> list[str] | None:
+        """Those that make `n3check run` check this subject; None if none do."""
+
+    def problem(self, pool: Pool, notify: Notify) -> Problem:
+        """This may read data, or start a worker."""
+
+    def jobs(self, problem: Problem) -> Jobs: ...
+
+    def cuts(self, divergence: Divergence) -> Sequence[Sequence[Changes]]:
+        """Ways to be smaller, other than by fewer replicas, each from its smallest option on."""
+
+    def changed(self, changes: Changes) -> "Case":
+        """With other values for these runcard keys."""
+
+    @property
+    def content(self) -> dict[str, Any]:
+        """A runcard that gives this case from any folder."""

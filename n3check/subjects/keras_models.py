@@ -1,0 +1,113 @@
+"""A user's Keras models. Their code runs in the workers alone."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+import cloudpickle
+
+from n3check.core.errors import BadInput
+from n3check.core.job import Problem, StoppingRule, Training
+from n3check.core.result import Divergence
+from n3check.diagnose.shrink import Changes
+from n3check.models.description import Models
+from n3check.models.problem import ModelsProblem
+from n3check.run.pool import Pool
+from n3check.runcard.other_keys import review
+from n3check.runcard.reader import blaming, overridden, read_content
+from n3check.runcard.schema import Options, Section
+from n3check.subjects.case import Jobs, Notify
+from n3check.subjects.own import job_of, own_jobs
+
+
+class _Keys(Section):
+    n3check: Options = Options()
+
+
+@dataclass
+class KerasModels:
+    source: str | bytes
+    path: Path | None
+    content: dict[str, Any]  # only its `n3check` section
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, subject: str | Models, path: Path | None, overrides: Mapping[str, Any]) -> Self:
+        if key := next((key for key in overrides if key.partition(".")[0] != "n3check"), None):
+            raise BadInput(f"cannot set {key}: your own models take only n3check keys")
+        with blaming(path or "the options"):
+            content = overridden(read_content(path) if path else {}, overrides)
+            section = {"n3check": content.get("n3check") or {}}
+            list(review(section))
+            if _Keys.model_validate(section).n3check.data:
+                raise BadInput("n3check.data: your own models bring their own data")
+        unread = set(content) - {"n3check", "description"}
+        notes = (f"{path}: only its n3check section applies to your own models",) if unread else ()
+        return cls(subject if isinstance(subject, str) else _pickled(subject), path, section, notes)
+
+    @property
+    def options(self) -> Options:
+        return _Keys.model_validate(self.content).n3check
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return {"notes": list(self.notes), "fault": None}
+
+    @property
+    def flags(self) -> list[str] | None:
+        return ["--subject", self.source] if isinstance(self.source, str) else None
+
+    def problem(self, pool: Pool, notify: Notify) -> ModelsProblem:
+        """Without other word, it checks a replica for each seed."""
+        for note in self.notes:
+            notify(note)
+        keras = sys.modules.get("keras")
+        floatx = keras.config.floatx() if keras and isinstance(self.source, bytes) else "float32"
+        jobs = self.jobs(ModelsProblem(self.source, Training(floatx, {}, 1, StoppingRule(1, 1))))
+        describer = replace(jobs.reference, fit="n3check.models.fit:Describer")
+        pool.progress("building the model", 0, 0)
+        with pool.fit(jobs.subject), pool.fit(describer) as worker:  # both start at once
+            problem, seeds = worker.describe()
+        if self.content["n3check"].get("replicas") is None:
+            self.content = overridden(self.content, {"n3check.replicas": f"1-{seeds}"})
+        return problem
+
+    def jobs(self, problem: Problem) -> Jobs:
+        subject = job_of(problem, self.options, "parallel", None)
+        return own_jobs(replace(subject, fit="n3check.models.fit:ModelsFit"))
+
+    def changed(self, changes: Changes) -> Self:
+        return replace(self, content=overridden(self.content, changes))
+
+    def cuts(self, divergence: Divergence) -> list[list[Changes]]:
+        return []
+
+
+def _pickled(models: Models) -> bytes:
+    """A function goes by name if a worker can import its module, and otherwise whole."""
+    homes = {getattr(function, "__module__", "") for function in models.functions.values()}
+    modules = [sys.modules[name] for name in homes - {"__main__"} if name in sys.modules]
+    known = cloudpickle.list_registry_pickle_by_value()
+    unreachable = [m for m in modules if not _importable(m) and m.__name__ not in known]
+    for module in unreachable:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(models))
+    except Exception as error:
+        raise BadInput(
+            f"the Models cannot be sent to a worker ({error}); define its functions at the top of "
+            "a module, and let them build whatever they use"
+        ) from None
+    finally:
+        for module in unreachable:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _importable(module: ModuleType) -> bool:
+    file, parts = getattr(module, "__file__", None), module.__name__.split(".")
+    stem = file and Path(file).absolute().with_suffix("")
+    places = (Path(entry, *parts) for entry in sys.path if entry)
+    return not stem or any(stem in (place, place / "__init__") for place in places)

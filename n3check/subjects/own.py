@@ -1,0 +1,128 @@
+"""n3check's own stacked NNPDF fit, on a runcard."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from n3check.core.job import Job, Mode, Problem, Swap
+from n3check.core.result import Divergence
+from n3check.diagnose.shrink import Changes
+from n3check.pdf.bundle import Bundle
+from n3check.pdf.problem import PdfProblem
+from n3check.pdf.source import bundle_path, load_data
+from n3check.run.pool import Pool
+from n3check.run.settings import available_cores, default_backend
+from n3check.runcard.reader import LoadedRuncard, content_of, validated
+from n3check.runcard.schema import Options, TrainingKeys
+from n3check.subjects.case import Jobs, Notify
+
+
+def read_data(runcard: LoadedRuncard, notify: Notify, python: str | None = None) -> Bundle:
+    for note in runcard.notes:
+        notify(f"{runcard.path}: {note}")
+    return load_data(runcard, notify, python)
+
+
+def job_of(problem: Problem, options: Options, mode: Mode, fault: Swap | None) -> Job:
+    backend = options.backend or default_backend()
+    if mode == "sequential":
+        return Job(problem, mode, backend)
+    return Job(problem, mode, backend, options.device, fault, available_cores())
+
+
+def own_jobs(subject: Job) -> Jobs:
+    """With n3check's own reference."""
+    reference = Job(subject.problem, "sequential", default_backend())
+    return Jobs(subject, reference, replace(subject, mode="sequential", fault=None, fit=None))
+
+
+@dataclass
+class OwnFit:
+    runcard: LoadedRuncard
+    fault: Swap | None = None
+    _bundle: Bundle | None = field(default=None, repr=False)
+
+    @property
+    def path(self) -> Path:
+        return self.runcard.path
+
+    @property
+    def options(self) -> Options:
+        return self.runcard.card.n3check
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return {"notes": list(self.runcard.notes), "fault": self.fault and self.fault.name}
+
+    @property
+    def flags(self) -> list[str]:
+        return ["--fault", self.fault.name] if self.fault else []
+
+    @property
+    def content(self) -> dict[str, Any]:
+        content = content_of(self.runcard.card)
+        if file := bundle_path(self.runcard):
+            content["n3check"]["data"] = str(file.absolute())
+        return content
+
+    def problem(self, pool: Pool, notify: Notify) -> PdfProblem:
+        self._bundle = self._bundle or read_data(self.runcard, notify)
+        names = self.runcard.card.set_names["dataset_inputs"]
+        datasets = tuple(dataset for dataset in self._bundle.datasets if dataset.name in names)
+        return PdfProblem.of(self.runcard, replace(self._bundle, datasets=datasets))
+
+    def jobs(self, problem: Problem) -> Jobs:
+        return own_jobs(job_of(problem, self.options, "parallel", self.fault))
+
+    def changed(self, changes: Changes) -> Self:
+        card = validated(content_of(self.runcard.card), changes)
+        return replace(self, runcard=replace(self.runcard, card=card))
+
+    def cuts(self, divergence: Divergence) -> list[list[Changes]]:
+        words = f"{divergence.quantity} {divergence.stage}".split()
+        epochs = fewer_epochs(self.runcard.card.parameters, divergence)
+        return [list(self._datasets(words)), list(self._penalties(words)), list(epochs)]
+
+    def _datasets(self, words: list[str]) -> Iterator[Changes]:
+        """One dataset, then two: first those that the failure names, then the small ones."""
+        assert self._bundle
+        ranked = sorted(
+            (dataset for dataset in self._bundle.datasets if dataset.central.size),
+            key=lambda d: (
+                d.name not in words,
+                d.experiment not in words,
+                d.central.size == 1,
+                d.central.size,
+            ),
+        )
+        entries = content_of(self.runcard.card)["dataset_inputs"]
+        for chosen in (ranked[:1], [ranked[0], ranked[-1]]):
+            names = {dataset.name for dataset in chosen}
+            if len(chosen) < len(entries):
+                yield {"dataset_inputs": [entry for entry in entries if entry["dataset"] in names]}
+
+    def _penalties(self, words: list[str]) -> Iterator[Changes]:
+        """Only those that the failure names."""
+        card = self.runcard.card
+        sets = {
+            "positivity.posdatasets": card.positivity.posdatasets,
+            "integrability.integdatasets": card.integrability.integdatasets,
+        }
+        changes = {
+            key: [entry.model_dump() for entry in entries if entry.dataset in words]
+            for key, entries in sets.items()
+            if any(entry.dataset not in words for entry in entries)
+        }
+        if changes:
+            yield changes
+
+
+def fewer_epochs(parameters: TrainingKeys, divergence: Divergence) -> Iterator[Changes]:
+    """Up to the failure, a little further, then up to a stop; the patience stays as it was."""
+    epoch = 0 if divergence.replica is None else divergence.epoch or 0  # scripts need no fit
+    patience = int(parameters.epochs * parameters.stopping_patience)
+    for epochs in (epoch + 1, epoch + 10, epoch + 10 + patience):
+        if epochs < parameters.epochs:
+            share = min((patience + 0.5) / epochs, 1)
+            yield {"parameters.epochs": epochs, "parameters.stopping_patience": round(share, 9)}
