@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -264,11 +265,13 @@ class ScriptedStopping:
         sets = [{"name": "data", "count_chi2": True, "ndata": [1], "ndata_vl": [1]}]
         sets += [{"name": str(index), "positivity": True} for index in range(penalties)]
         with _hook("n3fit.stopping:Stopping"):
-            self.stopping = _find("n3fit.stopping:Stopping")(
+            self._new = partial(
+                _find("n3fit.stopping:Stopping"),
                 self, sets, self, total_epochs=rule.epochs, stopping_patience=rule.patience,
                 stopping_delta=rule.delta * self._scale, threshold_chi2=rule.score_threshold,
                 threshold_positivity=rule.penalty_threshold,
             )  # fmt: skip
+            self.stopping = self._new()
 
     def observe(self, epoch: int, losses: Losses, last: bool) -> bool:
         """One epoch, with a leading axis of replicas. Returns whether the fit ends."""
@@ -281,6 +284,7 @@ class ScriptedStopping:
         finite = np.isfinite(losses.training).all()
         training = 1.0 if finite else float(self._total(None, losses.training))
         with _hook("Stopping.monitor_chi2, stop_here and make_stop"), np.errstate(all="ignore"):
+            self._new()  # a class holds the point counts, and they are the newest stopper's
             self.stopping.monitor_chi2({"loss": training}, epoch)
             if last:
                 self.stopping.make_stop()

@@ -141,9 +141,9 @@ class N3fitStack:
         own = zip(self._state.trainable.values(), ops.unstack(scales), strict=True)
         factors = {id(variable): scale for held, scale in own for variable in held.variables}
 
-        def see_terms(*arguments: Any, **keywords: Any) -> Tensor:
-            seen["terms"] = ops.stack(keras.tree.flatten(keywords["y_pred"]), axis=1)
-            return compute_loss(*arguments, **keywords)
+        def see_terms(x: Any, y: Any, y_pred: Any, *arguments: Any, **keywords: Any) -> Tensor:
+            seen["terms"] = ops.stack(keras.tree.flatten(y_pred), axis=1)
+            return compute_loss(x, y, y_pred, *arguments, **keywords)
 
         def see_gradients(gradients: list[Tensor], weights: list[Any]) -> None:
             scaled = {id(w): g * factors[id(w)] for g, w in zip(gradients, weights, strict=True)}

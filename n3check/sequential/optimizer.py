@@ -54,7 +54,7 @@ class SpareOptimizer:
         values, rows = self._initial, []
         for gradient in np.random.default_rng(0).normal(size=(_PROBE_STEPS, _WIDTH)):
             update, values = self._tick(values, gradient.astype(self._dtype))
-            rows.append([update, *(value for value in values if value.shape)])
+            rows.append([update, *(value for value in values if len(value.shape))])
         return np.array(rows, float)
 
     def _tick_graph(self, values: list[Tensor], gradient: Tensor) -> tuple[Tensor, list[Tensor]]:
