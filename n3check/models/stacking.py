@@ -93,6 +93,8 @@ class Stacking:
 
     def _clone(self, layer: Any, last: bool) -> Any:
         """The `last` layer's activation becomes the head."""
+        if not isinstance(layer, layers.Layer):  # an operation, which takes any shape
+            return layer
         if isinstance(layer, keras.Model):
             return self._stack(layer, last)
         if type(layer) is layers.Dense and len(layer.weights) == 1 + layer.use_bias:
