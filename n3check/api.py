@@ -10,6 +10,7 @@ from n3check.checks.sides import outcomes
 from n3check.checks.suite import check_traces
 from n3check.compare.horizon import TWINS
 from n3check.comparison import Comparison, stored
+from n3check.core.checkpoint import Checkpoint
 from n3check.core.errors import BadInput
 from n3check.core.files import require_writable
 from n3check.core.fit import Plan, Progress, no_progress
@@ -18,8 +19,12 @@ from n3check.core.result import Report
 from n3check.core.trace import Trace
 from n3check.core.trace_file import read_trace, write_trace
 from n3check.faults import find_fault
-from n3check.folders import compare_folders
+from n3check.folders import compare_folders, is_fit_folder
+from n3check.logs.log import Reading
+from n3check.logs.pair import Demands, compare_logs
+from n3check.logs.reader import is_hdf5, may_be_a_log, read_log
 from n3check.models.description import Models
+from n3check.models.keras_fit import KerasFit
 from n3check.pdf.problem import PdfProblem
 from n3check.pdf.source import input_files
 from n3check.report.json_file import report_path
@@ -32,9 +37,9 @@ from n3check.subjects.own import job_of, read_data
 
 
 def check(
-    runcard: str | Path | Models | None = None,
+    runcard: str | Path | Models | KerasFit | None = None,
     *,
-    subject: str | Models = "stacked",
+    subject: str | Models | KerasFit = "stacked",
     replicas: str | int | Iterable[int] | None = None,
     overrides: Mapping[str, Any] | None = None,
     checks: str | Iterable[str] | None = None,
@@ -43,6 +48,7 @@ def check(
     backend: Backend | None = None,
     out: str | Path | None = None,
     xfail: str | Iterable[str] | None = None,
+    conditions: str | Iterable[str] | None = None,
     reference: str | None = None,
     n3fit_python: str | Path | None = None,
     n3fit_checkout: str | Path | None = None,
@@ -51,9 +57,9 @@ def check(
 
     Args:
         runcard: A path, or the bare name of a runcard here, in `runcards/` or shipped. A
-            `Models` may stand in its place.
-        subject: `"stacked"`, `"n3fit"`, a `Models`, or the `"module:name"` of one. A `Models`
-            needs no runcard, and reads only the `n3check` section of one.
+            `Models` or a `KerasFit` may stand in its place.
+        subject: `"stacked"`, `"n3fit"`, a `Models`, a `KerasFit`, or the `"module:name"` of one.
+            These need no runcard, and read only the `n3check` section of one.
         replicas: Such as `"1-8"` or `[4, 5]`.
         overrides: Values by dotted key, such as `{"parameters.epochs": 50}`.
         checks: Such as `["losses", "nan"]`.
@@ -61,6 +67,7 @@ def check(
         device, backend: The subject's.
         out: A folder in which to write `report.json`, and after a failure `reproducer.yml`.
         xfail: Causes to accept, such as `["ensemble-stop-epoch"]`.
+        conditions: Settings that `repeat` changes one at a time, such as `"threads,xla"`.
         reference: For n3fit: `"n3fit"`, its sequential mode, or `"independent"`, n3check's own.
         n3fit_python, n3fit_checkout: For n3fit: its Python, and a git checkout to import it from.
 
@@ -70,7 +77,7 @@ def check(
         BadInput: The runcard, its data or an argument is wrong. A check that fails or cannot
             run raises nothing: see the report's `verdict`.
     """
-    options = Choices(replicas, checks, device, backend, xfail)
+    options = Choices(replicas, checks, device, backend, xfail, conditions)
     case = choose_case(
         runcard,
         subject,
@@ -113,24 +120,46 @@ def fit(
     fault: str | None = None,
     progress: Progress = no_progress,
     notify: Notify = quiet,
+    checkpoint: Path | None = None,
 ) -> Trace:
     """Train in one mode, and store the trace. A sequential one holds its twins' noise."""
-    planted = None if fault is None else find_fault(fault)
+    planted = None if fault is None else find_fault(fault, minibatch=False)
     require_writable(out, input_files(runcard))
-    job = job_of(
-        PdfProblem.of(runcard, read_data(runcard, notify)), runcard.card.n3check, mode, planted
-    )
+    problem, options = PdfProblem.of(runcard, read_data(runcard, notify)), runcard.card.n3check
+    job, plan = job_of(problem, options, mode, planted), Plan(tuple(options.replicas), twins=TWINS)
+    if checkpoint:
+        if checkpoint.resolve() == out.resolve():
+            raise BadInput(f"{checkpoint}: --checkpoint and --out must be two files")
+        require_writable(checkpoint, input_files(runcard))
+        run = {"mode": mode, "replicas": options.replicas, "backend": job.backend, "fault": fault}
+        saved = Checkpoint(checkpoint, problem.settings | run | {"data": problem.data_digest})
+        if saved.load():
+            notify(f"resuming from {checkpoint}")
+        plan = replace(plan, checkpoint=saved)
     with Worker(job, progress) as worker:
         progress("starting", 0, 0)
-        trace = worker.fit(job).run(Plan(tuple(runcard.card.n3check.replicas), twins=TWINS))
+        trace = worker.fit(job).run(plan)
     write_trace(trace, out)
     return trace
 
 
-def compare(first: Path, second: Path, out: Path | None = None) -> Report:
-    """Check two stored traces, or two of n3fit's folders. A sequential one is the reference."""
+def compare(
+    first: Path,
+    second: Path,
+    out: Path | None = None,
+    reading: Reading = Reading(),  # noqa: B008 (it is frozen)
+    demands: Demands = Demands(),  # noqa: B008
+) -> Report:
+    """Check two logs, two traces or two of n3fit's folders. A sequential one is the reference."""
     if out:
-        require_writable(report_path(out))
+        require_writable(report_path(out), filter(os.path.exists, (first, second)))
+    asked_for_logs = (reading, demands) != (Reading(), Demands())
+    if any(is_fit_folder(path) or is_hdf5(path) for path in (first, second)):
+        if asked_for_logs:
+            raise BadInput(f"{first} and {second}: are not two logs, but an option for logs is set")
+    elif asked_for_logs or any(map(may_be_a_log, (first, second))):
+        logs = read_log(first, reading), read_log(second, reading)
+        return stored(compare_logs(*logs, demands), out)
     if any(map(os.path.isdir, (first, second))):
         return stored(compare_folders(first, second), out)
     sides = [(path, read_trace(path)) for path in (first, second)]

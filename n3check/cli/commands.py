@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 import click
 
+from n3check.cli.log_options import log_options, reading_of, rtol_option
 from n3check.core.errors import BadInput
 from n3check.core.job import Backend, Device, Mode
 from n3check.core.result import CheckResult, Report
@@ -59,13 +60,20 @@ def commands() -> None:
 @click.argument("runcard", required=False)
 @_fit_options
 @click.option(
-    "--checks", metavar="LIST", help="Of inputs, losses, stopping, nan, trajectory and ensemble."
+    "--checks",
+    metavar="LIST",
+    help="Of inputs, losses, stopping, nan, trajectory, ensemble, repeat, resume and accumulate.",
 )
 @click.option(
     "--subject",
     default="stacked",
     metavar="NAME",
-    help="The fit under test: stacked, n3fit, or the module:name of an n3check.Models.",
+    help="The fit under test: stacked, n3fit, or the module:name of a Models or a KerasFit.",
+)
+@click.option(
+    "--conditions",
+    metavar="LIST",
+    help="For repeat: all, or of threads, onednn, xla, determinism, tf32, device and backend.",
 )
 @click.option("--xfail", multiple=True, metavar="CAUSE", help="Accept this cause. Repeatable.")
 @click.option(
@@ -104,12 +112,14 @@ def run(
 @_fit_options
 @click.option("--mode", type=click.Choice(get_args(Mode)), required=True, help="Stacked, or not.")
 @click.option("--out", type=_PATH, required=True, metavar="TRACE", help="The file to write.")
+@click.option("--checkpoint", type=_PATH, metavar="FILE", help="Save here, and resume from here.")
 def fit(
     runcard: str,
     assignments: tuple[str, ...],
     fault: str | None,
     mode: Mode,
     out: Path,
+    checkpoint: Path | None,
     **options: Any,
 ) -> int:
     """Train the replicas of RUNCARD in one mode, and store the trace."""
@@ -122,7 +132,7 @@ def fit(
         raise BadInput("--device: the sequential fit runs on the CPU; use --mode parallel")
     loaded = api.load(runcard, parse_overrides(assignments), **options)
     status = StatusLine(sys.stderr)
-    trace = api.fit(loaded, mode, out, fault, status, _note)
+    trace = api.fit(loaded, mode, out, fault, status, _note, checkpoint)
     status.clear()
     for number, replica in trace.replicas.items():
         state, stop, best = replica.outcome
@@ -136,12 +146,17 @@ def fit(
 @commands.command()
 @click.argument("first", type=_PATH, metavar="A")
 @click.argument("second", type=_PATH, metavar="B")
+@log_options
+@rtol_option
+@click.option("--until", type=int, metavar="STEP", help="Compare logs only up to this step.")
 @_report_option
-def compare(first: Path, second: Path, out: Path | None) -> int:
-    """Compare A and B: two traces, or two output folders of n3fit."""
+def compare(first: Path, second: Path, out: Path | None, **options: Any) -> int:
+    """Compare A and B: two logs of any program, two traces, or two output folders of n3fit."""
     from n3check import api
+    from n3check.logs.pair import Demands
 
-    report = api.compare(first, second, out)
+    reading = reading_of(options)
+    report = api.compare(first, second, out, reading, Demands(**options))
     for note in report.about["notes"]:
         _note(note)
     for result in report.checks:

@@ -28,9 +28,10 @@ def result_lines(result: CheckResult, status: str | None = None) -> list[str]:
 
 def explain(result: CheckResult) -> list[str]:
     """The lines under a result's summary: a failure's values and advice, or a crash's log."""
+    table = [printable(line) for line in result.details.get("table", ())]
     if result.divergence:
-        return [printable(line) for line in _divergence_lines(result.divergence)]
-    return printable(result.details.get("log", "")).strip().splitlines()[-_LOG_LINES:]
+        return [*map(printable, _divergence_lines(result.divergence)), *table]
+    return table or printable(result.details.get("log", "")).strip().splitlines()[-_LOG_LINES:]
 
 
 def _divergence_lines(divergence: Divergence) -> Iterator[str]:
@@ -66,8 +67,8 @@ def _number(value: float | str | None, digits: int) -> str:
 
 
 def platform(environment: dict[str, Any]) -> str:
-    if "folder" in environment:
-        return printable(environment["folder"])
+    if path := environment.get("folder") or environment.get("log"):
+        return printable(path)
     device = str(environment.get("device")).upper()
     card = f" ({environment.get('device_name')})" if device == "GPU" else ""
     program = f"{environment['program']} with " if "program" in environment else ""
@@ -90,7 +91,7 @@ def closing_lines(report: Report) -> list[str]:
         lines.append(printable(problem))
     skipped = [check.name for check in report.checks if check.status == "skip"]
     note = f" (skipped: {', '.join(skipped)})" if skipped else ""
-    meaning = _MEANING[report.verdict]
+    meaning = (_MEANING | report.about.get("meanings", {}))[report.verdict]
     if report.verdict == "agree" and any(report.about.get("xfail", {}).values()):
         meaning += " but those accepted"
     return [*lines, f"verdict: {report.verdict}: {meaning}{note}"]

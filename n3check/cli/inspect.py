@@ -1,0 +1,33 @@
+"""`n3check inspect`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from n3check.cli.commands import _PATH, _conclude, _note, _report_option, _show
+from n3check.cli.log_options import log_options, reading_of
+
+
+@click.command()
+@click.argument("log", type=_PATH)
+@log_options
+@_report_option
+def inspect(log: Path, out: Path | None, **options: Any) -> int:
+    """Find NaN, infinities, spikes and broken steps in a LOG of any program."""
+    from n3check.comparison import stored
+    from n3check.core.files import require_writable
+    from n3check.logs.inspection import inspect_log
+    from n3check.logs.reader import read_log
+    from n3check.report.json_file import report_path
+
+    content = read_log(log, reading_of(options))
+    if out:
+        require_writable(report_path(out), [log])
+    report = stored(inspect_log(content), out)
+    for note in report.about["notes"]:
+        _note(note)
+    for result in report.checks:
+        _show(replace(result, divergence=None))  # the summary holds its numbers
+    return _conclude(report)

@@ -1,0 +1,79 @@
+"""Read the scalars of a TensorBoard event file.
+
+TensorBoard's loaders import TensorFlow where it is installed, which takes seconds. This uses the
+record reader that they fall back on without it.
+"""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from n3check.core.errors import BadInput
+from n3check.logs import names
+from n3check.logs.log import Log, Reading, Series
+
+EVENTS = "TensorBoard events"
+#: Keras's callback writes these folders, with the epoch as the step of each tag `epoch_*`.
+KERAS_FOLDERS = {"train": "", "validation": "val_"}
+
+
+def is_event_file(start: bytes) -> bool:
+    """It begins with a record that holds a time, and then the version of the format."""
+    return b"brain.Event:" in start[:64] and struct.unpack("<Q", start[:8])[0] < 1024
+
+
+def read_events(path: Path, reading: Reading, folder: str = "") -> Log:
+    """`folder` is that of the file within its run, and becomes part of each metric's name."""
+    scalars: dict[str, list[tuple[int, float]]] = defaultdict(list)
+    notes: list[str] = []
+    for event in _events(path, notes):
+        for value in event.summary.value:
+            if (scalar := _scalar(value)) is not None:
+                scalars[names.canonical(value.tag)].append((event.step, scalar))
+    scalars.pop("hp_metric", None)  # Lightning's placeholder, at step 0 of every start
+
+    series, unit = {}, "step"
+    for tag, pairs in scalars.items():
+        name = f"{folder}/{tag}" if folder else tag
+        if folder in KERAS_FOLDERS and tag.startswith("epoch_"):
+            name, unit = KERAS_FOLDERS[folder] + tag.removeprefix("epoch_"), "epoch"
+        series[name] = Series(*map(np.array, zip(*pairs, strict=True)))
+    kept = {name: one for name, one in series.items() if reading.keeps(name)}
+    ignored = tuple(name for name in series if name not in kept)
+    return Log(path, EVENTS, unit, kept, tuple(notes), ignored, cut_off=bool(notes))
+
+
+def _events(path: Path, notes: list[str]) -> Iterator[Any]:
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
+
+    reader = pywrap_tensorflow.PyRecordReader_New(str(path.absolute()))
+    try:
+        while True:
+            reader.GetNext()
+            yield Event.FromString(reader.record())
+    except errors.OutOfRangeError:
+        return
+    except errors.DataLossError as error:
+        if "truncated record" not in error.message:
+            raise BadInput("the event file is damaged: a record fails its checksum") from None
+        notes.append("warning: the last record is cut off, and is left out")
+
+
+def _scalar(value: Any) -> float | None:
+    if value.HasField("simple_value"):
+        return float(value.simple_value)
+    plugin = value.metadata.plugin_data.plugin_name
+    if not value.HasField("tensor") or value.tensor.tensor_shape.dim or plugin not in _PLUGINS:
+        return None
+    from tensorboard.util.tensor_util import make_ndarray
+
+    scalar = make_ndarray(value.tensor)
+    return float(scalar) if scalar.dtype.kind in "fiu" else None
+
+
+_PLUGINS = ("scalars", "")  # only a tag's first value need name its plugin

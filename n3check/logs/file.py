@@ -1,0 +1,84 @@
+"""Tell from its content what kind of log a file is, and read it."""
+
+import codecs
+import csv
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from n3check.core.errors import BadInput
+from n3check.logs.console import read_by_patterns, read_n3fit
+from n3check.logs.events import is_event_file, read_events
+from n3check.logs.json_lines import is_json_lines, read_json_lines
+from n3check.logs.log import Log, NotALog, Reading
+from n3check.logs.records import Records
+from n3check.logs.table import find_header, read_table
+
+_HEAD_LINES, _LONGEST_LINE = 200, 100_000
+
+
+def first_bytes(path: Path) -> bytes:
+    with blaming(path), path.open("rb") as file:
+        return file.read(1024)
+
+
+def read_file(path: Path, reading: Reading, folder: str = "") -> Log:
+    """`folder` is as `read_events` takes it.
+
+    Raises:
+        NotALog: The file is of no known format.
+        BadInput: It is a log, but damaged or ambiguous.
+    """
+    start = first_bytes(path)
+    with blaming(path):
+        if not start:
+            raise NotALog("is empty")
+        if is_event_file(start):
+            return read_events(path, reading, folder)
+        utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if b"\0" in start[:64] and not utf16:
+            raise NotALog(
+                "not a log: it is neither a TensorBoard event file nor text "
+                "(UTF-8, or UTF-16 with a byte-order mark)"
+            )
+        with path.open(encoding="utf-16" if utf16 else "utf-8-sig", errors="replace") as text:
+            return _read_text(text, path, reading)
+
+
+def _read_text(text: TextIO, path: Path, reading: Reading) -> Log:
+    def lines() -> TextIO:
+        text.seek(0)
+        return text
+
+    head = [text.readline(_LONGEST_LINE) for _ in range(_HEAD_LINES)]
+    if reading.patterns and (log := read_by_patterns(lines(), reading, Records(path, reading))):
+        return log
+    if header := find_header(head, reading):
+        return read_table(lines(), header, Records(path, reading))
+    if not head[0].startswith("{") and (log := read_n3fit(lines(), path, reading)):
+        return log
+    if is_json_lines(head):
+        return read_json_lines(lines(), Records(path, reading))
+    if not "".join(head).strip():
+        raise NotALog("is empty")
+    if reading.patterns:
+        raise NotALog(f"no line matches --pattern; the first is: {head[0].strip():.100}")
+    column = f"'{reading.step}'" if reading.step else "'step' or 'epoch'"
+    raise NotALog(
+        f"not a log that n3check knows: neither a table with a column {column}, nor JSON lines, "
+        "nor n3fit's output; name a table's step column with --step, or read any text with "
+        r"--pattern 'step (?P<step>\d+) loss (?P<loss>\S+)'"
+    )
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise type(error)(f"{path}: {error}") from None
+    except csv.Error as error:
+        raise BadInput(f"{path}: not a readable table: {error}") from None
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read: {error.strerror}") from None

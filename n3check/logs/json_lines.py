@@ -1,0 +1,75 @@
+"""Read a log that has one JSON object in each line."""
+
+import json
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from n3check.core.errors import BadInput
+from n3check.logs import names
+from n3check.logs.log import Log
+from n3check.logs.records import Records
+
+
+def is_json_lines(head: Sequence[str]) -> bool:
+    return any(_record(line) for line in head if line.startswith("{"))
+
+
+def read_json_lines(lines: Iterable[str], records: Records) -> Log:
+    numbers: dict[str, tuple[array[int], array[float]]] = defaultdict(
+        lambda: (array("q"), array("d"))
+    )
+    texts: dict[str, dict[int, str]] = defaultdict(dict)
+    broken, skipped = 0, []
+    for line, text in enumerate(map(str.strip, lines), 1):
+        if text and broken:
+            raise BadInput(f"line {broken} is not valid JSON")
+        if not text.startswith("{"):
+            skipped += [line] if text else []
+        elif (record := _record(text)) is None:
+            broken = line
+            if text.count("{") == text.count("}"):  # whole, and so not cut off
+                raise BadInput(f"line {line} is not valid JSON")
+        else:
+            for name, value in _flat(record):
+                if isinstance(value, str):
+                    texts[name][line] = value
+                elif numbers[name][0] and numbers[name][0][-1] == line:
+                    raise BadInput(f"line {line} is ambiguous: two keys are named '{name}'")
+                else:
+                    numbers[name][0].append(line)
+                    numbers[name][1].append(value)
+    if broken:
+        records.cut_off(broken)
+    records.skipped(skipped, "not a JSON object")
+    for name, (where, values) in numbers.items():
+        records.add_numbers(name, np.array(where), np.array(values))
+    for name, cells in texts.items():
+        records.add(name, np.array(list(cells)), list(cells.values()))
+    return records.log("JSON lines")
+
+
+_decode = json.JSONDecoder(parse_int=float).decode
+_canonical = cache(names.canonical)
+
+
+def _record(text: str) -> dict[str, Any] | None:
+    try:
+        return dict(_decode(text))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float | str]]:
+    for key, value in record.items():
+        name = prefix + _canonical(key)
+        if isinstance(value, float | str):
+            yield name, value
+        elif isinstance(value, dict):
+            yield from _flat(value, f"{name}/")
+        elif isinstance(value, list):
+            yield from _flat({str(index): item for index, item in enumerate(value)}, f"{name}/")

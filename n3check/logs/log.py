@@ -1,0 +1,137 @@
+"""What is left of a log once its format is forgotten."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from n3check.core.errors import BadInput
+from n3check.logs import names
+
+
+class NotALog(BadInput):
+    """The file is of no known format, as opposed to a log that is damaged or ambiguous."""
+
+
+class Series(NamedTuple):
+    """One metric, in the order in which it was written. Both arrays have shape (records,)."""
+
+    steps: np.ndarray
+    values: np.ndarray
+
+    def at(self, index: np.ndarray | slice) -> "Series":
+        return Series(self.steps[index], self.values[index])
+
+    @property
+    def repeats(self) -> bool:
+        return len(self.latest().steps) < len(self.steps)
+
+    def latest(self) -> "Series":
+        """In the order of the steps. Of a step that was logged twice, the run went on with this."""
+        if np.all(np.diff(self.steps) > 0):
+            return self
+        _, from_the_end = np.unique(self.steps[::-1], return_index=True)
+        return self.at(len(self.steps) - 1 - from_the_end)
+
+    @staticmethod
+    def joined(parts: Sequence["Series"]) -> "Series":
+        return Series(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Stop(NamedTuple):
+    """The end of a fit, where the log announces it."""
+
+    step: int
+    by_nan: bool
+    planned: int | None
+
+    def __str__(self) -> str:
+        planned = f" of {self.planned}" if self.planned else ""
+        return f"stopped{' by NaN' * self.by_nan} at epoch {self.step}{planned}"
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    path: Path
+    format: str
+    unit: str  # "step" or "epoch"
+    series: dict[str, Series]
+    notes: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()  # clocks, text, and what the user left out
+    cut_off: bool = False
+    stops: dict[str, Stop] = field(default_factory=dict)  # by replica; "" if there is one fit
+
+    @property
+    def metrics(self) -> dict[str, Series]:
+        """What the model produced, without counters and learning rates."""
+        return {name: s for name, s in self.series.items() if not names.is_setting(name)}
+
+    @property
+    def losses(self) -> dict[str, Series]:
+        """The metrics that are named like a loss, or else all."""
+        return {name: s for name, s in self.metrics.items() if names.is_loss(name)} or self.metrics
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        every = [np.empty(0, int), *(series.steps for series in self.series.values())]
+        ordered = np.sort(np.concatenate(every), kind="stable")  # which merges sorted runs fast
+        return ordered[np.diff(ordered, prepend=ordered[:1] - 1) > 0]
+
+    @property
+    def description(self) -> dict[str, object]:
+        return {
+            "log": str(self.path),
+            "format": self.format,
+            "steps": len(self.steps),
+            "metrics": list(self.series),
+            "ignored": list(self.ignored),
+        }
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user says about how to read a log."""
+
+    patterns: tuple[str, ...] = ()
+    step: str | None = None
+    metrics: tuple[str, ...] = ()  # only these; wildcards are allowed
+    ignore: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for pattern in self.patterns:
+            try:
+                groups = re.compile(pattern).groupindex
+            except (re.error, OverflowError, RecursionError) as error:
+                raise BadInput(f"--pattern {pattern}: not a regular expression: {error}") from None
+            if not groups:
+                raise BadInput(
+                    f"--pattern {pattern}: has no named group; mark the numbers as in "
+                    r"'step (?P<step>\d+) loss (?P<loss>\S+)'"
+                )
+
+    @property
+    def step_names(self) -> tuple[str, ...]:
+        """In order of preference."""
+        return (names.canonical(self.step),) if self.step else names.STEPS
+
+    def ignores(self, name: str) -> bool:
+        return _matches(name, self.ignore)
+
+    def keeps(self, name: str) -> bool:
+        chosen = _matches(name, self.metrics) if self.metrics else not names.is_clock(name)
+        return chosen and not self.ignores(name)
+
+
+def _matches(name: str, wildcards: Sequence[str]) -> bool:
+    name = names.canonical(name)
+    return any(name == w or fnmatchcase(name, w) for w in map(names.canonical, wildcards))
+
+
+def span(unit: str, first: int, last: int) -> str:
+    """Such as `epochs 0–58`, or `step 7`."""
+    return f"{unit} {first}" if first == last else f"{unit}s {first}–{last}"
