@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from n3check import api
@@ -18,7 +19,8 @@ from n3check.core.trace import Trace
 from n3check.pdf.problem import PdfProblem
 from n3check.run.pool import Pool
 from n3check.subjects.case import quiet
-from n3check.subjects.own import OwnFit, job_of, read_data
+from n3check.subjects.choice import choose_case
+from n3check.subjects.own import job_of, read_data
 
 _TASKS_A_POOL = 40  # TensorFlow never frees a graph whole, so workers are replaced now and then
 _pool, _served = Pool(), 0
@@ -54,12 +56,12 @@ def run_checks(
     *,
     until_failure: bool = False,
 ) -> Report:
-    loaded = api.load(runcard, overrides)
+    case: Any = choose_case(runcard, "stacked", overrides)
     with (
         tempfile.TemporaryDirectory() as out,
-        Comparison(OwnFit(loaded, fault), out, pool=pool) as comparison,
+        Comparison(replace(case, fault=fault), out, pool=pool) as comparison,
     ):
-        for name in loaded.card.n3check.checks:
+        for name in case.options.checks:
             if comparison.run(name).divergence and until_failure:
                 break
         return comparison.finish()

@@ -14,13 +14,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from harness import problem_of
 
 from n3check.core.fit import Plan, Reference
 from n3check.core.job import Job
-from n3check.pdf.problem import PdfProblem
-from n3check.pdf.source import load_data
 from n3check.run.remote import Worker
-from n3check.runcard.reader import load_runcard
 
 EPOCHS = 10
 LIMIT = 1e-8
@@ -35,8 +33,7 @@ def differences(folder: Path) -> dict[int, dict[str, float]]:
     recorded = {int(file["replica"]): file for file in map(np.load, folder.glob("trace/*.npz"))}
     if not recorded:
         sys.exit(f"{folder}: holds no trace/replica_N.npz")
-    runcard = load_runcard(folder / "filter.yml")
-    problem = PdfProblem.of(runcard, load_data(runcard, lambda note: print(note, file=sys.stderr)))
+    problem = problem_of(str(folder / "filter.yml"), {})
     job = Job(problem, "sequential", "tensorflow")
     with Worker(job) as worker:
         fit = worker.fit(job)

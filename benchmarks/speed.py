@@ -11,14 +11,13 @@ import statistics
 from dataclasses import replace
 from typing import get_args
 
+from harness import problem_of
+
 from n3check.core.fit import Fit, Plan
 from n3check.core.job import Backend, Device, Job
-from n3check.pdf.problem import PdfProblem
-from n3check.pdf.source import load_data
 from n3check.report.text import platform
 from n3check.run.remote import Worker
 from n3check.run.settings import available_cores, default_backend
-from n3check.runcard.reader import load_runcard
 
 EPOCHS = 30
 TURNS = 3
@@ -37,8 +36,7 @@ def main() -> None:
     parser.add_argument("--device", choices=get_args(Device), default="auto")
     options = parser.parse_args()
 
-    runcard = load_runcard(options.runcard, {"parameters.stopping_patience": 1})
-    problem = PdfProblem.of(runcard, load_data(runcard, print))
+    problem = problem_of(options.runcard, {"parameters.stopping_patience": 1})
     job = Job(problem, "parallel", options.backend, options.device, threads=available_cores())
     alone = replace(job, mode="sequential", backend=default_backend(), device="cpu")
     with Worker(job) as first, Worker(alone) as second:

@@ -8,6 +8,7 @@ _PUBLIC = {
     "check": "n3check.api",
     "assert_agrees": "n3check.api",
     "Ensemble": "n3check.models.ensemble",
+    "KerasFit": "n3check.models.keras_fit",
     "Models": "n3check.models.description",
     "MultiDense": "n3check.stacked.multidense",
     "Report": "n3check.core.result",

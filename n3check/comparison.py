@@ -19,9 +19,10 @@ from n3check.diagnose.causes import MEANINGS
 from n3check.diagnose.clinic import Clinic
 from n3check.report.json_file import report_path, write_report
 from n3check.reproducer import FILE_NAME, write_reproducer
+from n3check.run.conditions import Change
 from n3check.run.pool import Pool
 from n3check.run.remote import Worker
-from n3check.runcard.schema import Options
+from n3check.runcard.schema import RUN_CHECKS, Options
 from n3check.subjects.case import Case, Notify, quiet
 
 
@@ -31,16 +32,18 @@ def open_sides(pool: Pool, case: Case, problem: Problem, *, ahead: bool = True) 
     jobs, options = case.jobs(problem), case.options
 
     @contextmanager
-    def fresh_subject() -> Iterator[Subject]:
-        with Worker(jobs.subject, pool.progress) as worker:
-            yield worker.fit(jobs.subject)
+    def fresh_subject(change: Change | None = None) -> Iterator[Subject]:
+        job = change(jobs.subject) if change else jobs.subject
+        with Worker(job, pool.progress) as worker:
+            yield worker.fit(job)
 
+    needs_reference = problem.abilities.stacks and not set(options.checks) <= set(RUN_CHECKS)
     with (
         pool.fit(jobs.subject) as subject,
-        pool.fit(jobs.reference) as reference,
+        pool.fit(jobs.reference, beside=None if needs_reference else jobs.subject) as reference,
         pool.fit(jobs.stock, beside=jobs.subject) as stock,
     ):
-        if ahead:
+        if ahead and needs_reference:
             reference.ahead("start", options.replicas)
         yield Sides(
             subject=subject,
@@ -53,6 +56,7 @@ def open_sides(pool: Pool, case: Case, problem: Problem, *, ahead: bool = True) 
             audit_steps=options.audit_steps,
             fixed=Fixed(**options.tolerances.model_dump()) if options.tolerances else None,
             progress=pool.progress,
+            conditions=tuple(options.conditions),
         )
 
 
@@ -82,6 +86,10 @@ class Comparison:
         self._failure: CouldNotRun | None = None
         try:
             self._problem = case.problem(self._pool, notify)
+            if case.options.conditions and "repeat" not in case.options.checks:
+                raise BadInput(
+                    "--conditions: applies only to the check `repeat`; add --checks repeat"
+                )
         except CouldNotRun as error:
             self._failure = error
         except BaseException:
@@ -112,7 +120,7 @@ class Comparison:
             return self.results[name]
         first = not any(result.divergence for result in self.results.values())
         self.results[name] = result = self._clinic.examine(name)
-        if first and result.divergence and self.case.flags is not None:
+        if first and result.divergence and self.case.flags is not None and name not in RUN_CHECKS:
             try:
                 self._reproduce(self._clinic.root(name))
             except Exception as error:  # the verdict stands without it
@@ -138,6 +146,8 @@ class Comparison:
             for name in self.case.options.checks
         )
         about = {"runcard": self.case.path and str(self.case.path)} | self.case.about
+        if all(result.name in RUN_CHECKS for result in results if result.divergence):
+            about["meanings"] = {"disagree": "runs that should be the same are not"}
         if self.case.options.xfail:
             found = {own["cause"] for r in results for own in r.details.get("accepted", ())}
             about["xfail"] = {cause: cause in found for cause in self.case.options.xfail}

@@ -27,9 +27,10 @@ _OPTIONS = {
     "device": "the subject's device: auto, cpu or gpu",
     "backend": "the subject's backend: tensorflow or jax",
     "xfail": "causes to accept, such as ensemble-stop-epoch",
+    "conditions": "for `repeat`: settings to change one at a time, such as threads,xla, or all",
 }
 _SUBJECT_OPTIONS = {
-    "subject": "the fit under test: stacked, n3fit, or the module:name of an n3check.Models",
+    "subject": "the fit under test: stacked, n3fit, or the module:name of a Models or a KerasFit",
     "reference": "for n3fit: n3fit (its sequential mode) or independent",
     "n3fit-python": "n3fit's Python, or its environment's folder",
     "n3fit-checkout": "import n3fit from this git checkout",
@@ -161,6 +162,8 @@ class Runcards:
             for check in report.checks:
                 summary = printable(check.summary)
                 terminalreporter.line(f"{check.name:10}  {check.status:5}  {summary}")
+                for line in explain(check) if check.status == "pass" else ():
+                    terminalreporter.line(f"    {line}")
             for line in closing_lines(report):
                 terminalreporter.line(line)
 

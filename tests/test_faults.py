@@ -1,20 +1,27 @@
 """Every fault of the catalogue is caught and named. All of them share one set of workers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
-from n3check import api
 from n3check.comparison import open_sides
 from n3check.diagnose.causes import MEANINGS
 from n3check.diagnose.doctor import Doctor
 from n3check.diagnose.shrink import MOST_TRIALS, shrink
 from n3check.faults import FAULTS, find_fault
 from n3check.run.pool import Pool
-from n3check.subjects.own import OwnFit
+from n3check.subjects.choice import choose_case
 
 #: The check that each module's faults fail first.
 FIRST = {"inputs": "inputs", "steps": "losses", "stops": "stopping"}
+
+
+def first_check(fault):
+    if fault.module in FIRST:
+        return "nan" if fault.name.startswith("nan-") else FIRST[fault.module]
+    if "restored" in fault.name or "resume" in fault.name:
+        return "resume"
+    return "repeat" if fault.name.startswith(("seed", "un")) else "accumulate"
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +29,7 @@ def diagnose():
     with Pool() as pool:
 
         def run(fault, check, runcard="quick.yml"):
-            case = OwnFit(api.load(runcard), fault)
+            case = replace(choose_case(runcard, "stacked", {}), fault=fault)
             with open_sides(pool, case, case.problem(pool, print)) as sides:
                 result = Doctor(sides).diagnosed(check)
             assert result.status == "fail", result
@@ -33,8 +40,7 @@ def diagnose():
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_a_fault_is_caught_and_named(diagnose, fault):
-    check = "nan" if fault.name.startswith("nan-") else FIRST[fault.module]
-    divergence = diagnose(fault, check, fault.runcard)
+    divergence = diagnose(fault, first_check(fault), fault.runcard)
     assert divergence.cause == fault.cause, divergence
     assert divergence.meaning == MEANINGS[fault.cause]
     assert divergence.experiments

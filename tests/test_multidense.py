@@ -101,7 +101,7 @@ def test_misuse_is_explained():
 
 def test_only_the_public_keras_api_is_used():
     assert not issubclass(MultiDense, keras.layers.Dense)
-    attribute = r"(?<!self)(?<!os)\._(?!asdict|fields|replace)[a-z]"
+    attribute = r"(?<!self)(?<!os)\._(?!asdict|fields|replace|make|train_and_fit)[a-z]"
     private = re.compile(rf"keras\.src|tensorflow\.python|{attribute}")
     for path in Path(n3check.__file__).parent.rglob("*.py"):
         if "keras" in (source := path.read_text()):

@@ -27,8 +27,8 @@ class Sides:
     #: The reference's stock Keras parts, on the subject's backend and device. They tell which
     #: differences belong to the platform: the initializers' numbers and the optimizer's rounding.
     stock: Reference
-    #: The subject once more, in a new process.
-    fresh_subject: Callable[[], AbstractContextManager[Subject]]
+    #: The subject once more, in a new process. It may be given a change to its job.
+    fresh_subject: Callable[..., AbstractContextManager[Subject]]
     #: Both sides of another problem, with the same subject.
     vary: Callable[[Problem], AbstractContextManager["Sides"]]
     problem: Problem
@@ -37,6 +37,9 @@ class Sides:
     fixed: Fixed | None = None
     progress: Progress = no_progress
     until: int | None = None  # the subject's fit leaves off after this many epochs
+    conditions: tuple[str, ...] = ()  # those that `repeat` tries
+    #: By check: what it compared, if its diagnosis cannot get that again.
+    evidence: dict[str, Any] = field(default_factory=dict)
     #: What is known so far of where each side ran, and of the subject's replicas.
     about: dict[str, Any] = field(default_factory=dict)
     _failure: CouldNotRun | None = None

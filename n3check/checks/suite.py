@@ -6,16 +6,39 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from n3check.checks import ensemble, inputs, losses, nan, stopping, trajectory
+from n3check.checks import (
+    accumulate,
+    ensemble,
+    inputs,
+    losses,
+    nan,
+    repeat,
+    resume,
+    stopping,
+    trajectory,
+)
 from n3check.checks.sides import Sides
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.result import CheckResult
 from n3check.core.trace import Trace
 
-_CHECKS = {module.NAME: module for module in (inputs, losses, stopping, nan, trajectory, ensemble)}
+_CHECKS = {
+    module.NAME: module
+    for module in (inputs, losses, stopping, nan, trajectory, ensemble, repeat, resume, accumulate)
+}
+#: The ability that a check needs, and why it is skipped without it.
+_NEEDS = {
+    "repeat": ("repeats", "this KerasFit has no `train`"),
+    "resume": ("resumes", "this fit has no checkpoints; a KerasFit's `train` brings its own"),
+    "accumulate": ("accumulates", "this fit does not accumulate; a KerasFit with `build` does"),
+}
+_NEEDS_A_STACK = ("stacks", "this fit has one model, and no stack")
 
 
 def run_check(name: str, sides: Sides) -> CheckResult:
+    ability, reason = _NEEDS.get(name, _NEEDS_A_STACK)
+    if not getattr(sides.problem.abilities, ability):
+        return CheckResult(name, "skip", reason)
     return attempt(name, partial(_CHECKS[name].run, sides))
 
 

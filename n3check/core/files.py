@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,9 +37,11 @@ def require_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name, which replaces `path` only if the block finishes."""
     require_writable(path)
-    partial = path.with_name(f".n3check-{secrets.token_hex(6)}.partial")
+    stem = f".n3check-{zlib.crc32(os.fsencode(path.name)):08x}"
+    partial = path.with_name(f"{stem}-{os.getpid()}-{secrets.token_hex(4)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(path.parent.glob(f"{stem}-[0-9]*-*.partial"))
         try:
             yield partial
             with partial.open("rb") as written:
@@ -48,6 +51,17 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise CouldNotRun(f"{path}: could not be written: {error.strerror or error}") from error
+
+
+def _remove_abandoned(partials: Iterable[Path]) -> None:
+    """Those of processes that were killed while they wrote."""
+    for partial in partials if os.name == "posix" else ():
+        try:
+            os.kill(int(partial.name.split("-")[2]), 0)  # only asks whether it lives
+        except ProcessLookupError:
+            partial.unlink(missing_ok=True)
+        except (PermissionError, ValueError, OverflowError):
+            continue
 
 
 @contextmanager

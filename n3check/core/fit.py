@@ -6,7 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from n3check.core.checkpoint import Checkpoint
 from n3check.core.job import StoppingRule
+from n3check.core.leg import Leg
+from n3check.core.record import Record
 from n3check.core.trace import Layout, Losses, Outcome, Start, Step, Trace
 
 #: Called with what is being done, how much of it is done, and how much there is (0 if unknown).
@@ -52,6 +55,7 @@ class Plan:
 
     replicas: tuple[int, ...]
     until: int | None = None  # leave off after this many epochs; the schedule is unchanged
+    checkpoint: Checkpoint | None = None  # go on from it if it exists, and write it now and then
 
     # For a subject.
     poison: Poison | None = None
@@ -82,6 +86,9 @@ class Fit(Protocol):
 
 class Subject(Fit, Protocol):
     """The fit under test."""
+
+    def record(self, leg: Leg) -> Record:
+        """Build the fit anew and run it. With a kill, the leg gets the record before the death."""
 
     def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
         """Feed its stopper one script for each replica, all at once.

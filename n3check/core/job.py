@@ -42,6 +42,10 @@ class Abilities(NamedTuple):
     scripts: bool = True  # the subject's stopper can be fed scripted losses
     random_steps: str = ""  # why no step can be repeated, if that is so
     float64_twin: bool = True  # the reference can take a step in double precision
+    stacks: bool = True  # without a stack there is no reference either
+    repeats: bool = True
+    resumes: bool = False
+    accumulates: bool = False
 
 
 class Problem(Protocol):
@@ -64,6 +68,9 @@ class Problem(Protocol):
 
     def lasting(self, epochs: int) -> "Problem":
         """The same for this many epochs, with no early stop."""
+
+    def reseeded(self) -> "Problem | None":
+        """The same with another seed in place of each 0; None if there is no such seed."""
 
     def in_one_batch(self) -> "Problem":
         """The same on its first batch alone, so that an epoch is one update."""
@@ -91,7 +98,7 @@ class Swap(Protocol):
 
 
 class Interpreter(NamedTuple):
-    """Another program's Python. Its fit sets precision and threads as it always does."""
+    """The Python of a program of its own. Its fit sets precision and threads as it always does."""
 
     executable: str
     path: tuple[str, ...]  # searched first; it must offer the n3check package
@@ -107,3 +114,4 @@ class Job:
     threads: int = 1
     fit: str | None = None  # its class, as `module:name`; by default n3check's own for the mode
     python: Interpreter | None = None
+    variables: tuple[tuple[str, str], ...] = ()  # of the environment; they override n3check's

@@ -116,4 +116,55 @@ MEANINGS = {
         "The number of epochs is rounded down to a multiple of 100. Run the last, incomplete "
         "block too."
     ),
+    "seed-zero-ignored": (
+        "The seed 0 is taken for no seed. Test `seed is None`, not whether the seed is true."
+    ),
+    "unordered-sum": (
+        "A sum is taken in an order that varies, so its rounding does. Turn on deterministic "
+        "operations, or replace the atomic, scattered or threaded sum."
+    ),
+    "unseeded-data-order": (
+        "The order of the data ignores the seed. Give the loader, and each of its workers, a "
+        "seeded generator."
+    ),
+    "weights-not-restored": (
+        "A resumed fit goes on with new weights. Load them into the very model that is trained."
+    ),
+    "optimizer-not-restored": (
+        "A resumed fit has a new optimizer. Save its variables, and build it before loading them."
+    ),
+    "epoch-not-restored": (
+        "A resumed fit counts from epoch 0, so its schedules and logs go back. Save the epoch, and "
+        "pass it as `initial_epoch`."
+    ),
+    "patience-not-restored": (
+        "A resumed fit forgets its best loss and how long it has waited. Save the stopper's state, "
+        "and set it after `on_train_begin`, which resets it."
+    ),
+    "random-state-not-restored": (
+        "Dropout's generator starts anew after loading. Save all of `model.variables`, since "
+        "`model.weights` and Keras's own files leave it out."
+    ),
+    "shuffle-not-restored": (
+        "The shuffler starts anew after loading. Save its state, or derive each epoch's order from "
+        "the seed and the epoch."
+    ),
+    "partial-validation-after-resume": (
+        "The first validation after loading sees only some batches. Start the validation loop and "
+        "its counters anew."
+    ),
+    "checkpoint-overwritten-in-place": (
+        "A kill during the write ruins the only checkpoint. Write another file, then rename it."
+    ),
+    "mean-of-means": (
+        "Each micro-batch's loss is divided by its own count, so small ones weigh too much. Divide "
+        "by the count of the whole window."
+    ),
+    "short-window-mishandled": (
+        "A short last window is dropped, or divided as if it were full. Use its own count."
+    ),
+    "per-micro-batch-update-rule": (
+        "Clipping, weight decay or the step count acts on each micro-batch. Sum the raw gradients, "
+        "and apply the optimizer once for each window."
+    ),
 }

@@ -5,9 +5,16 @@ from dataclasses import replace
 from n3check.checks.sides import Sides
 from n3check.checks.suite import attempt, run_check
 from n3check.core.result import CheckResult, Divergence
-from n3check.diagnose import nans, starts, steps, stops
+from n3check.diagnose import nans, repeats, starts, steps, stops, windows
 from n3check.diagnose.causes import MEANINGS
 from n3check.diagnose.finding import Finding
+
+#: These checks leave their evidence, and are rooted in no other.
+_OF_RUNS = {
+    "repeat": repeats.of_repeat,
+    "resume": repeats.of_resume,
+    "accumulate": windows.diagnose,
+}
 
 
 class Doctor:
@@ -62,6 +69,8 @@ class Doctor:
 
     def _suspects(self, name: str) -> tuple[str, ...]:
         quantity = self._divergence(name).quantity
+        if name in _OF_RUNS:
+            return ()
         if name == "stopping":
             return ("losses",) if quantity.startswith(("final", "best validation")) else ()
         if name == "nan":
@@ -90,6 +99,8 @@ class Doctor:
         return self._findings[name]
 
     def _investigate(self, name: str) -> Finding:
+        if name in _OF_RUNS:
+            return _OF_RUNS[name](self.sides)
         if name == "nan":
             return nans.diagnose(self.sides, self._divergence(name))
         if name == "losses":

@@ -1,6 +1,6 @@
 """Faults that can be planted in the subject, to see the checks catch them.
 
-Each swaps one part of the stacked fit while the subject's worker runs it. The fit has no flag
+Each swaps one part of a fit while the subject's worker runs it. The fit has no flag
 for any of them, and no check or diagnosis is told which is planted.
 """
 
@@ -61,12 +61,31 @@ _CATALOGUE = {
         ("patience-off-by-one", "quick.yml", "replicas stop one epoch early"),
         ("epochs-rounded-down", "schedule.yml", "the epochs are rounded down to whole hundreds"),
     ),
+    "runs": (
+        ("unordered-sum", "resume.yml", "a gradient is summed in an order that varies"),
+        ("optimizer-not-restored", "resume.yml", "a resumed fit has a new optimizer"),
+        ("epoch-not-restored", "resume.yml", "a resumed fit counts its epochs from 0"),
+        ("patience-not-restored", "resume.yml", "a resumed fit forgets its best and its patience"),
+    ),
+    "minibatch": (
+        ("seed-zero-ignored", "minibatch.yml", "dropout takes the seed 0 for no seed"),
+        ("unseeded-data-order", "minibatch.yml", "the rows are shuffled without the seed"),
+        ("random-state-not-restored", "minibatch.yml", "dropout's generator restarts on loading"),
+        ("shuffle-not-restored", "minibatch.yml", "the shuffler is seeded anew on loading"),
+        ("partial-validation-after-resume", "minibatch.yml", "the first validation sees one batch"),
+        ("mean-of-means", "minibatch.yml", "each micro-batch is normalised by its own count"),
+        ("per-micro-batch-update-rule", "minibatch.yml", "each micro-batch is clipped by itself"),
+    ),
 }
 FAULTS = tuple(Fault(*entry, module) for module, own in _CATALOGUE.items() for entry in own)
 
 
-def find_fault(name: str) -> Fault:
+def find_fault(name: str, minibatch: bool | None = None) -> Fault:
+    """`minibatch`: whether it is for that fit. A fault of the other one is refused."""
     known = {fault.name: fault for fault in FAULTS}
     if name not in known:
         raise BadInput(f"--fault: there is no fault '{name}'; {suggest(name, known)}")
-    return known[name]
+    fault = known[name]
+    if minibatch not in (None, fault.module == "minibatch"):
+        raise BadInput(f"--fault: this fit has no part for '{name}'; use {fault.runcard}")
+    return fault

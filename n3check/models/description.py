@@ -77,7 +77,7 @@ def checked_seeds(seeds: Any) -> tuple[int, ...]:
     return given
 
 
-def _whole(name: str, value: Any, least: int) -> int:
+def whole_number(name: str, value: Any, least: int) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
         raise BadInput(f"{name}: must be a whole number of at least {least}, not {value!r}")
     return int(value)
@@ -85,12 +85,12 @@ def _whole(name: str, value: Any, least: int) -> int:
 
 def stopping_rule(epochs: int, patience: int | None, min_delta: float) -> StoppingRule:
     """That of Keras's `EarlyStopping`. Without patience, each epoch counts as the best so far."""
-    epochs = _whole("epochs", epochs, 1)
+    epochs = whole_number("epochs", epochs, 1)
     if not (isinstance(min_delta, numbers.Real) and 0 <= min_delta < math.inf):
         raise BadInput(f"min_delta: must be a number of at least 0, not {min_delta!r}")
     if patience is None:
         return StoppingRule(epochs, epochs, -math.inf, initial_best=math.inf)
-    waits = max(_whole("patience", patience, 0) - 1, 0)
+    waits = max(whole_number("patience", patience, 0) - 1, 0)
     return StoppingRule(epochs, waits, float(min_delta), initial_best=math.inf)
 
 
@@ -115,7 +115,7 @@ class Table(NamedTuple):
             if a.shape[1:] != b.shape[1:]:
                 raise BadInput(f"validation_data: {name} has shape {a.shape}, against {b.shape}")
         rows = len(training[0])
-        size = rows if batch_size is None else min(_whole("batch_size", batch_size, 1), rows)
+        size = rows if batch_size is None else min(whole_number("batch_size", batch_size, 1), rows)
         return cls(*training, *held_out, size, shuffle and size < rows)
 
     @property

@@ -1,12 +1,14 @@
 """A user's models in a worker: first described for the parent, then as the subject."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from n3check.core.errors import BadInput
 from n3check.core.fit import Progress
 from n3check.core.job import Abilities, StoppingRule
 from n3check.core.trace import Losses, Outcome
 from n3check.models.description import stopping_rule
+from n3check.models.keras_fit import KerasFit
 from n3check.models.losses import ReplicaLosses
 from n3check.models.member import build_member, training_of
 from n3check.models.problem import ModelsProblem
@@ -23,7 +25,11 @@ class Describer:
 
     def describe(self) -> tuple[ModelsProblem, int]:
         """The problem with its real settings, and its number of seeds."""
-        problem, own = self._problem, self._problem.described
+        problem, own = self._problem, self._problem.loaded
+        if isinstance(own, KerasFit):
+            trains, builds = bool(own.train), bool(own.build)
+            able = Abilities(stacks=False, repeats=trains, resumes=trains, accumulates=builds)
+            return replace(problem, abilities=able, zero_seed=not own.seed), 1
         member = build_member(own.build, problem.seed(1))
         rule = stopping_rule(own.epochs, own.patience, own.min_delta)
         training = training_of(member, rule, problem.table)
@@ -33,10 +39,11 @@ class Describer:
             if any(id(v) not in weights and "seed" in v.name for v in layer.variables):
                 raise BadInput(
                     f"the {type(layer).__name__} '{layer.name}' draws random numbers while it "
-                    "trains, so no step can be repeated; check the model without it"
+                    "trains, so no step can be repeated; leave it out, or use a KerasFit"
                 )
         abilities = Abilities(scripts=own.stacked is None, float64_twin=self._has_float64())
-        return ModelsProblem(problem.source, training, abilities), len(tuple(own.seeds))
+        seeds = tuple(own.seeds)
+        return ModelsProblem(problem.source, training, abilities, zero_seed=0 in seeds), len(seeds)
 
     def _has_float64(self) -> bool:
         try:

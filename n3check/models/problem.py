@@ -1,4 +1,4 @@
-"""A user's `Models` as a `Problem`. Only workers load it, since that runs the user's code."""
+"""A user's `Models` or `KerasFit` as a `Problem`. Only workers load it, as that runs their code."""
 
 import importlib.util
 import pickle
@@ -7,26 +7,53 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from n3check.core.errors import BadInput, suggest
-from n3check.core.job import Abilities, Mode, Training
+from n3check.core.job import Abilities, Mode, StoppingRule, Training
 from n3check.models.description import Models, Table
+from n3check.models.keras_fit import KerasFit
 
 _FIRST_BATCH_EPOCHS = 10
+PLAIN_FIT = "n3check.models.plain:PlainFit"
+#: Stands in until a worker has built the model, and for a fit that brings its own loop.
+UNDESCRIBED = Training("float32", {}, 1, StoppingRule(1, 1))
+
+
+class Shipped(NamedTuple):
+    """A function of n3check, as `module:name`, that describes a fit, and its argument."""
+
+    function: str
+    keys: str
+
+
+Source = str | bytes | Shipped  # `module:name`, or a pickle that this run made
 
 
 @dataclass(frozen=True, eq=False)
 class ModelsProblem:
-    source: str | bytes  # `module:name`, or a pickle that this run made
+    source: Source
     training: Training
     abilities: Abilities = Abilities()  # noqa: RUF009 (a tuple)
     first_batch: bool = False
+    zero_seed: bool = False  # whether a seed is 0
+    zero: int = 0  # is used in its place
+
+    @property
+    def loaded(self) -> Models | KerasFit:
+        return _load(self.source)
 
     @property
     def described(self) -> Models:
-        return _load(self.source)
+        assert isinstance(self.loaded, Models)
+        return self.loaded
+
+    @property
+    def plain(self) -> KerasFit:
+        assert isinstance(self.loaded, KerasFit)
+        return self.loaded
 
     @cached_property
     def table(self) -> Table:
@@ -39,7 +66,7 @@ class ModelsProblem:
         """Replicas past the list, which experiments need, take the numbers after its largest."""
         seeds = tuple(self.described.seeds)
         beyond = replica - len(seeds)
-        return seeds[replica - 1] if beyond <= 0 else (max(seeds) + beyond) % 2**32
+        return seeds[replica - 1] or self.zero if beyond <= 0 else (max(seeds) + beyond) % 2**32
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -58,6 +85,9 @@ class ModelsProblem:
         rule = replace(self.training.rule, epochs=epochs, patience=epochs)
         return replace(self, training=replace(self.training, rule=rule))
 
+    def reseeded(self) -> Self | None:
+        return replace(self, zero_seed=False, zero=2**31 - 9) if self.zero_seed else None
+
     def in_one_batch(self) -> Self:
         short = self.lasting(min(self.training.rule.epochs, _FIRST_BATCH_EPOCHS))
         return replace(short, training=replace(short.training, batches=1), first_batch=True)
@@ -67,20 +97,24 @@ class ModelsProblem:
 
 
 @cache
-def _load(source: str | bytes) -> Models:
+def _load(source: Source) -> Models | KerasFit:
+    if isinstance(source, Shipped):
+        return resolve_name(source.function)(source.keys)
     if isinstance(source, bytes):
         return pickle.loads(source)
     place, _, name = source.rpartition(":")
     module = _import(place)
     if not hasattr(module, name):
-        known = [key for key, value in vars(module).items() if isinstance(value, Models)]
-        hint = suggest(name, known) if known else "it holds no n3check.Models"
+        known = [key for key, value in vars(module).items() if isinstance(value, Models | KerasFit)]
+        hint = suggest(name, known) if known else "it holds no n3check.Models or KerasFit"
         raise BadInput(f"--subject: {place} has no '{name}'; {hint}")
     found = getattr(module, name)
     if callable(found) and not hasattr(found, "trainable_weights"):
         found = found()
-    if not isinstance(found, Models):
-        raise BadInput(f"--subject: {source} gives a {type(found).__name__}, not an n3check.Models")
+    if not isinstance(found, Models | KerasFit):
+        raise BadInput(
+            f"--subject: {source} gives a {type(found).__name__}, not a Models or a KerasFit"
+        )
     return found
 
 

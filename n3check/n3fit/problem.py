@@ -59,6 +59,10 @@ class N3fitProblem:
             self.independent and self.independent.lasting(epochs),
         )
 
+    def reseeded(self) -> Self | None:
+        seeds = {k: 1 for k, value in self.content.items() if k.endswith("seed") and value == 0}
+        return self._changed(seeds, self.training, self.independent) if seeds else None
+
     def in_one_batch(self) -> Self:
         return self
 

@@ -49,7 +49,8 @@ class N3fitStack:
     def environment(self) -> dict[str, Any]:
         environment = describe("tensorflow", *device_of(self._read()))
         environment["versions"]["n3fit"] = hooks.version()
-        return environment | {"program": f"n3fit {hooks.version()}", "path": str(hooks.location())}
+        program = {"program": f"n3fit {hooks.version()}", "path": str(hooks.location())}
+        return environment | program | {"own_settings": True}
 
     def reset(self) -> None:
         _assign(self._variables, self._initial)

@@ -9,6 +9,8 @@ import numpy as np
 
 from n3check.core.fit import Plan, Progress
 from n3check.core.job import Problem
+from n3check.core.leg import Leg
+from n3check.core.record import Record
 from n3check.core.trace import Layout, Outcome, ReplicaTrace, Start, Step, Trace
 from n3check.observed.watcher import Epoch, Watcher
 
@@ -84,10 +86,18 @@ class ObservedFit(ABC):
             stack.set_weights(replicas.index(replica), vector)
         return dict(zip(replicas, map(Start, stack.inputs(), stack.state()), strict=True))
 
-    def run(self, plan: Plan) -> Trace:
+    def record(self, leg: Leg) -> Record:
+        self._stacks.clear()
+        record, starts = Record(leg.replicas), self.start(leg.replicas)
+        record.add_start(self.layout(), list(starts.values()))
+        record.add_end(self.run(Plan(leg.replicas), record))
+        return record
+
+    def run(self, plan: Plan, record: Record | None = None) -> Trace:
         stack, training = self._stack(plan.replicas), self._problem.training
         initial, began = stack.state(), time.perf_counter()
-        watcher = Watcher(plan, stack.layout.weight_count, training.rule.epochs, self._progress)
+        watcher = Watcher(plan, stack.layout, training.rule.epochs, self._progress)
+        watcher.record = record
         ending = self._train(stack, watcher, plan)
         seconds, inputs, replicas = time.perf_counter() - began, stack.inputs(), {}
         for slot, (number, outcome) in enumerate(zip(plan.replicas, ending.outcomes, strict=True)):

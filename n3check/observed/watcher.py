@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from n3check.core.fit import Plan, Progress
-from n3check.core.trace import Losses, Step, digest
+from n3check.core.record import Record
+from n3check.core.trace import Layout, Losses, Step, digest
 
 
 class Epoch(NamedTuple):
@@ -36,8 +37,10 @@ class Epoch(NamedTuple):
 
 
 class Watcher:
-    def __init__(self, plan: Plan, weight_count: int, epochs: int, progress: Progress) -> None:
-        self.plan, self._weight_count, self._progress = plan, weight_count, progress
+    def __init__(self, plan: Plan, layout: Layout, epochs: int, progress: Progress) -> None:
+        self.plan, self._layout, self._progress = plan, layout, progress
+        self._weight_count = layout.weight_count
+        self.record: Record | None = None  # if set, it gets every epoch
         self._total = min(epochs, plan.until or epochs)
         self._losses: list[Losses] = []
         self._digests: list[list[np.uint64]] = []
@@ -67,6 +70,11 @@ class Watcher:
         self._losses.append(epoch.losses(self._weight_count))
         self._digests.append([digest(row) for row in epoch.after[:, : self._weight_count]])
         self.gradient_norms.append(epoch.gradient_norms)
+        if self.record:
+            self.record.add_forward(
+                number, self._layout, epoch.training_terms, epoch.gradient_norms
+            )
+            self.record.add_updated(number, self._layout, epoch.after, epoch.validation_terms)
         for slot, replica in enumerate(self.plan.replicas):
             if audit and number in audit[replica]:
                 self._steps[slot][number] = epoch.step(slot, self._weight_count)

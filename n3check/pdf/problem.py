@@ -1,5 +1,6 @@
 """The NNPDF fit as a `Problem`: a runcard joined to its data. Nothing here imports Keras."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,7 +13,7 @@ from n3check.pdf.bundle import Bundle, Observable
 from n3check.pdf.covariance import Group, build_groups
 from n3check.pdf.replica import Sample, draw_sample, replica_seed
 from n3check.runcard.reader import LoadedRuncard
-from n3check.runcard.schema import GROWTH_PERIOD, Multiplier, PenaltySet, Runcard
+from n3check.runcard.schema import GROWTH_PERIOD, SEEDS, Multiplier, PenaltySet, Runcard
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,7 @@ class PdfProblem:
 
     @property
     def abilities(self) -> Abilities:
-        return Abilities()
+        return Abilities(resumes=True)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -84,6 +85,17 @@ class PdfProblem:
         if self.card.diagonal_basis:
             return {key: value for key, value in settings.items() if not key.endswith(".frac")}
         return {k: v for k, v in settings.items() if k not in ("diagonal_frac", "threshold")}
+
+    @property
+    def data_digest(self) -> str:
+        """Of the tables and the measurements. Nothing in it is computed, so any machine agrees."""
+        data = [dataset for group in self.groups for dataset in group.datasets]
+        arrays = [table.values for own in self.observables.values() for table in own.tables]
+        arrays += [array for d in data for array in (d.central, d.stat, d.systematics)]
+        digest = hashlib.blake2b(digest_size=8)
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
 
     @property
     def term_names(self) -> tuple[str, ...]:
@@ -111,6 +123,10 @@ class PdfProblem:
 
     def lasting(self, epochs: int) -> Self:
         return self._with_parameters(epochs=epochs, stopping_patience=1.0)
+
+    def reseeded(self) -> Self | None:
+        seeds = {key: 1 for key in SEEDS if getattr(self.card, key) == 0}
+        return replace(self, card=self.card.model_copy(update=seeds)) if seeds else None
 
     def in_one_batch(self) -> Self:
         return self

@@ -1,13 +1,20 @@
 """Backend, device, precision and threads are settings of a whole process. This sets them."""
 
+import gc
 import os
 import sys
 import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from n3check.core.errors import CouldNotRun
-from n3check.core.job import Backend, Device, Interpreter, Job
+from n3check.core.job import Backend, Interpreter, Job
+
+#: Keras and TensorFlow import these if they can, which takes a third of a worker's start.
+_UNUSED = {"jax", "matplotlib", "pandas", "sklearn"}
 
 
 def default_backend() -> Backend:
@@ -22,8 +29,16 @@ def available_cores() -> int:
 
 def variables(job: Job) -> dict[str, str]:
     """The environment of a job's worker."""
-    if job.python:
-        return _foreign_variables(job.python, job.device)
+    environment = _foreign_variables(job, job.python) if job.python else _own_variables(job)
+    if job.device == "cpu":
+        environment |= {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu"}
+    changes = dict(job.variables)
+    if "XLA_FLAGS" in changes:  # the last mention of a flag counts
+        changes["XLA_FLAGS"] = f"{environment.get('XLA_FLAGS', '')} {changes['XLA_FLAGS']}".strip()
+    return environment | changes
+
+
+def _own_variables(job: Job) -> dict[str, str]:
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(entry for entry in sys.path if entry),
         "KERAS_BACKEND": job.backend,
@@ -39,26 +54,24 @@ def variables(job: Job) -> dict[str, str]:
     if job.mode == "sequential":
         environment["TF_ENABLE_ONEDNN_OPTS"] = "0"
     environment.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if job.device == "cpu":
-        environment |= {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu"}
-    elif job.backend == "jax":
+    if job.device != "cpu" and job.backend == "jax":
         flags = environment.get("XLA_FLAGS", "")
         environment["XLA_FLAGS"] = f"--xla_gpu_deterministic_ops=true {flags}".strip()
     return environment
 
 
-def _foreign_variables(python: Interpreter, device: Device) -> dict[str, str]:
+def _foreign_variables(job: Job, python: Interpreter) -> dict[str, str]:
     """Nothing that changes a number, so that the program computes as it does without us."""
     # A folder of PDF sets called lhapdf/ in the working directory would be imported as LHAPDF.
     given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     kept = [entry for entry in given if Path(entry).resolve() != Path.cwd()]
-    environment = os.environ | {
+    return os.environ | {
         "PYTHONPATH": os.pathsep.join([*python.path, *kept]),
-        "KERAS_BACKEND": "tensorflow",
+        "KERAS_BACKEND": job.backend,
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         "MPLBACKEND": "agg",
     }
-    return environment | ({"CUDA_VISIBLE_DEVICES": "-1"} if device == "cpu" else {})
 
 
 def configure(job: Job) -> None:
@@ -66,15 +79,31 @@ def configure(job: Job) -> None:
     if not find_spec(job.backend):
         remedy = "n3check[jax]" if job.backend == "jax" else "tensorflow"
         raise CouldNotRun(f"the backend {job.backend} is not installed; install {remedy}")
-    has_gpu = _start_jax() if job.backend == "jax" else _start_tensorflow(job)
-    if job.device == "gpu" and not has_gpu:
-        raise CouldNotRun(f"a GPU was asked for, but {job.backend} finds none")
-    if job.python:
-        return
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about the two x64 variables, which are both needed
-        import keras
+    with _quick_imports(() if job.python else _UNUSED - {job.backend}):
+        has_gpu = _start_jax() if job.backend == "jax" else _start_tensorflow(job)
+        if job.device == "gpu" and not has_gpu:
+            raise CouldNotRun(f"a GPU was asked for, but {job.backend} finds none")
+        if job.python:
+            return
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about the two x64 variables, which are both needed
+            import keras
     keras.config.set_floatx(job.problem.training.dtype)
+
+
+@contextmanager
+def _quick_imports(hidden: Iterable[str]) -> Iterator[None]:
+    """Without the garbage collector, and as if some packages were absent until the block ends."""
+    absent: dict[str, Any] = {name: None for name in hidden if name not in sys.modules}
+    sys.modules.update(absent)
+    gc.disable()
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
+        gc.freeze()
+        gc.enable()
 
 
 def _start_jax() -> bool:
@@ -90,10 +119,13 @@ def _start_tensorflow(job: Job) -> bool:
         return bool(tf.config.list_physical_devices("GPU"))
     tf.config.threading.set_inter_op_parallelism_threads(1)
     tf.config.threading.set_intra_op_parallelism_threads(job.threads)
-    tf.config.experimental.enable_tensor_float_32_execution(False)
+    tf.config.experimental.enable_tensor_float_32_execution(
+        ("NVIDIA_TF32_OVERRIDE", "1") in job.variables
+    )
     if job.device == "cpu":
         tf.config.set_visible_devices([], "GPU")
     has_gpu = bool(tf.config.get_visible_devices("GPU"))
-    if has_gpu:  # the `nan` check compares two runs bit for bit
+    # The `nan` check compares two runs bit for bit.
+    if has_gpu and ("TF_DETERMINISTIC_OPS", "0") not in job.variables:
         tf.config.experimental.enable_op_determinism()
     return has_gpu

@@ -42,6 +42,9 @@ UNSUPPORTED = {
     ),
 }
 
+#: Keys of the `n3check` section that earlier releases ignored elsewhere, so they still are.
+_ONCE_IGNORED = ("xfail", "fit", "conditions")
+
 #: n3fit looks a key up in each of these, so a key in the wrong one still takes effect.
 _SHARED_SCOPE: dict[str, type[Section]] = {
     "the top level": schema.Runcard,
@@ -80,16 +83,15 @@ def _other_key(key: str, value: Any, section: type[Section], path: str) -> Itera
         return
     if section in _SHARED_SCOPE.values():
         for place, other in (_SHARED_SCOPE | {"n3check": schema.Options}).items():
-            if key in other.model_fields:
+            if key in other.model_fields and key not in _ONCE_IGNORED:
                 raise BadInput(f"{path}: this key belongs in {place}")
     if close := get_close_matches(key, [*known, *UNSUPPORTED], n=1, cutoff=0.82):
         raise BadInput(f"{path}: unknown key; did you mean '{close[0]}'?")
     yield f"{path} is not a key that n3check knows, and is ignored"
 
 
-def require_known(keys: list[str], any_key: bool = False) -> None:
+def require_known(keys: list[str], section: type[Section] | None, any_key: bool) -> None:
     """Refuse to `--set` a key that nothing would read."""
-    section: type[Section] | None = schema.Runcard
     for key in keys:
         if section is None or key in (*IGNORED, *DROPPED, *UNSUPPORTED):
             return

@@ -15,7 +15,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from n3check.core.errors import BadInput, suggest
 from n3check.runcard.other_keys import require_known, review
-from n3check.runcard.schema import Runcard
+from n3check.runcard.schema import Runcard, Section
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the shipped runcards inside the package; a clone holds them beside it.
@@ -31,13 +31,24 @@ class LoadedRuncard:
     notes: tuple[str, ...]  # about keys that were ignored
 
 
-def load_runcard(name: str | Path, overrides: Mapping[str, Any] | None = None) -> LoadedRuncard:
-    """Read a runcard. `overrides` maps dotted keys, such as `parameters.epochs`, to values."""
+def load_runcard(
+    name: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    content: dict[str, Any] | None = None,
+) -> LoadedRuncard:
+    """Read a runcard, unless its `content` is given. `overrides` maps dotted keys to values."""
     path = find_runcard(name)
     with blaming(path):
-        content = overridden(read_content(path), overrides or {})
+        content = overridden(read_content(path) if content is None else content, overrides or {})
+        if selects_minibatch(content):
+            raise BadInput("n3check.fit: the minibatch fit is only for `n3check run` and pytest")
         notes = tuple(review(content))
         return LoadedRuncard(path, Runcard.model_validate(content), notes)
+
+
+def selects_minibatch(content: dict[str, Any]) -> bool:
+    section = content.get("n3check")
+    return isinstance(section, dict) and section.get("fit") == "minibatch"
 
 
 def read_content(path: Path) -> dict[str, Any]:
@@ -74,13 +85,17 @@ def validated(content: dict[str, Any], overrides: Mapping[str, Any]) -> Runcard:
 
 
 def overridden(
-    content: dict[str, Any], overrides: Mapping[str, Any], *, any_key: bool = False
+    content: dict[str, Any],
+    overrides: Mapping[str, Any],
+    *,
+    any_key: bool = False,
+    known: type[Section] = Runcard,
 ) -> dict[str, Any]:
     """A key that n3check does not know is refused; with `any_key`, only if it looks mistyped."""
     for key, value in overrides.items():
         keys = re.sub(r"\[(\d+)\]", r".\1", key).split(".")
         try:
-            require_known(keys, any_key)
+            require_known(keys, known, any_key)
             content = dict(_replaced(content, keys, value))
         except BadInput as error:
             raise BadInput(f"cannot set {key}: {error}") from None

@@ -9,7 +9,11 @@ from n3check.core.errors import suggest
 from n3check.core.job import Backend, Device, StoppingRule, Training
 
 DEFAULT_CHECKS = ("inputs", "losses", "stopping", "nan", "trajectory")
-CHECKS = (*DEFAULT_CHECKS, "ensemble")
+#: These compare a fit with itself, and need no reference.
+RUN_CHECKS = ("repeat", "resume", "accumulate")
+CHECKS = (*DEFAULT_CHECKS, "ensemble", *RUN_CHECKS)
+CONDITIONS = ("threads", "onednn", "xla", "determinism", "tf32", "device", "backend")
+SEEDS = ("trvlseed", "nnseed", "mcseed")
 MAX_REPLICA = 100_000
 #: The penalties' multipliers grow after every so many epochs.
 GROWTH_PERIOD = 100
@@ -97,6 +101,16 @@ def parse_checks(value: Any) -> list[str]:
         if name not in CHECKS:
             raise ValueError(f"there is no check '{name}'; {suggest(name, CHECKS)}")
     return [name for name in CHECKS if name in names]
+
+
+def parse_conditions(value: Any) -> list[str]:
+    names = [] if value == [] else [name.lower() for name in _parts(value)]
+    for name in names:
+        if name not in (*CONDITIONS, "all"):
+            raise ValueError(
+                f"there is no condition '{name}'; {suggest(name, (*CONDITIONS, 'all'))}"
+            )
+    return [name for name in CONDITIONS if name in names or "all" in names]
 
 
 def parse_causes(value: Any) -> list[str]:
@@ -261,6 +275,8 @@ class Options(Section):
     audit_steps: Annotated[Whole, Field(ge=1)] = 12_000
     diagnose: bool = True
     xfail: Annotated[list[str], BeforeValidator(parse_causes)] = []
+    fit: Literal["pdf", "minibatch"] = "pdf"
+    conditions: Annotated[list[str], BeforeValidator(parse_conditions)] = []
 
 
 class Runcard(Section):

@@ -2,7 +2,8 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count, islice, tee
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 
 from n3check.compare.horizon import follow_twins
 from n3check.compare.tolerance import overflow_limit
+from n3check.core.checkpoint import Arrays, under, within
 from n3check.core.fit import Imitation, Plan, Progress, Twin
 from n3check.core.job import Problem, StoppingRule
 from n3check.core.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Step, Trace, digest
+from n3check.sequential.course import Course
 from n3check.sequential.stopping import AnyStopper, follow
 from n3check.sequential.twins import nudge_state
 
@@ -55,53 +58,69 @@ class OneAtATime(ABC):
 
     def run(self, plan: Plan) -> Trace:
         began, replicas = time.perf_counter(), {}
+        saved = plan.checkpoint.load() if plan.checkpoint else {}
         for replica, start in self.start(plan.replicas, plan.weights).items():
-            replicas[replica] = self._fit(replica, start, plan)
+            own = within(f"replicas/{replica}", saved)
+            course = Course.restored(own) if own else Course(start.state)
+            everything = partial(_with_course, saved, replica, course)
+            replicas[replica] = self._fit(replica, start, plan, course, everything)
+            saved = everything() if plan.checkpoint else {}
         return Trace(
             "sequential", self._training.dtype, self._training.rule, self._problem.settings,
             self.environment(), self.layout(), replicas, time.perf_counter() - began,
         )  # fmt: skip
 
-    def _fit(self, replica: int, start: Start, plan: Plan) -> ReplicaTrace:
-        """Train one replica from its first epoch to its stop."""
-        steps, until, twin_noise = self._epochs(replica, start.state), plan.until, None
-        if plan.twins:
+    def _fit(
+        self, replica: int, start: Start, plan: Plan, course: Course, saved: Callable[[], Arrays]
+    ) -> ReplicaTrace:
+        """Train one replica from where its course has come to its stop."""
+        done, size, until = len(course.history), self.layout().weight_count, plan.until
+        steps = self._epochs(replica, course.state, first=done)
+        if plan.twins and not done:
             steps, preview = tee(steps)
-            twin_noise = self._twin_noise(replica, start, preview, plan)
-            until = max(len(twin_noise), 1) if plan.until_horizon else until
+            course.twin_noise = self._twin_noise(replica, start, preview, plan)
+            until = max(len(course.twin_noise), 1) if plan.until_horizon else until
 
         stopper = self.stopper(self._training.rule)
-        history, digests, best = [], [], None
-        for epoch, step in enumerate(islice(steps, until)):
-            weights = step.after[: self.layout().weight_count]
+        for epoch, losses in enumerate(course.history):
+            stopper.observe(epoch, losses)
+        for epoch, step in enumerate(islice(steps, 0 if stopper.stopped else until), done):
             self._progress(
                 f"sequential fit of replica {replica}", epoch, self._training.rule.epochs
             )
-            history.append(step.losses)
-            digests.append(digest(weights))
+            course.state = step.after
+            course.history.append(step.losses)
+            course.digests.append(digest(step.after[:size]))
             if stopper.observe(epoch, step.losses):
-                best = weights
+                course.best_weights = step.after[:size]
+            if plan.checkpoint:
+                plan.checkpoint.save_if_due(saved)
             if stopper.stopped:
                 break
 
-        returned = weights if best is None else best
+        returned = course.state[:size] if course.best_weights is None else course.best_weights
         return ReplicaTrace(
             start=start,
-            history=Losses.stack(history),
-            digests=np.array(digests),
+            history=Losses.stack(course.history),
+            digests=np.array(course.digests),
             outcome=stopper.outcome,
             weights=returned,
             results={} if plan.until_horizon else self.results(replica, returned, None),
             curves={} if plan.until_horizon else self._evaluate("curves", replica, returned, None),
-            twin_noise=twin_noise,
+            twin_noise=course.twin_noise,
         )
 
     def _epochs(
-        self, replica: int, state: np.ndarray, twin: Twin | None = None, bias: float = 0.0
+        self,
+        replica: int,
+        state: np.ndarray,
+        twin: Twin | None = None,
+        bias: float = 0.0,
+        first: int = 0,
     ) -> Iterator[Step]:
         """Train freely, epoch after epoch. A twin may also err by `bias` in each update."""
         state = nudge_state(state, twin)
-        for epoch in count():
+        for epoch in count(first):
             step = self._take(replica, epoch, state, None, twin, Imitation())
             state = step.after
             if twin and bias:
@@ -159,3 +178,7 @@ class OneAtATime(ABC):
         self, replica: int, state: np.ndarray, twin: Twin | None
     ) -> dict[str, np.ndarray]:
         return self._evaluate("intermediates", replica, nudge_state(state, twin), twin)
+
+
+def _with_course(saved: Arrays, replica: int, course: Course) -> Arrays:
+    return saved | under(f"replicas/{replica}", course.saved())

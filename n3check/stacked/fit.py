@@ -9,11 +9,14 @@ import keras
 import numpy as np
 
 from n3check.core.environment import describe
-from n3check.core.fit import CHUNK, Plan, Progress, no_progress
+from n3check.core.fit import Plan, Progress, no_progress
 from n3check.core.job import Modelled, StoppingRule
+from n3check.core.leg import Leg
+from n3check.core.record import Record
 from n3check.core.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Step, Trace
 from n3check.stacked.loop import TrainingLoop
-from n3check.stacked.recorder import Recorder, step_of
+from n3check.stacked.recorder import step_of
+from n3check.stacked.run import RecordedRun, Run
 from n3check.stacked.stopper import replay_scripts
 
 
@@ -49,21 +52,29 @@ class StackedFit:
         return dict(zip(replicas, _starts(loop, loop.state()), strict=True))
 
     def run(self, plan: Plan) -> Trace:
-        loop, training = self._loop(plan.replicas), self._problem.training
-        initial = loop.state()
-        recorders = [
-            Recorder(loop.layout.weight_count, None if plan.audit is None else plan.audit[replica])
-            for replica in plan.replicas
-        ]
+        return self._trace(Run(self._loop(plan.replicas), plan, self._problem.training.rule.epochs))
+
+    def record(self, leg: Leg) -> Record:
+        self._loops.clear()
+        loop, training = self._loop(leg.replicas), self._problem.training
+        record = Record(leg.replicas, saves=True, schedule_step=next(iter(training.schedule), None))
+        record.add_start(loop.layout, _starts(loop, loop.state()))
+        trace = self._trace(RecordedRun(loop, leg, record, training.rule.epochs))
+        record.add_end(trace)
+        record.waiting = _waiting([replica.outcome for replica in trace.replicas.values()])
+        return record
+
+    def _trace(self, run: Run) -> Trace:
+        loop, plan, recorders, training = run.loop, run.plan, run.recorders, self._problem.training
         began = time.perf_counter()
-        last, norms = self._train(loop, plan, recorders)
+        last = run.train(self._progress)
         seconds = time.perf_counter() - began
 
         weights = loop.stopper.returned_weights(last[:, : loop.layout.weight_count])
         loop.load(weights)
         results, invariants = loop.model.results(), loop.model.invariants()
         curves = loop.model.curves()
-        starts, outcomes = _starts(loop, initial), loop.stopper.outcomes()
+        starts, outcomes = _starts(loop, run.initial), loop.stopper.outcomes()
         replicas = {
             replica: ReplicaTrace(
                 start=starts[slot],
@@ -81,33 +92,8 @@ class StackedFit:
         environment = describe(keras.backend.backend(), *loop.device)
         return Trace(
             "parallel", training.dtype, training.rule, self._problem.settings,
-            environment, loop.layout, replicas, seconds, norms,
+            environment, loop.layout, replicas, seconds, run.variable_norms,
         )  # fmt: skip
-
-    def _train(
-        self, loop: TrainingLoop, plan: Plan, recorders: list[Recorder]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Run until every replica has stopped. Returns their last states, and `variable_norms`."""
-        epochs = self._problem.training.rule.epochs
-        passes, done = min(epochs, plan.until or epochs) + 1, 0
-        label = "stacked fit with a planted NaN" if plan.poison else "stacked fit"
-        norms = []
-        while True:
-            self._progress(label, done, passes - 1)
-            count = min(CHUNK, passes - done)
-            if plan.poison and done < plan.poison.updates:
-                count = min(count, plan.poison.updates - done)
-            elif plan.poison and done == plan.poison.updates:
-                state = loop.state()
-                state[plan.replicas.index(plan.poison.replica), 0] = np.nan
-                loop.load(state)
-            records = loop.advance(count)
-            for slot, outcome in enumerate(loop.stopper.outcomes()):
-                recorders[slot].add(records.of(slot), outcome.best_epoch)
-            norms.append(np.hypot.reduce(records.gradient_norms, axis=1, dtype=float))
-            done += count
-            if done == passes or not records.trains[-1].any():
-                return records.state[-1], np.concatenate(norms)
 
     def step(self, epoch: int, states: Mapping[int, np.ndarray]) -> dict[int, Step]:
         loop = self._loop(list(states))
@@ -125,6 +111,13 @@ class StackedFit:
 
     def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
         return replay_scripts(rule, scripts, self._problem.training.dtype)
+
+
+def _waiting(outcomes: list[Outcome]) -> int | None:
+    """The middle of the longest wait after a best epoch, which the loop judges one pass later."""
+    spans = [(stop - best, best) for _, stop, best in outcomes if stop and best is not None]
+    length, best = max(spans, default=(0, 0))
+    return best + 1 + length // 2 if length > 1 else None
 
 
 def _starts(loop: TrainingLoop, states: np.ndarray) -> list[Start]:

@@ -8,7 +8,8 @@ Every pass writes its records on the device, whether or not anyone reads them. T
 recording changes no bit of a fit.
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -17,6 +18,7 @@ from keras import ops
 from n3check.core.fit import CHUNK
 from n3check.core.job import Training
 from n3check.core.model import Data, StackedModel, Tensor
+from n3check.core.record import Key
 from n3check.core.trace import Layout, Losses
 from n3check.stacked import backend
 from n3check.stacked.optimizer import StackedOptimizer, replica_norms
@@ -58,10 +60,20 @@ class TrainingLoop:
         )
         self._updates = keras.Variable(0, dtype="int", trainable=False)
         self._last_training = keras.Variable(np.zeros(replicas, self._dtype), trainable=False)
-        self._variables = [
-            *model.weights.values(), *optimizer.variables, *self.stopper.variables,
-            self._updates, self._last_training,
-        ]  # fmt: skip
+        moments = {id(moment): name for name, moment in optimizer.moments.items()}
+        #: Every variable of the loop, by stage and name. A checkpoint holds them all.
+        self.parts: dict[Key, Any] = {
+            **{("weights", name): weight for name, weight in model.weights.items()},
+            **{("optimizer", moments.get(id(v), v.name)): v for v in optimizer.variables},
+            ("epoch", ""): self._updates,
+            **{
+                ("stopper", name): v
+                for name, v in vars(self.stopper).items()
+                if isinstance(v, keras.Variable)
+            },
+            ("stopper", "last_training"): self._last_training,
+        }
+        self._variables = list(self.parts.values())
         self._initial = [np.array(variable.numpy()) for variable in self._variables]
         widths = dict.fromkeys(Records._fields, 1) | {
             "state": self.state().shape[1],
@@ -128,6 +140,14 @@ class TrainingLoop:
         for name, variable in (self.model.weights | self._optimizer.moments).items():
             if (where := self.layout.slices[name]).stop <= rows.shape[1]:
                 variable.assign(rows[:, where].reshape(variable.shape))
+
+    @property
+    def passes(self) -> int:
+        return int(self._updates.numpy())
+
+    def restore(self, values: Mapping[Key, np.ndarray]) -> None:
+        for key, value in values.items():
+            self.parts[key].assign(value.reshape(self.parts[key].shape))
 
     def skip_to(self, epoch: int) -> None:
         """Make the next pass of a fresh loop that of this epoch."""

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from n3check.core.checkpoint import Arrays, under, within
 from n3check.core.trace import Losses, Step, digest
 from n3check.stacked.loop import Records
 
@@ -57,6 +58,18 @@ class Recorder:
         for kind, epoch in (("best", best_epoch), ("last", first + count - 1)):
             if epoch is not None and epoch in epochs:
                 self._latest[kind] = (epoch, step_of(records, epoch - first))
+
+    def saved(self) -> Arrays:
+        """All but the audited steps."""
+        assert self._previous is not None
+        arrays = under("history", self.history()._asdict()) | under(
+            "last pass", self._previous._asdict()
+        )
+        return arrays | {"digests": self.digests()}
+
+    def restore(self, arrays: Arrays) -> None:
+        self._previous = Records(**within("last pass", arrays))
+        self._parts, self._digests = [Losses(**within("history", arrays))], list(arrays["digests"])
 
     def history(self) -> Losses:
         return Losses(*map(np.concatenate, zip(*self._parts, strict=True)))

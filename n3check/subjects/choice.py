@@ -8,10 +8,19 @@ from n3check.core.errors import BadInput, suggest
 from n3check.core.job import Backend, Device
 from n3check.faults import find_fault
 from n3check.models.description import Models
-from n3check.runcard.reader import blaming, find_runcard, load_runcard, overridden, read_content
-from n3check.runcard.schema import parse_causes, parse_checks, parse_replicas
+from n3check.models.keras_fit import KerasFit
+from n3check.runcard.reader import (
+    blaming,
+    find_runcard,
+    load_runcard,
+    overridden,
+    read_content,
+    selects_minibatch,
+)
+from n3check.runcard.schema import parse_causes, parse_checks, parse_conditions, parse_replicas
 from n3check.subjects.case import Case
 from n3check.subjects.keras_models import KerasModels
+from n3check.subjects.minibatch import Minibatch
 from n3check.subjects.n3fit import Installation, N3fit, ReferenceKind
 from n3check.subjects.own import OwnFit
 
@@ -24,6 +33,7 @@ class Choices(NamedTuple):
     device: str | None = None
     backend: str | None = None
     xfail: Any = None
+    conditions: Any = None
 
     def over(self, overrides: Mapping[str, Any] | None) -> dict[str, Any]:
         merged = dict(overrides or {})
@@ -51,6 +61,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "device": _one_of(Device),
     "backend": _one_of(Backend),
     "xfail": parse_causes,
+    "conditions": parse_conditions,
 }
 
 
@@ -62,8 +73,8 @@ def _parsed(option: str, parse: Callable[[Any], Any], value: Any) -> Any:
 
 
 def choose_case(
-    runcard: str | Path | Models | None,
-    subject: str | Models,
+    runcard: str | Path | Models | KerasFit | None,
+    subject: str | Models | KerasFit,
     overrides: Mapping[str, Any],
     fault: str | None = None,
     reference: str | None = None,
@@ -71,7 +82,7 @@ def choose_case(
     n3fit_checkout: str | Path | None = None,
     out: str | Path | None = None,
 ) -> Case:
-    if isinstance(runcard, Models):
+    if isinstance(runcard, Models | KerasFit):
         runcard, subject = None, runcard
     for_n3fit = {"n3fit-python": n3fit_python, "n3fit-checkout": n3fit_checkout}
     for option, value in (for_n3fit | {"reference": reference}).items():
@@ -80,7 +91,7 @@ def choose_case(
     if fault is not None and subject != "stacked":
         raise BadInput("--fault: faults are planted in n3check's own fit; use --subject stacked")
 
-    if isinstance(subject, Models) or ":" in str(subject):
+    if isinstance(subject, Models | KerasFit) or ":" in str(subject):
         return KerasModels.of(
             subject, None if runcard is None else find_runcard(runcard), overrides
         )
@@ -89,14 +100,19 @@ def choose_case(
         raise BadInput(f"--subject: '{subject}' is unknown; {hint}")
     if runcard is None:
         raise BadInput(f"the subject '{subject}' needs a runcard")
-    if subject == "stacked":
-        return OwnFit(
-            load_runcard(runcard, overrides), None if fault is None else find_fault(fault)
-        )
 
     path = find_runcard(runcard)
     with blaming(path):
-        content = overridden(read_content(path), overrides, any_key=True)
+        content = read_content(path)
+    if subject == "stacked":
+        minibatch = selects_minibatch(content)
+        planted = None if fault is None else find_fault(fault, minibatch)
+        if minibatch:
+            return Minibatch.of(path, content, overrides, planted)
+        return OwnFit(load_runcard(path, overrides, content), planted)
+
+    with blaming(path):
+        content = overridden(content, overrides, any_key=True)
     installation = Installation(
         None if n3fit_python is None else str(n3fit_python),
         None if n3fit_checkout is None else Path(n3fit_checkout).resolve(),

@@ -1,8 +1,10 @@
 """A user's Keras models. Their code runs in the workers alone."""
 
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -10,15 +12,17 @@ from typing import Any, Self
 import cloudpickle
 
 from n3check.core.errors import BadInput
-from n3check.core.job import Problem, StoppingRule, Training
+from n3check.core.job import Interpreter, Job, Problem
 from n3check.core.result import Divergence
 from n3check.diagnose.shrink import Changes
 from n3check.models.description import Models
-from n3check.models.problem import ModelsProblem
+from n3check.models.keras_fit import KerasFit
+from n3check.models.problem import PLAIN_FIT, UNDESCRIBED, ModelsProblem
 from n3check.run.pool import Pool
+from n3check.run.settings import default_backend
 from n3check.runcard.other_keys import review
 from n3check.runcard.reader import blaming, overridden, read_content
-from n3check.runcard.schema import Options, Section
+from n3check.runcard.schema import RUN_CHECKS, Options, Section
 from n3check.subjects.case import Jobs, Notify
 from n3check.subjects.own import job_of, own_jobs
 
@@ -35,7 +39,9 @@ class KerasModels:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, subject: str | Models, path: Path | None, overrides: Mapping[str, Any]) -> Self:
+    def of(
+        cls, subject: str | Models | KerasFit, path: Path | None, overrides: Mapping[str, Any]
+    ) -> Self:
         if key := next((key for key in overrides if key.partition(".")[0] != "n3check"), None):
             raise BadInput(f"cannot set {key}: your own models take only n3check keys")
         with blaming(path or "the options"):
@@ -66,18 +72,37 @@ class KerasModels:
             notify(note)
         keras = sys.modules.get("keras")
         floatx = keras.config.floatx() if keras and isinstance(self.source, bytes) else "float32"
-        jobs = self.jobs(ModelsProblem(self.source, Training(floatx, {}, 1, StoppingRule(1, 1))))
+        jobs = self.jobs(ModelsProblem(self.source, replace(UNDESCRIBED, dtype=floatx)))
         describer = replace(jobs.reference, fit="n3check.models.fit:Describer")
         pool.progress("building the model", 0, 0)
-        with pool.fit(jobs.subject), pool.fit(describer) as worker:  # both start at once
+        with pool.fit(describer) as worker:
             problem, seeds = worker.describe()
         if self.content["n3check"].get("replicas") is None:
             self.content = overridden(self.content, {"n3check.replicas": f"1-{seeds}"})
+        if self.content["n3check"].get("checks") is None and not problem.abilities.stacks:
+            able = problem.abilities
+            checks = compress(RUN_CHECKS, (able.repeats, able.resumes, able.accumulates))
+            self.content = overridden(self.content, {"n3check.checks": list(checks)})
         return problem
 
     def jobs(self, problem: Problem) -> Jobs:
+        if not problem.abilities.stacks:
+            return self._plain_jobs(problem)
         subject = job_of(problem, self.options, "parallel", None)
         return own_jobs(replace(subject, fit="n3check.models.fit:ModelsFit"))
+
+    def _plain_jobs(self, problem: Problem) -> Jobs:
+        """Such a fit must repeat with the settings that it has without n3check."""
+        on_jax = os.environ.get("KERAS_BACKEND") == "jax"
+        job = Job(
+            problem,
+            "parallel",
+            self.options.backend or ("jax" if on_jax else default_backend()),
+            self.options.device,
+            fit=PLAIN_FIT,
+            python=Interpreter(sys.executable, tuple(entry for entry in sys.path if entry)),
+        )
+        return Jobs(job, job, job)
 
     def changed(self, changes: Changes) -> Self:
         return replace(self, content=overridden(self.content, changes))
@@ -86,7 +111,7 @@ class KerasModels:
         return []
 
 
-def _pickled(models: Models) -> bytes:
+def _pickled(models: Models | KerasFit) -> bytes:
     """A function goes by name if a worker can import its module, and otherwise whole."""
     homes = {getattr(function, "__module__", "") for function in models.functions.values()}
     modules = [sys.modules[name] for name in homes - {"__main__"} if name in sys.modules]
@@ -98,7 +123,7 @@ def _pickled(models: Models) -> bytes:
         return bytes(cloudpickle.dumps(models))
     except Exception as error:
         raise BadInput(
-            f"the Models cannot be sent to a worker ({error}); define its functions at the top of "
+            f"the subject cannot be sent to a worker ({error}); define its functions at the top of "
             "a module, and let them build whatever they use"
         ) from None
     finally:

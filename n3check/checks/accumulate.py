@@ -1,0 +1,75 @@
+"""`accumulate`: micro-batches give the update of the one batch that they make up."""
+
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from n3check.checks.sides import Sides
+from n3check.compare.tolerance import Judge, Judgement, Quantities
+from n3check.core.accumulation import Accumulator, Habits, Windows
+from n3check.core.fit import Twin
+from n3check.core.result import CheckResult, Divergence
+
+NAME = "accumulate"
+_ADVICE = (
+    "Weigh each micro-batch's gradient by its share of the window's rows, and apply the optimizer, "
+    "with its clipping and decay, once for each window."
+)
+
+
+class Trial(NamedTuple):
+    """What the subject made of some windows."""
+
+    fit: Accumulator
+    windows: Windows
+    found: dict[str, np.ndarray]
+
+    def judge(self, habits: Habits | None = None, sides: Sides | None = None) -> Judgement:
+        whole = cache(partial(self.fit.whole, self.windows, habits or Habits()))
+        expected, weights = whole(None)
+        names = [name for name in expected if name in self.found]
+        parts = Quantities.of((name, expected[name].size, _family(name)) for name in names)
+
+        def flat(values: dict[str, np.ndarray]) -> np.ndarray:
+            return np.concatenate([values[name].ravel() for name in names], dtype=float)
+
+        def twin_values(twin: Twin) -> np.ndarray:
+            return flat(whole(twin)[0])
+
+        dtype = next(iter(weights.values())).dtype
+        ulps = (
+            2 * float(np.finfo(dtype).eps) * sum(map(len, self.windows))
+        )  # an update is a difference
+        allowance = [ulps * np.linalg.norm(weights.get(name, 0)) for name in names]
+        judge = Judge(parts, dtype.name, sides and sides.fixed)
+        return judge(flat(self.found), flat(expected), twin_values, np.array(allowance))
+
+    def distance(self, habits: Habits) -> float:
+        """A quick look, which needs no twins."""
+        expected, _ = self.fit.whole(self.windows, habits, None)
+        updates = [name for name in expected if name.startswith("update")]
+        return float(np.linalg.norm([np.linalg.norm(self.found[n] - expected[n]) for n in updates]))
+
+
+def _family(name: str) -> str:
+    return "update" if name.startswith("update") else name.split()[-1]
+
+
+def run(sides: Sides) -> CheckResult:
+    fit: Any = sides.subject
+    cases, features = fit.accumulation()
+    sides.about.setdefault("subject", fit.environment())
+    for number, (case, windows) in enumerate(cases.items()):
+        sides.progress("accumulating", number, len(cases))
+        trial = Trial(fit, windows, fit.accumulated(windows))
+        status, mismatch = trial.judge(sides=sides)
+        if mismatch and status == "different":
+            sides.evidence[NAME] = trial
+            values = mismatch._replace(quantity=f"{mismatch.quantity} with {case}")._asdict()
+            return CheckResult.failed(NAME, Divergence(None, None, advice=_ADVICE, **values))
+        if mismatch:
+            summary = f"with {case}, {mismatch.quantity} differs by what rounding might explain"
+            return CheckResult(NAME, "error", summary)
+    summary = f"the updates are those of whole batches, with {', '.join(cases)}; {features}"
+    return CheckResult(NAME, "pass", summary, details={"windows": cases})

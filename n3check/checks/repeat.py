@@ -1,0 +1,65 @@
+"""`repeat`: the same fit, in two fresh processes and twice in one, gives the same bits."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from n3check.checks import conditions
+from n3check.checks.sides import Sides
+from n3check.compare.bits import Difference, first_difference
+from n3check.core.errors import CouldNotRun
+from n3check.core.fit import Subject
+from n3check.core.leg import Leg
+from n3check.core.record import Record
+from n3check.core.result import CheckResult
+
+NAME = "repeat"
+_ADVICE = (
+    "All that came before this tensor was the same, so look at what computes it: a generator "
+    "without a seed, the order of a set or of a folder's files, threads, or an atomic sum."
+)
+
+
+class Evidence(NamedTuple):
+    difference: Difference
+    ours: Record
+    theirs: Record
+
+
+def record(
+    subject: Subject, replicas: tuple[int, ...], saves: frozenset[int] = frozenset()
+) -> Record:
+    """One whole run, in a folder of its own."""
+    with tempfile.TemporaryDirectory(prefix="n3check-") as folder:
+        whole = subject.record(Leg(Path(folder), replicas, saves))
+    if not any(moment.kind == "update" for moment in whole.moments):
+        raise CouldNotRun("no update was seen; give the fit the callbacks that `watch` returns")
+    return whole
+
+
+def run(sides: Sides) -> CheckResult:
+    sides.progress("repeating the fit", 0, 0)
+    with sides.fresh_subject() as one, sides.fresh_subject() as other:
+        first = record(one, sides.replicas)
+        sides.about.setdefault("subject", first.environment)
+        result = _compare(sides, first, record(other, sides.replicas), "between two processes")
+        result = result or _compare(sides, first, record(one, sides.replicas), "in one process")
+    tensors = sum(len(moment.tensors) for moment in first.moments)
+    summary = f"two processes, and two runs in one, give the same bits in all {first.epochs} epochs"
+    result = result or CheckResult(NAME, "pass", summary, details={"tensors": tensors})
+    if not sides.conditions:
+        return result
+    table = conditions.survey(sides, first, result.status == "pass", record)
+    return replace(result, details=result.details | table)
+
+
+def _compare(sides: Sides, first: Record, again: Record, where: str) -> CheckResult | None:
+    difference = first_difference(again.moments, first.moments)
+    if not difference:
+        return None
+    sides.evidence[NAME] = Evidence(difference, again, first)
+    divergence = difference.divergence(first.replicas, _ADVICE)
+    order = ", but holds the same values in another order" if difference.permuted else ""
+    summary = f"{divergence.headline} {where}{order}"
+    return CheckResult(NAME, "fail", summary, divergence, {"same_values": difference.permuted})

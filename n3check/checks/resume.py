@@ -1,0 +1,177 @@
+"""`resume`: killed again and again, and resumed in fresh processes, a fit keeps every bit."""
+
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from n3check.checks.repeat import record
+from n3check.checks.sides import Sides
+from n3check.compare.bits import Difference, differing, first_difference
+from n3check.core.errors import BadInput, CouldNotRun, Crashed
+from n3check.core.fit import Subject
+from n3check.core.leg import Kill, Leg
+from n3check.core.record import Key, Moment, Record
+from n3check.core.result import CheckResult, Divergence
+
+NAME = "resume"
+LOST = "checkpoint after the kill"
+_ADVICE = (
+    "A checkpoint must hold all that the next update depends on: weights, optimizer, epoch, the "
+    "stopper, random state and the order of the data."
+)
+_UNREPEATED = "the fit does not repeat itself, so what a resume changes is hidden; check `repeat`"
+
+
+class Evidence(NamedTuple):
+    straight: Record
+    kill: Kill  # the one before the leg that differs
+    leg: Record | None = None  # None if it crashed
+    difference: Difference | None = None
+
+
+def run(sides: Sides) -> CheckResult:
+    sides.progress("the uninterrupted fit", 0, 0)
+    straight = record(sides.subject, sides.replicas)
+    sides.about.setdefault("subject", straight.environment)
+    if not straight.saves:
+        return CheckResult(NAME, "skip", "this fit writes nothing in its folder")
+    kills = choose_kills(straight)
+    if not kills:
+        return CheckResult(NAME, "error", "the fit is too short to interrupt; it needs 3 epochs")
+    saves = frozenset(kill.epoch for kill in kills)
+    if straight.replicas:  # a stack shows its whole state only where it saves
+        straight = record(sides.subject, sides.replicas, saves)
+
+    made: list[Kill] = []
+    resumed = 0
+    for leg, kill in _legs(sides, list(kills), saves):
+        if not made and isinstance(leg, Exception):
+            raise leg
+        if not made:
+            assert isinstance(leg, Record)
+            if first_difference(leg.moments, straight.moments):
+                raise CouldNotRun(_UNREPEATED)
+        else:
+            start = 0 if isinstance(leg, Exception) else _alignment(leg, straight, made[-1])
+            if divergence := _divergence(sides, straight, leg, start, made[-1], bool(resumed)):
+                if first_difference(
+                    record(sides.subject, sides.replicas, saves).moments, straight.moments
+                ):
+                    raise CouldNotRun(_UNREPEATED)
+                summary = f"{divergence.headline}, after a kill {kills[made[-1]]}"
+                return CheckResult(NAME, "fail", summary, divergence)
+            resumed += start > 0
+        made += [kill] if kill else []
+    if not resumed:
+        return CheckResult(NAME, "error", "after each kill the fit began anew, and loaded nothing")
+    summary = f"bit for bit after kills {', '.join(kills[kill] for kill in made)}"
+    if missed := [kills[kill] for kill in kills if kill not in made]:
+        summary += f"; it ended before a kill {' or '.join(missed)}"
+    details = {"kills": [kill._asdict() for kill in made], "resumed": resumed}
+    return CheckResult(NAME, "pass", summary, details=details)
+
+
+def choose_kills(straight: Record) -> dict[Kill, str]:
+    """In order, each with where it hurts. The write that is cut is never the first."""
+    last = straight.epochs - 1
+    batches = 1 + max(moment.batch for moment in straight.moments)
+    reasons: dict[Kill, list[str]] = {}
+    for epoch, reason in (
+        (straight.waiting, "inside the patience window"),
+        (straight.schedule_step, "at a schedule step"),
+    ):
+        if epoch and epoch <= last:
+            reasons.setdefault(Kill(epoch), []).append(reason)
+    # A full batch is always killed inside its update, so any other kill will do for this one.
+    middle = Kill(max(last // 4, 1), batches // 2)
+    if batches == 1 and reasons and min(reasons).epoch < last - 1:
+        middle = min(reasons)
+    reasons.setdefault(middle, []).append("mid-epoch")
+    taken = {kill.epoch for kill in reasons}
+    later = range(min(taken) + 1, last + 1)
+    if not later:
+        return {}
+    epoch = next((epoch for epoch in later if epoch not in taken), later[0])
+    reasons[Kill(epoch, batches - 1, writing=True)] = ["during the write"]
+    return {kill: f"{' and '.join(reasons[kill])} (epoch {kill.epoch})" for kill in sorted(reasons)}
+
+
+def _legs(
+    sides: Sides, kills: list[Kill], saves: frozenset[int]
+) -> Iterator[tuple[Record | Exception, Kill | None]]:
+    """Each process's record, and the kill that ended it. The next process starts up meanwhile."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="n3check-")), "fit")
+        folder.mkdir()
+        ready: deque[Subject] = deque([stack.enter_context(sides.fresh_subject())])
+        for number, kill in enumerate([*kills, None]):
+            sides.progress("killing and resuming", number, len(kills) + 1)
+            if kill:
+                ready.append(stack.enter_context(sides.fresh_subject()))
+            leg = Leg(folder, sides.replicas, saves, kill)
+            try:
+                whole = ready.popleft().record(leg)
+            except (CouldNotRun, BadInput) as error:
+                if left := leg.left():
+                    yield left, kill
+                    continue
+                if not isinstance(error, Crashed | BadInput):
+                    raise
+                yield error, None
+            else:
+                yield whole, None
+            return
+
+
+def _states(own: Record) -> Iterator[tuple[int, Moment]]:
+    return ((index, moment) for index, moment in enumerate(own.moments) if moment.kind == "state")
+
+
+def _alignment(leg: Record, straight: Record, kill: Kill) -> int:
+    """The straight run's moment that a leg resumed from, or 0 for a new start.
+
+    The weights tell, since the epoch may be what was lost.
+    """
+    first = next((moment for _, moment in _states(leg)), None)
+    if first is None:
+        return len(straight.moments) - 1
+    states = dict(_states(straight))
+    alike = [i for i, own in states.items() if "weights" not in dict(differing(first, own))]
+    claimed = [i for i, own in states.items() if own[1:3] == first[1:3]]
+    trained = [index for index in alike if index != min(states)]
+    index = next(iter([*(i for i in claimed if i in alike), *trained[-1:], *claimed]), None)
+    if index is None:
+        index = max(i for i, own in states.items() if own.epoch <= kill.epoch)
+    return 0 if index == min(states) else index
+
+
+def _divergence(
+    sides: Sides, straight: Record, leg: Record | Exception, start: int, kill: Kill, had_saved: bool
+) -> Divergence | None:
+    if isinstance(leg, Exception) or (had_saved and not start):
+        sides.evidence[NAME] = Evidence(straight, kill)
+        found = str(leg) if isinstance(leg, Exception) else "the fit begins anew"
+        return Divergence(None, kill.epoch, LOST, found, "the fit goes on", _ADVICE)
+    first = straight.moments[start]
+
+    def counts(moment: Moment, key: Key) -> bool:
+        """A running mean of the loss starts anew in an epoch that is resumed halfway."""
+        return not (first.batch and moment.epoch == first.epoch and key[0] == "loss term")
+
+    moments = leg.moments[next((i for i, _ in _states(leg)), 0) :] if start else leg.moments
+    difference = first_difference(moments, straight.moments[start:], counts)
+    if not difference:
+        return None
+    sides.evidence[NAME] = Evidence(straight, kill, leg, difference)
+    when = " as loaded" if difference.theirs is first else ""
+    return difference.divergence(straight.replicas, _ADVICE, when)
+
+
+def survives_plain_kill(sides: Sides, kill: Kill) -> bool:
+    """Whether the fit goes on from its checkpoint after a kill that spares the write."""
+    legs = list(_legs(sides, [kill._replace(writing=False)], frozenset([kill.epoch])))
+    last = legs[-1][0]
+    return isinstance(last, Record) and next(_states(last))[1].epoch > 0

@@ -1,0 +1,35 @@
+"""The interface of a fit that accumulates gradients."""
+
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from n3check.core.fit import Twin
+
+#: For each update, the number of rows in each of its micro-batches.
+Windows = tuple[tuple[int, ...], ...]
+#: By the name of a quantity: `update <weight>`, and `optimizer <weight> <moment>`.
+Changes = dict[str, np.ndarray]
+
+
+class Habits(NamedTuple):
+    """Suspected faults, which the reference commits on purpose."""
+
+    #: What a micro-batch's gradient is divided by: the window's number of them, or a full one's.
+    divisor: Literal["window", "full window"] | None = None
+    drops_short_window: bool = False
+    # For each micro-batch: clipping before or after it is weighted, decay, and the step count.
+    clips: Literal["before", "after"] | None = None
+    decays: bool = False
+    counts: bool = False
+
+
+class Accumulator(Protocol):
+    def accumulation(self) -> tuple[dict[str, Windows], str]:
+        """The cases to try, by name, and words on whether clipping and decay take part."""
+
+    def accumulated(self, windows: Windows) -> Changes:
+        """What the subject's accumulation does to a new model."""
+
+    def whole(self, windows: Windows, habits: Habits, twin: Twin | None) -> tuple[Changes, Changes]:
+        """What a stock optimizer does with one batch a window, and the weights of each update."""

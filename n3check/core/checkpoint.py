@@ -1,0 +1,67 @@
+"""The file from which a fit goes on. docs/formats.md describes it."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from n3check.core.errors import BadInput
+from n3check.core.files import (
+    read_array,
+    read_json,
+    reading_hdf5,
+    write_array,
+    write_json,
+    writing_hdf5,
+)
+
+FORMAT = 1
+#: A fit trains this many times as long as its last write took, and then writes again.
+_WORK_PER_WRITE = 20
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass
+class Checkpoint:
+    path: Path
+    fit: dict[str, Any]  # all that must be the same to go on from the file, as JSON values
+    _next_write: float = field(default=0.0, init=False)
+
+    def load(self) -> Arrays:
+        """Nothing if there is no file yet. One of another fit is refused."""
+        if not self.path.exists():
+            return {}
+        with reading_hdf5(self.path, "checkpoint", FORMAT) as file:
+            about = read_json(file, "about")
+            ours, theirs = json.loads(json.dumps(self.fit)), about["fit"]
+            if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+                raise BadInput(
+                    f"{self.path}: is the checkpoint of another fit, which differs in "
+                    f"{', '.join(keys)}; name another file"
+                )
+            return {name: read_array(file, f"arrays/{name}") for name in about["arrays"]}
+
+    def save(self, arrays: Mapping[str, np.ndarray]) -> None:
+        with writing_hdf5(self.path, "checkpoint", FORMAT) as file:
+            write_json(file, "about", {"fit": self.fit, "arrays": list(arrays)})
+            for name, array in arrays.items():
+                write_array(file, f"arrays/{name}", np.atleast_1d(array))  # which gets a checksum
+
+    def save_if_due(self, arrays: Callable[[], Mapping[str, np.ndarray]]) -> None:
+        if (began := time.monotonic()) >= self._next_write:
+            self.save(arrays())
+            self._next_write = began + (time.monotonic() - began) * (1 + _WORK_PER_WRITE)
+
+
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def within(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """The inverse of `under`."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}

@@ -1,0 +1,122 @@
+"""All that one run of a fit shows, in order, for comparing it with another bit for bit."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self, get_args
+
+import numpy as np
+
+from n3check.core.trace import Layout, Losses, Start, Status, Trace, digest
+
+#: A tensor's stage and its name, which may be empty.
+Key = tuple[str, str]
+#: `state` comes before an update, and holds all that a checkpoint must.
+Kind = Literal["start", "state", "update", "epoch", "end"]
+_KEPT_BYTES = 1 << 28
+
+
+class Fingerprint(NamedTuple):
+    """Stands for an array that is not kept."""
+
+    shape: tuple[int, ...]
+    bits: bytes
+    sorted_bits: bytes
+
+    @classmethod
+    def of(cls, value: "np.ndarray | Fingerprint") -> Self:
+        if isinstance(value, Fingerprint):
+            return cls(*value)
+        plain = canonical(value)
+        hashes = (hashlib.blake2b(a.tobytes(), digest_size=8) for a in (plain, np.sort(plain)))
+        return cls(value.shape, *(own.digest() for own in hashes))
+
+
+def canonical(array: np.ndarray) -> np.ndarray:
+    """Flat, with one kind of NaN and of zero."""
+    flat = array.ravel()
+    return np.where(np.isnan(flat), np.nan, flat + 0) if flat.dtype.kind == "f" else flat
+
+
+class Moment(NamedTuple):
+    kind: Kind
+    epoch: int
+    batch: int
+    tensors: dict[Key, np.ndarray | Fingerprint]
+
+
+@dataclass
+class Record:
+    #: In a stacked fit, these label the leading axis of its tensors.
+    replicas: tuple[int, ...] = ()
+    moments: list[Moment] = field(default_factory=list)
+    environment: dict[str, Any] = field(default_factory=dict)
+    seconds: float = 0.0
+    saves: bool = False  # whether the fit wrote anything in its folder
+    #: Epochs that begin inside a patience window, and with a change of the schedule.
+    waiting: int | None = None
+    schedule_step: int | None = None
+    _kept: int = 0
+
+    def add(self, kind: Kind, epoch: int, batch: int, tensors: Mapping[Key, Any]) -> None:
+        """Once the record is large, only its end and the order of its data are kept whole."""
+        noted: dict[Key, np.ndarray | Fingerprint] = {}
+        for key, value in tensors.items():
+            noted[key] = array = np.array(value)
+            if self._kept + array.nbytes > _KEPT_BYTES and kind != "end" and key[0] != "data order":
+                noted[key] = Fingerprint.of(array)
+            else:
+                self._kept += array.nbytes
+        self.moments.append(Moment(kind, epoch, batch, noted))
+
+    def add_forward(self, epoch: int, layout: Layout, terms: np.ndarray, norms: np.ndarray) -> None:
+        """Of a stack: what comes before an epoch's update."""
+        losses = zip(layout.training_terms, terms.T, strict=True)
+        gradients = zip(layout.trainable, norms.T, strict=False)  # which may not be shown
+        tensors = {("loss term", name): own for name, own in losses}
+        self.add("update", epoch, 0, tensors | {("gradient", f"norm {n}"): g for n, g in gradients})
+
+    def add_updated(
+        self, epoch: int, layout: Layout, states: np.ndarray, terms: np.ndarray
+    ) -> None:
+        """Of a stack: the states after an epoch, and their validation terms."""
+        losses = zip(layout.validation_terms, terms.T, strict=True)
+        tensors = state_tensors(layout, states) | {("validation", n): own for n, own in losses}
+        self.add("epoch", epoch, 0, tensors)
+
+    def add_start(self, layout: Layout, starts: Sequence[Start]) -> None:
+        inputs = {
+            ("inputs", name): [own.inputs[name] for own in starts] for name in starts[0].inputs
+        }
+        self.add("start", 0, 0, inputs | state_tensors(layout, np.stack([s.state for s in starts])))
+
+    def add_end(self, trace: Trace) -> None:
+        self.environment, self.seconds, layout = trace.environment, trace.seconds, trace.layout
+        own = list(trace.replicas.values())
+        weights = state_tensors(layout, np.stack([replica.weights for replica in own]))
+        results = {
+            "stop epoch": [replica.outcome.stop_epoch for replica in own],
+            "best epoch": [replica.outcome.best_epoch for replica in own],
+            "status": [get_args(Status).index(replica.outcome.status) for replica in own],
+            **{name: [replica.results[name] for replica in own] for name in own[0].results},
+        }
+        tensors: dict[Key, Any] = {("result", k): np.array(v, float) for k, v in results.items()}
+        for name in (*Losses._fields, "digests"):
+            columns = [r.digests if name == "digests" else getattr(r.history, name) for r in own]
+            tensors["result", f"history of {name}"] = [
+                digest(np.nan_to_num(c * 1.0)) for c in columns
+            ]
+        self.add("end", self.epochs - 1, 0, tensors | weights)
+
+    @property
+    def epochs(self) -> int:
+        return max((moment.epoch + 1 for moment in self.moments), default=0)
+
+
+def state_tensors(layout: Layout, states: np.ndarray) -> dict[Key, np.ndarray]:
+    """From one row for each replica, which may hold its weights alone."""
+    return {
+        ("weights" if name in layout.weights else "optimizer", name): states[:, where]
+        for name, where in layout.slices.items()
+        if where.stop <= states.shape[1]
+    }

@@ -1,0 +1,142 @@
+"""Why two runs of one fit differ, or a resumed fit from an uninterrupted one."""
+
+import numpy as np
+
+from n3check.checks import repeat, resume
+from n3check.checks.sides import Sides
+from n3check.compare.bits import Difference, differing, first_difference, relative_difference, same
+from n3check.core.record import Moment, Record
+from n3check.diagnose.finding import Finding
+
+#: By the stage of the state that is lost.
+_LOSSES = {
+    "weights": "weights-not-restored",
+    "optimizer": "optimizer-not-restored",
+    "epoch": "epoch-not-restored",
+    "stopper": "patience-not-restored",
+    "random state": "random-state-not-restored",
+}
+_COMPUTED = ("loss term", "gradient", "weights", "optimizer", "validation", "tensor")
+#: A loader may drop an incomplete last batch, and with it other rows each time.
+_COMMON_ROWS = 0.8
+
+
+def of_repeat(sides: Sides) -> Finding:
+    difference, ours, theirs = sides.evidence[repeat.NAME]
+    finding = Finding(difference.stage)
+    started = any(
+        m.kind == "update" for m in theirs.moments[: _index(theirs, difference.theirs) + 1]
+    )
+    if started and difference.stage in _COMPUTED and _unordered_sum(sides, difference, finding):
+        return finding
+    if _seed_zero(sides, finding):
+        return finding
+    if difference.stage == "data order":
+        evidence = "from the same state, the two runs take the same rows in another order"
+        finding.confirms("unseeded-data-order", _reordered(ours, theirs, difference), evidence)
+    elif not started and difference.stage == "weights":
+        evidence = "built twice from the same seeds, the fit starts from other weights"
+        finding.confirms("constant-from-global-stream", True, evidence)
+    return finding
+
+
+def _index(record: Record, moment: Moment) -> int:
+    return next(index for index, own in enumerate(record.moments) if own is moment)
+
+
+def _unordered_sum(sides: Sides, difference: Difference, finding: Finding) -> bool:
+    """Rounding that varies from run to run. Rounding that follows the process is a setting."""
+    sizes = _sizes(difference)
+    if not max(sizes.values()) <= 1:
+        return finding.confirms("unordered-sum", False, "")
+    first, second = (repeat.record(sides.subject, sides.replicas).moments for _ in range(2))
+    again = first_difference(second, first)
+    return finding.confirms(
+        "unordered-sum",
+        bool(again and again.stage in _COMPUTED and max(_sizes(again).values()) <= 1),
+        "from the same state and data, the results differ by rounding alone, and so do those of "
+        "two more runs in one process",
+    )
+
+
+def _sizes(difference: Difference) -> dict[str, float]:
+    """Of each stage that differs at this moment, in units of the most that rounding explains."""
+    ours, theirs, _ = difference
+    sizes = {}
+    for key in differing(ours, theirs):
+        array = theirs.tensors.get(key)
+        floats = isinstance(array, np.ndarray) and array.dtype.kind == "f"
+        size = relative_difference(ours, theirs, key[0]) if floats else np.nan
+        limit = np.sqrt(np.finfo(array.dtype).eps) if floats else 1  # type: ignore[union-attr]
+        sizes[key[0]] = float(np.nan_to_num(size / limit, nan=np.inf))
+    return sizes or {"": np.inf}
+
+
+def _seed_zero(sides: Sides, finding: Finding) -> bool:
+    if not (problem := sides.problem.reseeded()):
+        return False
+    with sides.vary(problem) as varied:
+        first = repeat.record(varied.subject, sides.replicas).moments
+
+        def repeats(subject: object) -> bool:
+            return not first_difference(repeat.record(subject, sides.replicas).moments, first)  # type: ignore[arg-type]
+
+        if holds := repeats(varied.subject):
+            with varied.fresh_subject() as fresh:
+                holds = repeats(fresh)
+    evidence = "with another seed in place of 0, the fit repeats exactly"
+    return finding.confirms("seed-zero-ignored", holds, evidence)
+
+
+def _reordered(ours: Record, theirs: Record, difference: Difference) -> bool:
+    """Whether the rows of this epoch, as far as it went, are those of the other run."""
+
+    def rows(record: Record, epoch: int) -> np.ndarray:
+        parts = [m.tensors.get(("data order", "")) for m in record.moments if m.epoch == epoch]
+        return np.concatenate([[], *(part for part in parts if isinstance(part, np.ndarray))])
+
+    found = rows(ours, difference.ours.epoch)
+    return bool(found.size) and bool(
+        np.isin(found, rows(theirs, difference.theirs.epoch)).mean() >= _COMMON_ROWS
+    )
+
+
+def of_resume(sides: Sides) -> Finding:
+    straight, kill, leg, difference = sides.evidence[resume.NAME]
+    if not difference:
+        finding = Finding("checkpoint")
+        evidence = "the fit resumes after another kill, but not after one that cuts a write short"
+        holds = kill.writing and resume.survives_plain_kill(sides, kill)
+        finding.confirms("checkpoint-overwritten-in-place", holds, evidence)
+        return finding
+
+    finding = Finding(difference.stage)
+    if difference.ours is next((m for m in leg.moments if m.kind == "state"), None):
+        _lost_state(next(m for m in straight.moments if m.kind == "state"), difference, finding)
+    elif difference.stage == "data order":
+        evidence = (
+            "the order repeats from the start, but after loading it is another of the same rows"
+        )
+        finding.confirms("shuffle-not-restored", _reordered(leg, straight, difference), evidence)
+    elif difference.stage == "validation":
+        ours, theirs = (m.tensors.get(("validation", "batches"), 0) for m in difference[:2])
+        evidence = f"at the same weights, validation sees {ours} batches in place of {theirs}"
+        finding.confirms("partial-validation-after-resume", bool(ours < theirs), evidence)
+    return finding
+
+
+def _lost_state(new: Moment, difference: Difference, finding: Finding) -> None:
+    """A part is lost if, wherever it differs from what was saved, it is that of a new fit."""
+    loaded, keys = difference.ours, list(differing(*difference[:2]))
+    lost = []
+    for stage, cause in _LOSSES.items():
+        own = [key for key in keys if key[0] == stage]
+        if own and all(same(loaded.tensors.get(key), new.tensors.get(key)) for key in own):
+            lost.append(stage)
+        elif own:
+            finding.experiments.append(f"{stage}: is neither as it was saved nor as in a new fit")
+            finding.confirms(cause, False, "")
+    if lost:
+        evidence = f"after loading, these are as in a new fit, and not as saved: {', '.join(lost)}"
+        finding.confirms(_LOSSES[lost[0]], True, evidence)
+        finding.stage = lost[0]

@@ -1,0 +1,31 @@
+"""Why accumulated gradients differ: the reference imitates each habit in turn."""
+
+from itertools import product
+
+from n3check.checks import accumulate
+from n3check.checks.sides import Sides
+from n3check.core.accumulation import Habits
+from n3check.diagnose.finding import IMITATED, Finding
+
+_PER_MICRO_BATCH = [
+    Habits(clips=clips, decays=decays, counts=counts)  # type: ignore[arg-type]
+    for clips, decays, counts in product((None, "before", "after"), (False, True), (False, True))
+][1:]
+_SUSPECTS = {
+    "mean-of-means": [Habits(divisor="window")],
+    "short-window-mishandled": [Habits(divisor="full window"), Habits(drops_short_window=True)],
+    "per-micro-batch-update-rule": _PER_MICRO_BATCH,
+}
+
+
+def diagnose(sides: Sides) -> Finding:
+    trial, finding = sides.evidence[accumulate.NAME], Finding("update")
+    plain = trial.distance(Habits())
+    for cause, suspects in _SUSPECTS.items():
+        best = min(suspects, key=trial.distance)
+        holds = trial.distance(best) <= plain and trial.judge(best).status == "equal"
+        parts = [part for part in ("clips", "decays", "counts") if getattr(best, part)]
+        how = f" (it {' and '.join(parts)} for each micro-batch)" if parts else ""
+        if finding.confirms(cause, holds, IMITATED + how):
+            break
+    return finding

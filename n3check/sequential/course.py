@@ -1,0 +1,36 @@
+"""How far the free fit of one replica has come, in a form that a checkpoint can hold."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from n3check.core.checkpoint import Arrays, under, within
+from n3check.core.trace import Losses
+
+
+@dataclass
+class Course:
+    state: np.ndarray
+    history: list[Losses] = field(default_factory=list)
+    digests: list[np.uint64] = field(default_factory=list)
+    best_weights: np.ndarray | None = None
+    twin_noise: np.ndarray | None = None
+
+    def saved(self) -> Arrays:
+        arrays = {
+            name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        history = under("history", Losses.stack(self.history)._asdict())
+        return arrays | history | {"digests": np.array(self.digests, np.uint64)}
+
+    @classmethod
+    def restored(cls, arrays: Arrays) -> Self:
+        history = Losses(**within("history", arrays))
+        return cls(
+            arrays["state"],
+            list(map(history.at, range(history.epochs))),
+            list(arrays["digests"]),
+            arrays.get("best_weights"),
+            arrays.get("twin_noise"),
+        )

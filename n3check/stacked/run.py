@@ -1,0 +1,116 @@
+"""One run of the stacked loop: its visits to the host, its checkpoints, and a planted NaN."""
+
+import threading
+
+import numpy as np
+
+from n3check.core.checkpoint import Arrays, Checkpoint, under, within
+from n3check.core.fit import CHUNK, Plan, Progress
+from n3check.core.leg import Leg, die
+from n3check.core.record import Record
+from n3check.stacked.loop import Records, TrainingLoop
+from n3check.stacked.recorder import Recorder
+
+
+class Run:
+    """It goes on from the plan's checkpoint, if that exists."""
+
+    def __init__(self, loop: TrainingLoop, plan: Plan, epochs: int) -> None:
+        self.loop, self.plan, self.initial = loop, plan, loop.state()
+        self._passes = min(epochs, plan.until or epochs) + 1
+        self.recorders = [
+            Recorder(loop.layout.weight_count, None if plan.audit is None else plan.audit[replica])
+            for replica in plan.replicas
+        ]
+        self._norms: list[np.ndarray] = []
+        if saved := plan.checkpoint and plan.checkpoint.load():
+            loop.restore({key: saved[_name(key)] for key in loop.parts})
+            for replica, recorder in zip(plan.replicas, self.recorders, strict=True):
+                recorder.restore(within(f"replicas/{replica}", saved))
+        self.first_pass = loop.passes
+
+    def train(self, progress: Progress) -> np.ndarray:
+        """Run until every replica has stopped, and return their last states."""
+        label = "stacked fit with a planted NaN" if self.plan.poison else "stacked fit"
+        done, stops = self.first_pass, {self._passes, *self._stops()}
+        while True:
+            progress(label, done, self._passes - 1)
+            self._visit(done)
+            count = min(CHUNK, *(stop - done for stop in stops if stop > done))
+            records = self.loop.advance(count)
+            self._take(done, records)
+            done += count
+            if done == self._passes or not records.trains[-1].any():
+                return records.state[-1]
+
+    @property
+    def variable_norms(self) -> np.ndarray | None:
+        return None if self.first_pass else np.concatenate(self._norms)
+
+    def _stops(self) -> frozenset[int]:
+        """The loop returns to the host after these numbers of passes, too."""
+        return frozenset([self.plan.poison.updates] if self.plan.poison else [])
+
+    def _visit(self, done: int) -> None:
+        poison = self.plan.poison
+        if poison and done == poison.updates:
+            state = self.loop.state()
+            state[self.plan.replicas.index(poison.replica), 0] = np.nan
+            self.loop.load(state)
+        if self.plan.checkpoint and done > self.first_pass:
+            self.plan.checkpoint.save_if_due(self._saved)
+
+    def _take(self, done: int, records: Records) -> None:
+        for slot, outcome in enumerate(self.loop.stopper.outcomes()):
+            self.recorders[slot].add(records.of(slot), outcome.best_epoch)
+        self._norms.append(np.hypot.reduce(records.gradient_norms, axis=1, dtype=float))
+
+    def _saved(self) -> Arrays:
+        arrays = {_name(key): np.array(part.numpy()) for key, part in self.loop.parts.items()}
+        for replica, recorder in zip(self.plan.replicas, self.recorders, strict=True):
+            arrays |= under(f"replicas/{replica}", recorder.saved())
+        return arrays
+
+
+class RecordedRun(Run):
+    """It notes every tensor, and saves and dies where its leg says."""
+
+    def __init__(self, loop: TrainingLoop, leg: Leg, record: Record, epochs: int) -> None:
+        self._leg, self._record = leg, record
+        self._checkpoint = Checkpoint(leg.folder / "checkpoint.h5", {})
+        super().__init__(loop, Plan(leg.replicas, checkpoint=self._checkpoint), epochs)
+
+    def _stops(self) -> frozenset[int]:
+        return self._leg.saves
+
+    def _visit(self, done: int) -> None:
+        leg, kill = self._leg, self._leg.kill
+        if done == self.first_pass or done in leg.saves:
+            parts = {key: part.numpy() for key, part in self.loop.parts.items()}
+            self._record.add("state", done, 0, parts)
+        if done == self.first_pass or done not in leg.saves:
+            return
+        fatal = kill if kill and done >= kill.epoch else None
+        if fatal:
+            leg.leave(self._record)
+        if fatal and fatal.writing:
+            leg.die_in_next_write()
+        self._checkpoint.save(self._saved())
+        if fatal:
+            threading.Timer(1e-3, die).start()
+            self.loop.advance(CHUNK)
+            die()
+
+    def _take(self, done: int, records: Records) -> None:
+        super()._take(done, records)
+        record, layout = self._record, self.loop.layout
+        for number, row in enumerate(map(Records._make, zip(*records, strict=True)), done):
+            if number:
+                record.add_updated(number - 1, layout, row.state, row.validation_terms)
+            if not row.trains.any():
+                break
+            record.add_forward(number, layout, row.training_terms, row.gradient_norms)
+
+
+def _name(key: tuple[str, str]) -> str:
+    return "/".join(filter(None, key))

@@ -1,0 +1,74 @@
+"""The shipped minibatch fit, on a runcard."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from n3check.core.errors import BadInput
+from n3check.core.job import Abilities, Problem, Swap
+from n3check.core.result import Divergence
+from n3check.diagnose.shrink import Changes
+from n3check.models.problem import PLAIN_FIT, UNDESCRIBED, ModelsProblem, Shipped
+from n3check.run.pool import Pool
+from n3check.runcard.minibatch import MinibatchCard
+from n3check.runcard.other_keys import review
+from n3check.runcard.reader import blaming, overridden
+from n3check.runcard.schema import RUN_CHECKS, Options
+from n3check.subjects.case import Jobs, Notify
+from n3check.subjects.own import job_of
+
+
+@dataclass
+class Minibatch:
+    path: Path
+    card: MinibatchCard
+    fault: Swap | None
+
+    @classmethod
+    def of(
+        cls, path: Path, content: dict[str, Any], overrides: Mapping[str, Any], fault: Swap | None
+    ) -> Self:
+        with blaming(path):
+            content = overridden(content, overrides, known=MinibatchCard)
+            list(review({"n3check": content["n3check"]}))
+            if content["n3check"].get("checks") is None:
+                content = overridden(content, {"n3check.checks": list(RUN_CHECKS)})
+            card = MinibatchCard.model_validate(content)
+            if card.n3check.data:
+                raise BadInput("n3check.data: the minibatch fit makes its own data")
+        return cls(path, card, fault)
+
+    @property
+    def options(self) -> Options:
+        return self.card.n3check
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return {"notes": [], "fault": self.fault and self.fault.name}
+
+    @property
+    def flags(self) -> None:
+        """The runcard is its own smallest case."""
+
+    @property
+    def content(self) -> dict[str, Any]:
+        return self.card.model_dump()
+
+    def problem(self, pool: Pool, notify: Notify) -> ModelsProblem:
+        source = Shipped("n3check.minibatch.fit:described", self.card.model_dump_json())
+        abilities = Abilities(stacks=False, resumes=True, accumulates=True)
+        return ModelsProblem(
+            source, UNDESCRIBED, abilities, zero_seed=not self.card.parameters.dropout_seed
+        )
+
+    def jobs(self, problem: Problem) -> Jobs:
+        job = replace(job_of(problem, self.options, "parallel", self.fault), fit=PLAIN_FIT)
+        return Jobs(job, job, job)
+
+    def changed(self, changes: Changes) -> Self:
+        content = overridden(self.content, changes, known=MinibatchCard)
+        return replace(self, card=MinibatchCard.model_validate(content))
+
+    def cuts(self, divergence: Divergence) -> list[list[Changes]]:
+        return []
