@@ -9,11 +9,14 @@ import click
 
 from n3check.cli.commands import commands
 from n3check.cli.inspect import inspect
+from n3check.cli.rerun import repeat, resume
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS
 from n3check.report.text import printable
 
 commands.add_command(inspect)
+commands.add_command(repeat)
+commands.add_command(resume)
 
 
 def main() -> NoReturn:

@@ -1,0 +1,103 @@
+"""`n3check repeat` and `n3check resume`."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from n3check.cli.commands import _PATH, _conclude, _note, _report_option, _show
+from n3check.cli.log_options import log_options, reading_of, rtol_option
+from n3check.core.errors import BadInput
+from n3check.core.result import Report
+from n3check.report.progress import StatusLine
+
+if TYPE_CHECKING:
+    from n3check.rerun.workspace import Request
+
+
+def _command_options(command: Callable[..., int]) -> click.Command:
+    options = (
+        click.argument("words", nargs=-1, required=True, metavar="-- COMMAND..."),
+        log_options,
+        rtol_option,
+        click.option(
+            "--link",
+            "links",
+            type=_PATH,
+            multiple=True,
+            help="Do not copy this, which the command only reads. Repeatable.",
+        ),
+        click.option("--keep", type=_PATH, metavar="DIR", help="Keep the runs in this new folder."),
+        click.option(
+            "--timeout",
+            type=click.FloatRange(0, min_open=True),
+            metavar="SECONDS",
+            help="Of each start of the command.",
+        ),
+        _report_option,
+    )
+    for option in reversed(options):
+        command = option(command)
+    return click.command(context_settings={"allow_interspersed_args": False})(command)
+
+
+@_command_options
+def repeat(out: Path | None, **options: Any) -> int:
+    """Run a training COMMAND twice, and compare its logs and arrays.
+
+    Each run gets a copy of this folder. If COMMAND holds {out}, it runs here instead, and {out}
+    is a fresh folder for what it writes.
+    """
+    from n3check.rerun.repeat import repeat
+
+    return _check(repeat, out, options)
+
+
+@_command_options
+@click.option(
+    "--at",
+    "share",
+    type=float,
+    default=0.5,
+    metavar="SHARE",
+    help="Kill it when it has done this share of the run; by default 0.5.",
+)
+@click.option("--resume-with", default="", metavar="WORDS", help="Add these at the restart.")
+def resume(out: Path | None, share: float, resume_with: str, **options: Any) -> int:
+    """Kill and restart a training COMMAND, and compare it with an uninterrupted run.
+
+    Each run gets a copy of this folder. If COMMAND holds {out}, it runs here instead, and {out}
+    is a fresh folder for what it writes.
+    """
+    from n3check.rerun.resume import resume
+
+    if not 0 < share < 1:
+        raise BadInput(f"--at {share:g}: must lie between 0 and 1")
+    try:
+        more = shlex.split(resume_with)
+    except ValueError as error:
+        raise BadInput(f"--resume-with {resume_with}: {error}") from None
+    return _check(lambda request, status: resume(request, share, more, status), out, options)
+
+
+def _check(
+    check: Callable[["Request", StatusLine], Report], out: Path | None, options: dict[str, Any]
+) -> int:
+    from n3check.comparison import stored
+    from n3check.core.files import require_writable
+    from n3check.report.json_file import report_path
+    from n3check.rerun.workspace import Request
+
+    if out:
+        require_writable(report_path(out))
+    reading, status = reading_of(options), StatusLine(sys.stderr)
+    report = stored(check(Request(reading=reading, **options), status), out)
+    status.clear()
+    for note in report.about["notes"]:
+        _note(note)
+    for result in report.checks:
+        _show(result)
+    return _conclude(report)

@@ -1,0 +1,111 @@
+"""Kill a command, start it again, and compare it with a run that was left alone."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from n3check.checks.suite import could_not_run
+from n3check.core.errors import CouldNotRun, Crashed
+from n3check.core.fit import Progress
+from n3check.core.result import CheckResult, Divergence, Report
+from n3check.rerun.evidence import Evidence
+from n3check.rerun.outputs import Outputs
+from n3check.rerun.pace import Pace
+from n3check.rerun.process import execute
+from n3check.rerun.repeat import report_of, straight_run
+from n3check.rerun.sameness import compare_outputs
+from n3check.rerun.workspace import CONSOLE, Request, Run, Workspace, workspace
+
+_FAILURE = "the resumed run is not the uninterrupted one"
+_ADVICE = (
+    "Save and restore all that a step reads: the weights, the optimizer, the schedule, the step, "
+    "early stopping, every random state and the place in the data."
+)
+_REMEDY = "If it needs a flag to resume, give it with --resume-with"
+_DOUBTS = {
+    "started over": f"started over. {_REMEDY}; if it had no checkpoint yet, kill later with --at",
+    "unknown": f"showed no sign of resuming, and may have started over. {_REMEDY}",
+    "nothing left": "had nothing left to train; use a longer run, or kill earlier with --at",
+}
+_TOO_FAST = "the command ended before it could be killed; it must write as it trains, for a second"
+
+
+def resume(request: Request, share: float, more: Sequence[str], progress: Progress) -> Report:
+    """Kill at this `share` of the run, and restart with `more` words."""
+    with workspace(request) as space:
+        try:
+            checks, notes = _check(space, share, more, progress)
+        except CouldNotRun as error:
+            checks, notes = [could_not_run("run", error)], []
+        return report_of(request, checks, notes, _FAILURE)
+
+
+def _check(
+    space: Workspace, share: float, more: Sequence[str], progress: Progress
+) -> tuple[list[CheckResult], list[str]]:
+    request = space.request
+    with space.run("straight") as run:
+        pace = Pace(run)
+        execute(space, run, progress, pace)
+        pace()
+    straight = Outputs.of(run, request.reading)
+    itself = compare_outputs(straight, straight, request, _ADVICE)
+    if "error" in (itself.logs.status, itself.arrays.status):
+        return [itself.logs, itself.arrays], itself.notes
+
+    with space.run("resumed") as run, ExitStack() as stack:
+        pace = Pace(run, pace.goal(straight, share))
+        if not execute(space, run, progress, pace):
+            return [CheckResult("restart", "error", _TOO_FAST)], []
+        _drop_unfinished_lines(run)
+        killed = Outputs.of(run, request.reading)
+        evidence = Evidence(run, killed, pace.since, stack)
+        try:
+            execute(space, run, progress, evidence, more)
+        except Crashed as crash:
+            return [_failed_restart(crash, killed)], []
+        evidence()
+    resumed = Outputs.of(run, request.reading)
+    sameness = compare_outputs(resumed, straight, request, _ADVICE)
+    results = [sameness.logs, sameness.arrays]
+
+    finding = evidence.finding(resumed, straight)
+    details = {"killed_after": _last_step(killed)[0], "finding": finding}
+    summary = f"killed{_last_step(killed)[1]}, and then {_DOUBTS.get(finding, finding)}"
+    restart = CheckResult("restart", "pass" if finding == "resumed" else "error", summary)
+    if sameness.differs:
+        control = compare_outputs(straight_run(space, "control", progress), straight, request, "")
+        if control.differs:
+            reason = "differs between uninterrupted runs too; see `n3check repeat`"
+            results = [
+                CheckResult(r.name, "error", f"the command {reason}") if r.divergence else r
+                for r in results
+            ]
+    return [replace(restart, details=details), *results], sameness.notes
+
+
+def _drop_unfinished_lines(run: Run) -> None:
+    """So that what the restart prints does not join half a number."""
+    for path in map(run.path, CONSOLE):
+        text = path.read_bytes()
+        os.truncate(path, max(text.rfind(b"\n"), text.rfind(b"\r")) + 1)
+
+
+def _last_step(killed: Outputs) -> tuple[int | None, str]:
+    logs = [log for log in killed.logs.values() if len(log.steps)]
+    if not logs:
+        return None, ""
+    log = max(logs, key=lambda log: len(log.steps))
+    return int(log.steps[-1]), f" after {log.unit} {log.steps[-1]}"
+
+
+def _failed_restart(crash: Crashed, killed: Outputs) -> CheckResult:
+    step, where = _last_step(killed)
+    last_line = "\n".join(crash.__notes__).strip().rpartition("\n")[2]
+    advice = f"Write a checkpoint under another name, and rename it once it is whole. {_REMEDY}."
+    divergence = Divergence(
+        None, step, "exit status", last_line or str(crash), "ends well", advice, tolerance=None
+    )
+    details = {"log": "\n".join(crash.__notes__)}
+    return CheckResult("restart", "fail", f"killed{where}; {crash}", divergence, details)
