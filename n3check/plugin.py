@@ -95,12 +95,11 @@ class Runcards:
             overrides = choices.over(parse_overrides(option("n3check_set")))
             paths = {path.resolve(): path for path in map(find_runcard, option("runcard"))}.values()
             cards = dict(zip(_labels(list(paths)), paths, strict=True))
-            named = cards or {re.split(r"[/\\]", given["subject"])[-1]: None}
-            for label, card in named.items():
+            for label in cards or re.split(r"[/\\]", given["subject"])[-1:]:
                 out = option("n3check_out")
                 if out and len(cards) > 1:
                     out = Path(out, label)
-                case = choose_case(card, overrides=overrides, out=out, **given)
+                case = choose_case(cards.get(label), overrides=overrides, out=out, **given)
                 self._comparisons[label] = Comparison(case, out, self.status, self._note)
         except BadInput as error:
             for comparison in self._comparisons.values():

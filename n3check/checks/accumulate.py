@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from n3check.checks.sides import Sides
-from n3check.compare.tolerance import Judge, Judgement, Quantities
+from n3check.compare.tolerance import Fixed, Judge, Judgement, Quantities
 from n3check.core.accumulation import Accumulator, Habits, Windows
 from n3check.core.fit import Twin
 from n3check.core.result import CheckResult, Divergence
@@ -25,7 +25,7 @@ class Trial(NamedTuple):
     windows: Windows
     found: dict[str, np.ndarray]
 
-    def judge(self, habits: Habits | None = None, sides: Sides | None = None) -> Judgement:
+    def judge(self, habits: Habits | None = None, fixed: Fixed | None = None) -> Judgement:
         whole = cache(partial(self.fit.whole, self.windows, habits or Habits()))
         expected, weights = whole(None)
         names = [name for name in expected if name in self.found]
@@ -42,7 +42,7 @@ class Trial(NamedTuple):
             2 * float(np.finfo(dtype).eps) * sum(map(len, self.windows))
         )  # an update is a difference
         allowance = [ulps * np.linalg.norm(weights.get(name, 0)) for name in names]
-        judge = Judge(parts, dtype.name, sides and sides.fixed)
+        judge = Judge(parts, dtype.name, fixed)
         return judge(flat(self.found), flat(expected), twin_values, np.array(allowance))
 
     def distance(self, habits: Habits) -> float:
@@ -63,7 +63,7 @@ def run(sides: Sides) -> CheckResult:
     for number, (case, windows) in enumerate(cases.items()):
         sides.progress("accumulating", number, len(cases))
         trial = Trial(fit, windows, fit.accumulated(windows))
-        status, mismatch = trial.judge(sides=sides)
+        status, mismatch = trial.judge(fixed=sides.fixed)
         if mismatch and status == "different":
             sides.evidence[NAME] = trial
             values = mismatch._replace(quantity=f"{mismatch.quantity} with {case}")._asdict()

@@ -40,8 +40,8 @@ class Difference(NamedTuple):
         epoch, (ours, theirs) = self.theirs.epoch, self.values
         when += f" at batch {self.theirs.batch}" if self.theirs.batch else ""
         if not self.key:
-            places = (_place(moment) for moment in (self.ours, self.theirs))
-            return Divergence(None, epoch, f"course of the fit{when}", *places, advice)  # type: ignore[misc, arg-type]
+            found, wanted = _place(self.ours), _place(self.theirs)
+            return Divergence(None, epoch, f"course of the fit{when}", found, wanted, advice)
         quantity = " ".join(filter(None, self.key)) + when
         if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)) or (
             ours.shape != theirs.shape

@@ -124,7 +124,7 @@ def allowing(sides: Sides, causes: Collection[str]) -> Sides:
             continue
         plain, sides = sides, copy(sides)
         if allowance.amended is _SharedClipping:
-            sides.reference = allowance.amended(plain.reference, plain)  # type: ignore[assignment]
+            sides.reference = allowance.amended(plain.reference, plain)
         else:
             subject: Any = allowance.amended(plain.subject, plain)
             sides.subject, sides.trace = subject, subject.amend(plain.trace)

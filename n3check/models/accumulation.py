@@ -118,7 +118,7 @@ class Accumulation:
                     )
             if number < len(window) and habits.counts:
                 optimizer.iterations.assign_add(1)
-        return [sum(own) for own in zip(*parts, strict=True)]
+        return [np.sum(own, axis=0) for own in zip(*parts, strict=True)]
 
     def _gradients(self, x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
         model = self._model

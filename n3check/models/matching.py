@@ -66,7 +66,7 @@ def holders(
 
 def _counterparts(member: keras.Model, model: keras.Model) -> list[Any]:
     """Trainable weights match in order, and so do the others, of which a stack may have more."""
-    pairs = {}
+    pairs: dict[int, Any] = {}
     for kind in ("trainable_weights", "non_trainable_weights"):
         ours, theirs = (
             [v for v in getattr(m, kind) if "float" in v.dtype] for m in (member, model)

@@ -70,11 +70,12 @@ class Stacking:
                 raise BadInput(f"the operation '{type(operation).__name__}' cannot be stacked")
         final = graph.operations[-1] if last else None
         calls = []
-        keras.models.clone_model(
-            graph,
-            clone_function=lambda layer: layer,
-            call_function=lambda layer, *a, **k: calls.append(layer) or layer(*a, **k),
-        )
+
+        def count(layer: Any, *arguments: Any, **keywords: Any) -> Any:
+            calls.append(layer)
+            return layer(*arguments, **keywords)
+
+        keras.models.clone_model(graph, clone_function=lambda layer: layer, call_function=count)
 
         def clone(layer: Any) -> Any:
             if id(layer) not in self._clones:

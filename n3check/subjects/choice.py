@@ -83,7 +83,8 @@ def choose_case(
     out: str | Path | None = None,
 ) -> Case:
     if isinstance(runcard, Models | KerasFit):
-        runcard, subject = None, runcard
+        subject = runcard
+        runcard = None
     for_n3fit = {"n3fit-python": n3fit_python, "n3fit-checkout": n3fit_checkout}
     for option, value in (for_n3fit | {"reference": reference}).items():
         if value is not None and subject != "n3fit":
