@@ -10,6 +10,7 @@ import click
 from n3check.cli.commands import commands
 from n3check.cli.inspect import inspect
 from n3check.cli.rerun import repeat, resume
+from n3check.cli.spread import spread
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS
 from n3check.report.text import printable
@@ -17,6 +18,7 @@ from n3check.report.text import printable
 commands.add_command(inspect)
 commands.add_command(repeat)
 commands.add_command(resume)
+commands.add_command(spread)
 
 
 def main() -> NoReturn:

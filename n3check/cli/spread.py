@@ -1,0 +1,115 @@
+"""`n3check spread`."""
+
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from n3check.cli.commands import _PATH, _conclude, _note, _say, _set_option, _show
+from n3check.cli.log_options import pattern_option, step_option
+from n3check.core.errors import BadInput, N3CheckError
+from n3check.core.job import Backend, Device
+from n3check.report.progress import StatusLine
+
+if TYPE_CHECKING:
+    from n3check.spread.setting import Sample
+
+_FOR_RUNCARDS = {"vary": "vary", "assignments": "set"} | {
+    name: name for name in ("replicas", "device", "backend")
+}
+_FOR_LOGS = {"patterns": "pattern"} | {name: name for name in ("step", "take", "paired")}
+
+
+@click.command()
+@click.argument("settings", nargs=-1, required=True, metavar="[NAME=]SETTING...")
+@click.option("--metric", metavar="NAME", help="By default the validation loss or chi2.")
+@click.option("--effect", metavar="SIZE", help="The smallest that matters, such as 0.01 or 2%.")
+@click.option("--vary", metavar="KEY=A,B", help="Make a setting of each value of a runcard key.")
+@_set_option
+@click.option("--replicas", metavar="LIST", help="The seeds of a runcard; by default 1-20.")
+@click.option("--device", type=click.Choice(get_args(Device)), help="Of the stacked fit.")
+@click.option("--backend", type=click.Choice(get_args(Backend)), help="Keras's backend.")
+@click.option(
+    "--take", type=click.Choice(("last", "min", "max")), help="Of each log; by default the last."
+)
+@click.option("--paired", is_flag=True, help="Each setting's logs have the same seeds, in order.")
+@pattern_option
+@step_option
+@click.option("--out", type=_PATH, metavar="DIR", help="Write report.json and spread.png here.")
+def spread(settings: tuple[str, ...], effect: str | None, out: Path | None, **options: Any) -> int:
+    """Measure the noise over seeds, and whether settings differ by more.
+
+    A SETTING is a folder with a log for each seed, a wildcard in quotes, or a runcard, whose
+    replicas are then trained. The first is the baseline.
+    """
+    from n3check.comparison import stored
+    from n3check.core.files import require_writable
+    from n3check.report.json_file import report_path
+    from n3check.spread.study import Effect, Study
+    from n3check.spread.text import seeds_line, table_lines
+
+    smallest = None if effect is None else Effect.parse(effect)
+    for path in (report_path(out), out / "spread.png") if out else ():
+        require_writable(path)
+    study = Study.of(_sample(_named(settings), options), smallest)
+    report = study.report
+    if out:
+        from n3check.spread.plot import write_plot
+
+        try:
+            write_plot(study, out / "spread.png")
+        except N3CheckError as error:
+            report = replace(report, about=report.about | {"unwritten": str(error)})
+    report = stored(report, out)
+
+    for note in report.about["notes"]:
+        _note(note)
+    _say("\n".join(table_lines(study.sample)))
+    for result in report.checks:
+        _show(replace(result, divergence=None))  # the summary holds its numbers
+        if "seeds_needed" in result.details:
+            _say(seeds_line(result))
+    return _conclude(report)
+
+
+def _named(settings: tuple[str, ...]) -> dict[str, str]:
+    """A path such as `lr=0.1/` is no name with a path."""
+    named = {}
+    for setting in settings:
+        name, _, source = setting.partition("=")
+        if not (name and source) or "/" in name or os.path.lexists(setting.partition("/")[0]):
+            name = source = setting
+        if name in named:
+            raise BadInput(f"{name}: two settings have this name; name them as in a=PATH b=PATH")
+        named[name] = source
+    return named
+
+
+def _sample(sources: dict[str, str], options: dict[str, Any]) -> "Sample":
+    kinds = {source.lower().endswith((".yml", ".yaml")) for source in sources.values()}
+    if len(kinds) > 1:
+        raise BadInput("the settings must be all runcards or all logs")
+    runcards = kinds.pop()
+    for key, flag in (_FOR_LOGS if runcards else _FOR_RUNCARDS).items():
+        if options[key]:
+            raise BadInput(f"--{flag}: applies only to {'logs' if runcards else 'runcards'}")
+    if not runcards:
+        from n3check.logs.log import Reading
+        from n3check.spread.from_logs import read_sample
+
+        reading = Reading(options["patterns"], options["step"])
+        take = options["take"] or "last"
+        return read_sample(sources, reading, options["metric"], take, options["paired"])
+
+    from n3check.spread.from_fits import cases_of, train_sample
+    from n3check.subjects.choice import Choices
+
+    choices = Choices(options["replicas"], device=options["device"], backend=options["backend"])
+    cases = cases_of(sources, options["vary"], options["assignments"], choices)
+    status = StatusLine(sys.stderr)
+    sample = train_sample(cases, options["metric"], status, _note)
+    status.clear()
+    return sample

@@ -1,0 +1,98 @@
+"""One picture: each seed's curve, each seed's result, and the differences."""
+
+import textwrap
+import warnings
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from n3check.core.files import replacing
+from n3check.report.text import printable
+from n3check.spread.setting import Sample
+from n3check.spread.statistics import Interval
+from n3check.spread.study import Study, intervals
+
+_MOST_POINTS = 2000  # of a curve
+_NAME_WIDTH = 26
+
+
+def write_plot(study: Study, path: Path) -> None:
+    sample = study.sample
+    with matplotlib.rc_context({"text.usetex": False}), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about letters that the font lacks
+        figure = Figure((12, max(3.8, 1 + 0.7 * len(sample.settings))), layout="constrained")
+        curves, results, differences = figure.subplots(1, 3, width_ratios=(4, 3, 3))
+        _draw_curves(curves, sample)
+        _draw_results(results, sample)
+        differences.sharey(results)
+        _draw_differences(differences, study)
+        for axes in figure.axes:
+            axes.spines[["top", "right"]].set_visible(False)
+        with replacing(path) as partial:
+            figure.savefig(partial, format="png", dpi=120)
+
+
+def _label(text: str, width: int = 2 * _NAME_WIDTH) -> str:
+    """A dollar in the user's text starts no formula."""
+    lines = textwrap.wrap(printable(text), width, max_lines=3, placeholder="…")
+    return "\n".join(lines).replace("$", r"\$")
+
+
+def _draw_curves(axes: Axes, sample: Sample) -> None:
+    """The scale is that of the seeds that did not diverge. The others are dotted."""
+    healthy: list[float] = []
+    for index, setting in enumerate(sample.settings):
+        for seed in setting.seeds:
+            every = len(seed.curve.steps) // _MOST_POINTS + 1
+            steps, values = seed.curve.at(slice(None, None, every))
+            values = np.clip(values, -1e100, 1e100)
+            axes.plot(
+                steps, values, ":" if seed.diverged else "-", c=f"C{index}", lw=0.8, alpha=0.6
+            )
+            healthy += [] if seed.diverged else values[abs(values) < 1e100].tolist()
+    if healthy and (low := min(healthy)) < (high := max(healthy)):
+        if 0 < 10 * low < high:
+            axes.set(yscale="log", ylim=(low / 1.5, high * 3))
+        else:
+            axes.set(ylim=(low - (high - low) / 20, high + (high - low) / 4))
+    dotted = any(setting.divergences[0] for setting in sample.settings)
+    title = "Each seed" + " (dotted: diverged)" * dotted
+    axes.set(xlabel=sample.axes[0], ylabel=_label(sample.axes[1]), title=title)
+
+
+def _draw_results(axes: Axes, sample: Sample) -> None:
+    labels = []
+    for index, setting in enumerate(sample.settings):
+        heights = index - 0.18 + np.linspace(-0.08, 0.08, len(setting.values))
+        axes.plot(setting.values, heights, ".", c=f"C{index}", alpha=0.6)
+        _draw_interval(axes, intervals(setting)["mean"], index + 0.08, index)
+        diverged = "{} of {} diverged".format(*setting.divergences)
+        labels.append(f"{_label(setting.name, _NAME_WIDTH)}\n{diverged}")
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel=_label(sample.metric))
+    axes.set_title("Mean, with 95% interval")
+    axes.locator_params("x", nbins=5)
+
+
+def _draw_differences(axes: Axes, study: Study) -> None:
+    baseline = study.sample.settings[0]
+    axes.axvline(0, c="grey", lw=0.8)
+    if study.effect and study.differences:
+        size = study.effect.absolute(baseline.values.mean())
+        axes.axvspan(-size, size, color="0.92", zorder=0, label=f"within {study.effect}")
+        axes.legend(loc="upper right", frameon=False)
+    for index, setting in enumerate(study.sample.settings):
+        if found := study.differences.get(setting.name):
+            _draw_interval(axes, found.interval, index, index)
+    axes.set(xlabel=_label(f"against {baseline.name}"), title="Difference, with 95% interval")
+    axes.tick_params(labelleft=False)
+    axes.locator_params("x", nbins=5)
+
+
+def _draw_interval(axes: Axes, interval: Interval | None, height: float, colour: int) -> None:
+    if interval:
+        half = interval.high - interval.estimate
+        axes.errorbar(interval.estimate, height, xerr=half, fmt="o", c=f"C{colour}", capsize=4)

@@ -1,0 +1,146 @@
+"""From the seeds of all settings to a report."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from n3check.core.errors import BadInput
+from n3check.core.result import CheckResult, Divergence, Report
+from n3check.spread import statistics
+from n3check.spread.setting import Sample, Setting
+from n3check.spread.statistics import LEVEL, Difference, Interval
+
+_USUAL_EFFECTS = (1, 2, 5, 10)  # percent
+_ADVICE = "Confirm it on new seeds if you chose this setting or metric after seeing the results."
+
+
+class Effect(NamedTuple):
+    """The smallest difference that matters."""
+
+    size: float
+    percent: bool  # of the baseline's mean
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            if 0 < (size := float(text.strip().removesuffix("%"))) < math.inf:
+                return cls(size, text.strip().endswith("%"))
+        except ValueError:
+            pass
+        raise BadInput(f"--effect {text}: expected a positive number, such as 0.01 or 2%")
+
+    def absolute(self, baseline: float) -> float:
+        return self.size * abs(baseline) / 100 if self.percent else self.size
+
+    def __str__(self) -> str:
+        return f"{self.size:g}{'%' * self.percent}"
+
+
+@dataclass(frozen=True)
+class Study:
+    sample: Sample
+    effect: Effect | None
+    differences: dict[str, Difference]  # from the baseline; none where the noise is unknown
+
+    @classmethod
+    def of(cls, sample: Sample, effect: Effect | None) -> Self:
+        baseline, *others = sample.settings
+        found = {other.name: _difference(other, baseline, sample.paired) for other in others}
+        return cls(sample, effect, {name: one for name, one in found.items() if one})
+
+    @property
+    def report(self) -> Report:
+        baseline, *others = self.sample.settings
+        p_values = statistics.holm([one.p_value for one in self.differences.values()])
+        adjusted = dict(zip(self.differences, p_values, strict=True))
+        checks = [self._check_difference(other, adjusted.get(other.name)) for other in others]
+        if any(setting.divergences[0] for setting in self.sample.settings):
+            rates = [statistics.rates_p_value(o.divergences, baseline.divergences) for o in others]
+            checks += map(self._check_rate, others, statistics.holm(rates))
+        about = {
+            "metric": self.sample.metric,
+            "paired": self.sample.paired,
+            "settings": [describe(setting) for setting in self.sample.settings],
+            "notes": list(self.sample.notes),
+            "meanings": {
+                "agree": "no difference stands out of the seed noise",
+                "disagree": "the settings differ by more than their seeds do",
+            },
+        }
+        alone = CheckResult("difference", "skip", "there is only one setting")
+        return Report(tuple(checks) or (alone,), about)
+
+    def _check_difference(self, setting: Setting, p_value: float | None) -> CheckResult:
+        baseline = self.sample.settings[0]
+        title = f"{setting.name} against {baseline.name}"
+        if p_value is None:
+            few = min(len(setting.values), len(baseline.values)) < 2 or self.sample.paired
+            cause = "too few seeds did not diverge" if few else "all seeds give the same value"
+            return CheckResult("difference", "error", f"{title}: {cause}, so the noise is unknown")
+        found, middle = self.differences[setting.name], float(baseline.values.mean())
+        shift, low, high = found.interval
+        share = f" ({shift / abs(middle):+.1%})" if middle else ""
+        summary = f"{title}: {shift:+.4g}{share}, interval {low:+.4g} to {high:+.4g}"
+        effects = [self.effect] if self.effect else [Effect(p, True) for p in _USUAL_EFFECTS]
+        needed = {
+            str(effect): statistics.seeds_needed(
+                effect.absolute(middle), found.deviation, paired=found.paired
+            )
+            for effect in effects
+        }
+        details = found.interval._asdict() | {
+            "setting": setting.name,
+            "p_value": p_value,
+            "real": p_value < LEVEL,
+            "seeds_needed": needed,
+        }
+        status: Literal["pass", "fail", "error"] = "pass"
+        divergence, words = None, "within the seed noise"
+        if p_value < LEVEL:
+            status, words = "fail", "real"
+            means = (float(setting.values.mean()), middle)
+            divergence = Divergence(None, None, self.sample.metric, *means, _ADVICE, shift, None)
+        elif self.effect and max(-low, high) >= self.effect.absolute(middle):
+            status, words = "error", f"too few seeds to rule out {self.effect}"
+        several = ", allowing for several settings" * (len(self.differences) > 1)
+        summary += f": {words} (p = {p_value:.2g}{several})"
+        return CheckResult("difference", status, summary, divergence, details)
+
+    def _check_rate(self, setting: Setting, p_value: float) -> CheckResult:
+        baseline = self.sample.settings[0]
+        ours, theirs = ("{} of {}".format(*one.divergences) for one in (setting, baseline))
+        summary = f"{setting.name} against {baseline.name}: {ours} against {theirs}"
+        details = {"setting": setting.name, "p_value": p_value, "real": p_value < LEVEL}
+        if p_value >= LEVEL:
+            summary += f": within chance (p = {p_value:.2g})"
+            return CheckResult("diverged", "pass", summary, details=details)
+        divergence = Divergence(None, None, "seeds that diverge", ours, theirs, _ADVICE, None, None)
+        summary += f": real (p = {p_value:.2g})"
+        return CheckResult("diverged", "fail", summary, divergence, details)
+
+
+def _difference(setting: Setting, baseline: Setting, paired: bool) -> Difference | None:
+    ours, theirs = setting.values, baseline.values
+    if paired:
+        both = np.isfinite(setting.all_values) & np.isfinite(baseline.all_values)
+        ours, theirs = setting.all_values[both], baseline.all_values[both]
+    if min(len(ours), len(theirs)) < 2 or not (np.ptp(ours) or np.ptp(theirs)):
+        return None
+    return statistics.difference(ours, theirs, paired=paired)
+
+
+def intervals(setting: Setting) -> dict[str, Interval | None]:
+    values = setting.values
+    return {
+        "mean": statistics.mean(values) if len(values) > 1 else None,
+        "noise": statistics.noise(values) if len(values) > 1 else None,
+        "divergence_rate": statistics.rate(*setting.divergences),
+    }
+
+
+def describe(setting: Setting) -> dict[str, Any]:
+    seeds = [{"seed": s.label, "value": s.value, "diverged": s.diverged} for s in setting.seeds]
+    found = {name: one and one._asdict() for name, one in intervals(setting).items()}
+    return {"name": setting.name, **found, "seeds": seeds}
