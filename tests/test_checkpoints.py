@@ -1,6 +1,5 @@
 """The checkpoints of `n3check fit`."""
 
-import os
 import subprocess
 import sys
 from dataclasses import dataclass, replace
@@ -68,7 +67,7 @@ def test_the_next_write_removes_what_a_killed_one_left(tmp_path):
         "with replacing(pathlib.Path('file')) as partial: partial.write_text('ha'); os._exit(9)"
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=False)
-    assert len(os.listdir(tmp_path)) == 1
+    assert len(list(tmp_path.iterdir())) == 1
     with replacing(tmp_path / "file") as partial:
         partial.write_text("whole")
-    assert os.listdir(tmp_path) == ["file"]
+    assert list(tmp_path.iterdir()) == [tmp_path / "file"]
