@@ -77,6 +77,11 @@ def test_fewer_digits_are_no_difference(write, outcome, form):
     assert outcome("compare", write(), write(LOSS + 0.1 * (STEPS > 9), form=form))[:2] == (1, 10)
 
 
+def test_a_coarse_log_shows_a_jump_beyond_its_last_digit(write, outcome):
+    logs = [write([0.95, 0.85, 0.75, fourth, 0.55]) for fourth in (0.65, 0.66, 0.7)]
+    assert [outcome("compare", logs[0], log)[0] for log in logs] == [0, 125, 1]
+
+
 def test_a_round_number_is_not_taken_for_a_rounded_one(write, outcome):
     logs = (write(lr=np.full(200, rate)) for rate in (0.001, 0.0013))
     assert outcome("compare", *logs)[:2] == (1, 0)
@@ -153,6 +158,12 @@ def test_noise_is_no_finding_and_hides_no_spike(write, outcome, noise, seed):
     assert outcome("inspect", write(loss))[0] == 0
     loss[120] = factor * LOSS[120]
     assert outcome("inspect", write(loss))[:2] == (1, 120)
+
+
+def test_a_score_may_leap(write, outcome):
+    leap = np.where(STEPS < 90, 0.01, 0.9)
+    assert outcome("inspect", write(None, accuracy=leap))[0] == 0
+    assert outcome("inspect", write(None, objective=leap))[:2] == (1, 90)
 
 
 def test_a_loss_may_follow_its_schedule(write, outcome):

@@ -65,6 +65,13 @@ def test_event_files_are_read_without_a_backend():
     assert not imported & {"keras", "tensorflow", "jax"}
 
 
+def test_folders_without_logs_are_still_taken_for_fits(tmp_path):
+    (tmp_path / "nnfit/replica_1").mkdir(parents=True)
+    (tmp_path / "nnfit/replica_1/chi2exps.log").write_text('{\n "100": {"training_loss": 1}\n}')
+    status, text = n3check("compare", tmp_path / "nnfit", tmp_path / "nnfit")
+    assert (status, f"did you mean {tmp_path}?" in text) == (2, True)
+
+
 def test_options_for_logs_are_refused_for_traces():
     trace = LOGS.parent / "parallel-1.h5"
     assert n3check("compare", trace, trace, "--rtol", "0.1") == (

@@ -38,6 +38,8 @@ def read_events(path: Path, reading: Reading, folder: str = "") -> Log:
 
     series, unit = {}, "step"
     for tag, pairs in scalars.items():
+        if folder in KERAS_FOLDERS and tag.endswith("_vs_iterations"):
+            continue  # the same values again, on another axis
         name = f"{folder}/{tag}" if folder else tag
         if folder in KERAS_FOLDERS and tag.startswith("epoch_"):
             name, unit = KERAS_FOLDERS[folder] + tag.removeprefix("epoch_"), "epoch"

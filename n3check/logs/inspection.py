@@ -32,7 +32,7 @@ class Finding(NamedTuple):
 def inspect_log(log: Log) -> Report:
     spikes = _result("spike", _spikes(log), f"no spike in {names.listed(sorted(log.losses))}")
     if all(len(series.steps) < _FEWEST_FOR_SPIKES for series in log.losses.values()):
-        spikes = CheckResult("spike", "skip", "too few records")
+        spikes = CheckResult("spike", "skip", "no loss, or too few records")
     count = f"{len(log.steps)} {log.unit}{'s' * (len(log.steps) != 1)}"
     checks: tuple[CheckResult, ...] = (
         spikes,

@@ -73,8 +73,9 @@ class Log:
 
     @property
     def losses(self) -> dict[str, Series]:
-        """The metrics that are named like a loss, or else all."""
-        return {name: s for name, s in self.metrics.items() if names.is_loss(name)} or self.metrics
+        """The metrics that are named like a loss, or else all that might be one."""
+        named = {name: s for name, s in self.metrics.items() if names.is_loss(name)}
+        return named or {name: s for name, s in self.metrics.items() if not names.is_score(name)}
 
     @cached_property
     def steps(self) -> np.ndarray:

@@ -14,11 +14,11 @@ LABELS = ("phase", "split", "stage", "mode", "subset", "tag", "metric", "name", 
 
 _LOSS = re.compile(r"loss|cost|chi2|perplexity|(^|_)(nll|ppl|r?mse|mae|err|error)(_|$)")
 _CLOCK = re.compile(
-    r"(^|_)(wall|run|date|up|step|epoch|batch|data)?times?(stamp)?(_|$)"
-    r"|(^|_)(wall|wallclock|clock|date|elapsed|duration|eta|remaining|seconds?|secs?|minutes|hours"
-    r"|throughput|speed|latency|[fwstu]ps|mfu|t?flops|memory|mem|vram|rss|utili[sz]ation|pid)(_|$)"
-    r"|_(s|ms)$|^(ts|dt|ms|created(_at)?)$"
+    r"elapsed|duration|timestamp|times?(_|$)|_(s|ms)$|^(ts|dt|ms|created(_at)?)$"
+    r"|(^|_)(wall|wallclock|clock|date|eta|remaining|seconds?|secs?|minutes|hours|throughput|speed"
+    r"|latency|[fwstu]ps|mfu|t?flops|memory|mem|vram|rss|utili[sz]ation|[cg]pu\d*|pid)(_|$)"
 )
+_SCORE = re.compile(r"acc|reward|return|score|bleu|precision|recall|psnr|(^|_)(f1|auc|m?iou|m?ap)")
 _RATE = re.compile(r"(^|_)(lr|learning_rate)(_|$)")
 
 
@@ -40,6 +40,11 @@ def is_clock(name: str) -> bool:
     """Times, speeds and memory differ between any two runs."""
     words = _words(name)
     return bool(_CLOCK.search(words)) and not re.search("loss|chi2|acc", words)
+
+
+def is_score(name: str) -> bool:
+    """Whether higher is better."""
+    return not is_loss(name) and bool(_SCORE.search(_words(name)))
 
 
 def is_rate(name: str) -> bool:

@@ -13,9 +13,9 @@ from n3check.logs import names
 from n3check.logs.alignment import Pair
 
 ROUNDING = 1e-6  # 8 ulps: logs that stay this close agree
-_FIRST = 1e-5  # a first difference above this is a jump
+FIRST = 1e-5  # a first difference above this is a jump
 _LATER, _GROWTH = 1e-3, 1000  # so is a later one above this, and this many times all before it
-_DIGITS = 10  # either must also be this many times the last written digit
+_PLAIN = 0.01  # rounding can grow unseen to a few of the last written digits, but hardly to this
 
 
 class Place(NamedTuple):
@@ -52,13 +52,13 @@ def first_jump(pairs: Sequence[Pair]) -> Place | None:
     losses = [pair for pair in metrics if names.is_loss(pair.name)] or metrics
     others = [pair for pair in pairs if pair not in losses]
     onset = first_difference(losses)
-    limits = [_limit(pair, _FIRST if names.is_setting(pair.name) else _LATER) for pair in others]
+    limits = [_limit(pair, FIRST if names.is_setting(pair.name) else _LATER) for pair in others]
     other = first_above(others, limits)
     if onset is None or (other and other.step < onset.step):
         return other
 
     gentle = (
-        (pair.steps == onset.step) & (pair.size > 0) & (pair.size <= _limit(pair, _FIRST))
+        (pair.steps == onset.step) & (pair.size > 0) & (pair.size <= _limit(pair, FIRST))
         for pair in losses
     )
     if not any(where.any() for where in gentle):
@@ -75,7 +75,7 @@ def first_jump(pairs: Sequence[Pair]) -> Place | None:
 
 
 def _limit(pair: Pair, least: float) -> np.ndarray:
-    return np.maximum(least, _DIGITS * pair.digit)
+    return np.maximum(least, np.clip(_PLAIN, 2.5 * pair.digit, 10 * pair.digit))
 
 
 def _order(place: Place) -> tuple[int, bool, bool, str]:

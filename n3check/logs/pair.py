@@ -77,7 +77,8 @@ def _check_values(pairs: list[Pair], subject: Log, reference: Log, demands: Dema
     begins = f"{first.pair.name} differs from {unit} {first.step}"
     if jump is None:
         kind, place, advice = "rounding", first if rtol is None else beyond, _AT_ROUNDING
-        how = f"rounding of {first.size:.1e}"
+        small = "rounding" if first.size <= onset.FIRST else "a small difference, perhaps rounding,"
+        how = f"{small} of {first.size:.1e}"
         if largest.size > 10 * first.size:
             how += f" that grows to {largest.size:.1e} by {unit} {largest.step}"
         summary = f"{begins}: {how}, with no jump"
