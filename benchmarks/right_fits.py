@@ -80,6 +80,7 @@ def check_draw(pool: Pool, draw: int) -> dict[str, Any]:
         "epochs_run": max(stops, default=0) + 1,
         "steps": losses.get("chosen", 0),
         "unchecked": losses.get("unchecked", 0),
+        "in_float64": losses.get("in_float64", 0),
         "not_passed": {c.name: c.summary for c in report.checks if c.status != "pass"},
     }
 
@@ -90,5 +91,6 @@ def summary(rows: list[dict[str, Any]]) -> str:
     lengths = [row["epochs_run"] for row in rows]
     return (
         f"{alarms} false alarms in {len(rows)} right fits of {min(lengths)} to {max(lengths)} "
-        f"epochs; {unchecked} of {steps} steps unchecked"
+        f"epochs; {unchecked} of {steps} steps unchecked, and "
+        f"{sum(row['in_float64'] for row in rows)} checked in double precision"
     )

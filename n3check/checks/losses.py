@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def run(sides: Sides) -> CheckResult:
     chosen = sum(len(replica.steps) for replica in trace.replicas.values())
     first: Divergence | None = None
     counts: Counter[str] = Counter()
-    unchecked = []
+    unchecked: list[dict[str, Any]] = []
     # Replica by replica, since the reference then keeps its data. The earliest epoch is reported.
     for number, replica in trace.replicas.items():
         for epoch, step in replica.steps.items():
@@ -67,11 +68,15 @@ def run(sides: Sides) -> CheckResult:
             elif mismatch:
                 unchecked.append({"replica": number, "epoch": epoch, "quantity": mismatch.quantity})
 
+    doubtful = len(unchecked)
+    if not first and doubtful > MOST_UNCHECKED * chosen:
+        unchecked = _unchecked_in_float64(sides, unchecked)
     steps = sum(replica.history.epochs for replica in trace.replicas.values())
     details = {
         "steps": steps,
         "chosen": chosen,
         "unchecked": len(unchecked),
+        "in_float64": doubtful - len(unchecked),
         "first_unchecked": unchecked[:20],
         "optimizer_bias": bias,
     }
@@ -85,16 +90,35 @@ def run(sides: Sides) -> CheckResult:
     if share > MOST_UNCHECKED:
         summary = (
             f"of {coverage}, {len(unchecked)} ({share:.1%}) differ by amounts that rounding might "
-            "explain, which is too many to tell; try double precision"
+            "explain, which is too many to tell"
         )
-        summary += ", or fewer batches in an epoch" if sides.training.batches > 1 else ""
+        if not sides.problem.in_float64():
+            summary += "; try double precision, or fewer batches in an epoch"
         return CheckResult(NAME, "error", summary, details=details)
     summary = f"compared {coverage}; {len(unchecked)} ({share:.1%}) unchecked"
+    if again := details["in_float64"]:
+        summary += f"; {again} agree in double precision, where rounding does not hide them"
     if not trace.replicas[sides.replicas[0]].steps[0].gradient_norms.size:
         summary += "; this fit shows no gradients, so they are checked through the updates"
     if bias > FLOOR[trace.dtype]:
         summary += f"; the platforms' optimizers differ, so updates are checked to {bias:.0e} only"
     return CheckResult(NAME, "pass", summary, details=details)
+
+
+def _unchecked_in_float64(sides: Sides, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Both sides take these steps again, from the same states. Returns those that stay in doubt."""
+    if sides.training.dtype == "float64" or not (problem := sides.problem.in_float64()):
+        return places
+    with sides.vary(problem) as double:
+
+        def agrees(replica: int, epoch: int) -> bool:
+            sides.progress("checking steps in double precision", 0, 0)
+            states = {n: state.astype(float) for n, state in sides.states_before(epoch).items()}
+            step = double.subject.step(epoch, states)[replica]
+            reference = partial(double.reference.step, replica, epoch, step.before, step.after)
+            return double.step_judge(step)(step, reference).status == "equal"
+
+        return [place for place in places if not agrees(place["replica"], place["epoch"])]
 
 
 def of_traces(subject: Trace, reference: Trace) -> CheckResult:

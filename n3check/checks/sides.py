@@ -102,6 +102,13 @@ class Sides:
         drawn = self.stock.start(replicas)
         return {number: Start(starts[number].inputs, drawn[number].state) for number in replicas}
 
+    def states_before(self, epoch: int) -> dict[int, np.ndarray]:
+        """The subject's. A replica whose state at this epoch was not kept has that of its start."""
+        return {
+            number: own.steps[epoch].before if epoch in own.steps else own.start.state
+            for number, own in self.trace.replicas.items()
+        }
+
     def step_judge(self, step: Step) -> StepJudge:
         """For steps that are shaped like this one."""
         layout, penalties = self.reference.layout(), len(step.losses.penalties)

@@ -19,11 +19,7 @@ class Bench:
         self.sides, self.replica, self.epoch, self.quantity = sides, replica, epoch, quantity
         self.recorded = sides.trace.replicas[replica].steps[epoch]
         self.judge = sides.step_judge(self.recorded)
-        # A neighbour whose state at this epoch was not kept takes part from its start.
-        self.states = {
-            number: own.steps[epoch].before if epoch in own.steps else own.start.state
-            for number, own in sides.trace.replicas.items()
-        }
+        self.states = sides.states_before(epoch)
 
     @cached_property
     def repeated(self) -> dict[int, Step]:
