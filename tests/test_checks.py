@@ -140,3 +140,17 @@ def test_a_fit_that_blows_up_by_itself_is_right():
     results = [run_check(name, sides) for name in DEFAULT_CHECKS]
     assert not [result for result in results if result.status in ("fail", "error")]
     assert "nan" in {replica.outcome.status for replica in sides.trace.replicas.values()}
+
+
+def test_steps_that_single_precision_cannot_judge_are_taken_again_in_double(monkeypatch):
+    from n3check.compare import tolerance
+
+    monkeypatch.setitem(tolerance.FLOOR, "float32", 0)
+    monkeypatch.setitem(tolerance.CAP, "float32", 0)  # as if all noise were beyond the cap
+    sides = sides_of(problem_of("quick.yml", {"parameters.epochs": 2}))
+    result = run_check("losses", sides)
+    assert (result.status, result.details["in_float64"]) == ("pass", 6)
+
+    monkeypatch.setitem(tolerance.FLOOR, "float64", 0)
+    monkeypatch.setitem(tolerance.CAP, "float64", 0)
+    assert run_check("losses", sides).status == "error"
