@@ -22,7 +22,7 @@ from n3check.reproducer import FILE_NAME, write_reproducer
 from n3check.run.conditions import Change
 from n3check.run.pool import Pool
 from n3check.run.remote import Worker
-from n3check.runcard.schema import RUN_CHECKS, Options
+from n3check.runcard.options import RUN_CHECKS, Options
 from n3check.subjects.case import Case, Notify, quiet
 
 

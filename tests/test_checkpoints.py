@@ -1,16 +1,20 @@
 """The checkpoints of `n3check fit`."""
 
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
-from support import problem_of, refusal
+from support import command, problem_of, refusal
 
 from n3check.core.checkpoint import Checkpoint
 from n3check.core.files import replacing
 from n3check.core.fit import Plan, Twin
+from n3check.core.trace_file import read_trace
 from n3check.sequential.fit import SequentialFit
 from n3check.stacked.fit import StackedFit
 
@@ -49,12 +53,25 @@ def test_a_resumed_fit_gives_the_same_trace(kind, writes, tmp_path):
             np.testing.assert_equal(getattr(ours, name), getattr(theirs, name), name)
 
 
+def stored(folder):
+    """A copy of a checkpoint of format 1, and the command that wrote it."""
+    path = Path(shutil.copy(Path(__file__).with_name("data") / "checkpoint-1.h5", folder))
+    keys = ("--set", "parameters.epochs=70", "--set", "parameters.stopping_patience=1")
+    return path, ("fit", "quick.yml", "--mode", "parallel", *keys, "--out", folder / "t.h5")
+
+
+def test_a_checkpoint_of_format_1_resumes(tmp_path):
+    path, words = stored(tmp_path)
+    with h5py.File(path, "r+") as file:
+        file["arrays/replicas/4/history/training"][3] = 12345  # so that a new start would show
+    assert "resuming from" in command(*words, "--checkpoint", path).stderr
+    history = read_trace(tmp_path / "t.h5").replicas[4].history
+    assert (history.epochs, history.training[3]) == (70, 12345)
+
+
 def test_a_checkpoint_of_another_fit_is_refused_and_kept(tmp_path):
-    problem, path = problem_of("quick.yml"), tmp_path / "c.h5"
-    run = {"mode": "parallel", "replicas": [4, 5, 6], "backend": "tensorflow", "fault": None}
-    Checkpoint(path, problem.settings | run | {"data": problem.data_digest}).save({})
+    path, words = stored(tmp_path)
     content = path.read_bytes()
-    words = ("fit", "quick.yml", "--mode", "parallel", "--out", tmp_path / "t.h5")
     assert "differs in nnseed;" in refusal(*words, "--checkpoint", path, "--set", "nnseed=9")
     assert path.read_bytes() == content
     path.write_bytes(content[:-40])

@@ -1,5 +1,7 @@
 """Each check fails on a real fault in the subject, and says so when it cannot tell."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from keras import ops
@@ -7,11 +9,12 @@ from support import problem_of, sides_of
 
 from n3check import MultiDense
 from n3check.checks.suite import run_check
+from n3check.compare.tolerance import CAP
 from n3check.core.errors import CouldNotRun, Crashed
 from n3check.diagnose.doctor import Doctor
 from n3check.pdf.stacked_model import StackedPdfModel
 from n3check.pdf.stacked_pdf import StackedPdf
-from n3check.runcard.schema import DEFAULT_CHECKS
+from n3check.runcard.options import DEFAULT_CHECKS
 from n3check.sequential.fit import SequentialFit
 from n3check.stacked import stopper
 from n3check.stacked.fit import StackedFit
@@ -143,14 +146,18 @@ def test_a_fit_that_blows_up_by_itself_is_right():
 
 
 def test_steps_that_single_precision_cannot_judge_are_taken_again_in_double(monkeypatch):
-    from n3check.compare import tolerance
-
-    monkeypatch.setitem(tolerance.FLOOR, "float32", 0)
-    monkeypatch.setitem(tolerance.CAP, "float32", 0)  # as if all noise were beyond the cap
-    sides = sides_of(problem_of("quick.yml", {"parameters.epochs": 2}))
+    """Replica 3 starts where one ulp moves its loss by 1%."""
+    keys = {
+        "trvlseed": 673996438, "nnseed": 2039790686, "mcseed": 957038861, "diagonal_basis": True,
+        "n3check.replicas": 3, "parameters.epochs": 2, "parameters.initializer": "glorot_uniform",
+        "parameters.nodes_per_layer": [6, 12, 8],
+        "parameters.activation_per_layer": ["relu", "relu", "linear"],
+    }  # fmt: skip
+    monkeypatch.setitem(CAP, "float32", 1e-4)  # so that any machine's rounding exceeds it
+    sides = sides_of(problem_of(overrides=keys))
     result = run_check("losses", sides)
-    assert (result.status, result.details["in_float64"]) == ("pass", 6)
+    assert (result.status, result.details["unchecked"]) == ("pass", 0)
+    assert result.details["in_float64"]
 
-    monkeypatch.setitem(tolerance.FLOOR, "float64", 0)
-    monkeypatch.setitem(tolerance.CAP, "float64", 0)
+    sides.vary = lambda double: nullcontext(sides_of(double, SequentialFit(double.unclipped())))
     assert run_check("losses", sides).status == "error"

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from support import BASIC, read_report, statuses
 
-from n3check.runcard.schema import DEFAULT_CHECKS
+from n3check.runcard.options import DEFAULT_CHECKS
 
 SHORT = ("--n3check-set=parameters.epochs=10", "--n3check-set=n3check.diagnose=false")
 

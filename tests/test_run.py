@@ -13,8 +13,8 @@ import pytest
 from support import BASIC, COMMAND, command, read_report, refusal, statuses
 
 import n3check
+from n3check.runcard.options import DEFAULT_CHECKS
 from n3check.runcard.reader import SHIPPED
-from n3check.runcard.schema import DEFAULT_CHECKS
 
 SHORT = ("--set", "parameters.epochs=20")
 

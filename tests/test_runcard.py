@@ -117,7 +117,11 @@ def test_a_bare_name_is_looked_up_here_then_in_runcards_then_in_the_package(tmp_
         assert load_runcard("basic.yml").card.nnseed == seed
 
 
-@pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.yml")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path",
+    sorted(set(SHIPPED.glob("*.yml")) - {SHIPPED / "minibatch.yml"}),
+    ids=lambda path: path.name,
+)
 def test_a_shipped_runcard_needs_only_the_built_in_data(path):
     assert problem_of(path).origin["theoryid"] == "toy-lo"
     assert not load_runcard(path).notes

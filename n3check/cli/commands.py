@@ -1,7 +1,6 @@
 """The subcommands. Each returns its exit status, and imports what it needs when it runs."""
 
 import json
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -9,35 +8,19 @@ from typing import Any, get_args
 
 import click
 
+from n3check.cli.common import PATH, conclude, note, report_option, say, set_option, show
 from n3check.cli.log_options import log_options, reading_of, rtol_option
 from n3check.core.errors import BadInput
 from n3check.core.job import Backend, Device, Mode
-from n3check.core.result import CheckResult, Report
 from n3check.faults import FAULTS
 from n3check.report.progress import StatusLine
-from n3check.report.text import closing_lines, platform, printable, result_lines
-
-_COLOURS = {
-    "pass": "green", "agree": "green", "fail": "red", "disagree": "red",
-    "skip": "yellow", "error": "yellow", "untested": "yellow",
-}  # fmt: skip
-_PATH = click.Path(path_type=Path, readable=False)
-_set_option = click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="Change a runcard key, as in parameters.epochs=50. The value is YAML. Repeatable.",
-)
-_report_option = click.option(
-    "--out", type=_PATH, metavar="DIR", help="Write report.json in this folder."
-)
+from n3check.report.text import platform, printable
 
 
 def _fit_options(command: Callable[..., int]) -> Callable[..., int]:
     options = (
         click.option("--replicas", metavar="LIST", help="Such as 1-8 or 1,4-6."),
-        _set_option,
+        set_option,
         click.option("--fault", metavar="NAME", help="Plant one of `n3check faults`."),
         click.option("--device", type=click.Choice(get_args(Device)), help="Of the stacked fit."),
         click.option("--backend", type=click.Choice(get_args(Backend)), help="Keras's backend."),
@@ -81,7 +64,7 @@ def commands() -> None:
 )
 @click.option("--n3fit-python", metavar="PATH", help="n3fit's Python, or its environment's folder.")
 @click.option("--n3fit-checkout", metavar="DIR", help="Import n3fit from this git checkout.")
-@_report_option
+@report_option
 def run(
     assignments: tuple[str, ...], xfail: tuple[str, ...], out: Path | None, **options: Any
 ) -> int:
@@ -97,22 +80,22 @@ def run(
     choices = Choices(*map(options.pop, Choices._fields))
     case = choose_case(overrides=choices.over(parse_overrides(assignments)), out=out, **options)
     status = StatusLine(sys.stderr)
-    with Comparison(case, out, status, _note) as comparison:
+    with Comparison(case, out, status, note) as comparison:
         for name in case.options.checks:
             result = comparison.run(name)
             status.clear()
-            _show(result)
+            show(result)
         report = comparison.finish()
     status.clear()
-    return _conclude(report)
+    return conclude(report)
 
 
 @commands.command()
 @click.argument("runcard")
 @_fit_options
 @click.option("--mode", type=click.Choice(get_args(Mode)), required=True, help="Stacked, or not.")
-@click.option("--out", type=_PATH, required=True, metavar="TRACE", help="The file to write.")
-@click.option("--checkpoint", type=_PATH, metavar="FILE", help="Save here, and resume from here.")
+@click.option("--out", type=PATH, required=True, metavar="TRACE", help="The file to write.")
+@click.option("--checkpoint", type=PATH, metavar="FILE", help="Save here, and resume from here.")
 def fit(
     runcard: str,
     assignments: tuple[str, ...],
@@ -132,24 +115,24 @@ def fit(
         raise BadInput("--device: the sequential fit runs on the CPU; use --mode parallel")
     loaded = api.load(runcard, parse_overrides(assignments), **options)
     status = StatusLine(sys.stderr)
-    trace = api.fit(loaded, mode, out, fault, status, _note, checkpoint)
+    trace = api.fit(loaded, mode, out, fault, status, note, checkpoint)
     status.clear()
     for number, replica in trace.replicas.items():
         state, stop, best = replica.outcome
         results = ", ".join(f"{name} {value:.4g}" for name, value in replica.results.items())
         best_epoch = "no best epoch" if best is None else f"best epoch {best}"
-        _say(f"replica {number}: {state}, stop epoch {stop}, {best_epoch}, {results}")
-    _say(printable(f"wrote {out}: a {mode} fit by {platform(trace.environment)}"))
+        say(f"replica {number}: {state}, stop epoch {stop}, {best_epoch}, {results}")
+    say(printable(f"wrote {out}: a {mode} fit by {platform(trace.environment)}"))
     return 0
 
 
 @commands.command()
-@click.argument("first", type=_PATH, metavar="A")
-@click.argument("second", type=_PATH, metavar="B")
+@click.argument("first", type=PATH, metavar="A")
+@click.argument("second", type=PATH, metavar="B")
 @log_options
 @rtol_option
 @click.option("--until", type=int, metavar="STEP", help="Compare logs only up to this step.")
-@_report_option
+@report_option
 def compare(first: Path, second: Path, out: Path | None, **options: Any) -> int:
     """Compare A and B: two logs of any program, two traces, or two output folders of n3fit."""
     from n3check import api
@@ -157,17 +140,17 @@ def compare(first: Path, second: Path, out: Path | None, **options: Any) -> int:
 
     reading = reading_of(options)
     report = api.compare(first, second, out, reading, Demands(**options))
-    for note in report.about["notes"]:
-        _note(note)
+    for message in report.about["notes"]:
+        note(message)
     for result in report.checks:
-        _show(result)
-    return _conclude(report)
+        show(result)
+    return conclude(report)
 
 
 @commands.command()
 @click.argument("runcard")
-@_set_option
-@click.option("--out", type=_PATH, required=True, metavar="BUNDLE", help="The file to write.")
+@set_option
+@click.option("--out", type=PATH, required=True, metavar="BUNDLE", help="The file to write.")
 def bundle(runcard: str, assignments: tuple[str, ...], out: Path) -> int:
     """Store the data of RUNCARD, for a machine without NNPDF."""
     from n3check.core.files import require_writable
@@ -177,10 +160,10 @@ def bundle(runcard: str, assignments: tuple[str, ...], out: Path) -> int:
 
     loaded = load_runcard(runcard, parse_overrides(assignments))
     require_writable(out, input_files(loaded))
-    data = load_data(loaded, _note)
+    data = load_data(loaded, note)
     write_bundle(data, out)
     points = sum(len(dataset.central) for dataset in data.datasets)
-    _say(printable(f"wrote {out}: {points} data points; name it in n3check.data"))
+    say(printable(f"wrote {out}: {points} data points; name it in n3check.data"))
     return 0
 
 
@@ -190,33 +173,9 @@ def faults(as_json: bool) -> int:
     """List the faults that --fault can plant."""
     if as_json:
         keys = ("name", "cause", "runcard", "description")
-        _say(json.dumps([{k: getattr(fault, k) for k in keys} for fault in FAULTS], indent=2))
+        say(json.dumps([{k: getattr(fault, k) for k in keys} for fault in FAULTS], indent=2))
         return 0
     width = max(len(fault.name) for fault in FAULTS)
     for fault in FAULTS:
-        _say(f"{fault.name:{width}}  {fault.description} ({fault.runcard})")
+        say(f"{fault.name:{width}}  {fault.description} ({fault.runcard})")
     return 0
-
-
-def _say(text: str, *, err: bool = False) -> None:
-    """A reader that has gone, as after `| head`, changes neither the work nor its exit status."""
-    try:
-        click.echo(text, err=err)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2 if err else 1)
-
-
-def _note(message: str) -> None:
-    _say(printable(message), err=True)
-
-
-def _show(result: CheckResult) -> None:
-    status = click.style(f"{result.status:5}", fg=_COLOURS[result.status], bold=True)
-    _say("\n".join(result_lines(result, status)))
-
-
-def _conclude(report: Report) -> int:
-    *lines, verdict = closing_lines(report)
-    _say("\n".join(["", *lines]))
-    _say(click.style(verdict, fg=_COLOURS[report.verdict], bold=True))
-    return report.exit_status

@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from n3check.cli.commands import _PATH, _conclude, _note, _report_option, _show
+from n3check.cli.common import PATH, conclude, note, report_option, show
 from n3check.cli.log_options import log_options, reading_of
 
 
 @click.command()
-@click.argument("log", type=_PATH)
+@click.argument("log", type=PATH)
 @log_options
-@_report_option
+@report_option
 def inspect(log: Path, out: Path | None, **options: Any) -> int:
     """Find NaN, infinities, spikes and broken steps in a LOG of any program."""
     from n3check.comparison import stored
@@ -26,8 +26,8 @@ def inspect(log: Path, out: Path | None, **options: Any) -> int:
     if out:
         require_writable(report_path(out), [log])
     report = stored(inspect_log(content), out)
-    for note in report.about["notes"]:
-        _note(note)
+    for message in report.about["notes"]:
+        note(message)
     for result in report.checks:
-        _show(replace(result, divergence=None))  # the summary holds its numbers
-    return _conclude(report)
+        show(replace(result, divergence=None))  # the summary holds its numbers
+    return conclude(report)

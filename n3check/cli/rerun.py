@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from n3check.cli.commands import _PATH, _conclude, _note, _report_option, _show
+from n3check.cli.common import PATH, conclude, note, report_option, show
 from n3check.cli.log_options import log_options, reading_of, rtol_option
 from n3check.core.errors import BadInput
 from n3check.core.result import Report
@@ -26,18 +26,18 @@ def _command_options(command: Callable[..., int]) -> click.Command:
         click.option(
             "--link",
             "links",
-            type=_PATH,
+            type=PATH,
             multiple=True,
             help="Do not copy this, which the command only reads. Repeatable.",
         ),
-        click.option("--keep", type=_PATH, metavar="DIR", help="Keep the runs in this new folder."),
+        click.option("--keep", type=PATH, metavar="DIR", help="Keep the runs in this new folder."),
         click.option(
             "--timeout",
             type=click.FloatRange(0, min_open=True),
             metavar="SECONDS",
             help="Of each start of the command.",
         ),
-        _report_option,
+        report_option,
     )
     for option in reversed(options):
         command = option(command)
@@ -96,8 +96,8 @@ def _check(
     reading, status = reading_of(options), StatusLine(sys.stderr)
     report = stored(check(Request(reading=reading, **options), status), out)
     status.clear()
-    for note in report.about["notes"]:
-        _note(note)
+    for message in report.about["notes"]:
+        note(message)
     for result in report.checks:
-        _show(result)
-    return _conclude(report)
+        show(result)
+    return conclude(report)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from n3check.cli.commands import _PATH, _conclude, _note, _say, _set_option, _show
+from n3check.cli.common import PATH, conclude, note, say, set_option, show
 from n3check.cli.log_options import pattern_option, step_option
 from n3check.core.errors import BadInput, N3CheckError
 from n3check.core.job import Backend, Device
@@ -28,7 +28,7 @@ _FOR_LOGS = {"patterns": "pattern"} | {name: name for name in ("step", "take", "
 @click.option("--metric", metavar="NAME", help="By default the validation loss or chi2.")
 @click.option("--effect", metavar="SIZE", help="The smallest that matters, such as 0.01 or 2%.")
 @click.option("--vary", metavar="KEY=A,B", help="Make a setting of each value of a runcard key.")
-@_set_option
+@set_option
 @click.option("--replicas", metavar="LIST", help="The seeds of a runcard; by default 1-20.")
 @click.option("--device", type=click.Choice(get_args(Device)), help="Of the stacked fit.")
 @click.option("--backend", type=click.Choice(get_args(Backend)), help="Keras's backend.")
@@ -38,7 +38,7 @@ _FOR_LOGS = {"patterns": "pattern"} | {name: name for name in ("step", "take", "
 @click.option("--paired", is_flag=True, help="Each setting's logs have the same seeds, in order.")
 @pattern_option
 @step_option
-@click.option("--out", type=_PATH, metavar="DIR", help="Write report.json and spread.png here.")
+@click.option("--out", type=PATH, metavar="DIR", help="Write report.json and spread.png here.")
 def spread(settings: tuple[str, ...], effect: str | None, out: Path | None, **options: Any) -> int:
     """Measure the noise over seeds, and whether settings differ by more.
 
@@ -65,14 +65,14 @@ def spread(settings: tuple[str, ...], effect: str | None, out: Path | None, **op
             report = replace(report, about=report.about | {"unwritten": str(error)})
     report = stored(report, out)
 
-    for note in report.about["notes"]:
-        _note(note)
-    _say("\n".join(table_lines(study.sample)))
+    for message in report.about["notes"]:
+        note(message)
+    say("\n".join(table_lines(study.sample)))
     for result in report.checks:
-        _show(replace(result, divergence=None))  # the summary holds its numbers
+        show(replace(result, divergence=None))  # the summary holds its numbers
         if "seeds_needed" in result.details:
-            _say(seeds_line(result))
-    return _conclude(report)
+            say(seeds_line(result))
+    return conclude(report)
 
 
 def _named(settings: tuple[str, ...]) -> dict[str, str]:
@@ -110,6 +110,6 @@ def _sample(sources: dict[str, str], options: dict[str, Any]) -> "Sample":
     choices = Choices(options["replicas"], device=options["device"], backend=options["backend"])
     cases = cases_of(sources, options["vary"], options["assignments"], choices)
     status = StatusLine(sys.stderr)
-    sample = train_sample(cases, options["metric"], status, _note)
+    sample = train_sample(cases, options["metric"], status, note)
     status.clear()
     return sample

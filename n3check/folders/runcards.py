@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from n3check.runcard import schema
 from n3check.runcard.other_keys import DROPPED, IGNORED, UNSUPPORTED
-from n3check.runcard.schema import Section, subsection
+from n3check.runcard.schema import subsection
+from n3check.runcard.section import Section
 
 #: n3fit looks a key up in all of these and at the top level. The last that has it wins.
 _SCOPES: dict[str, type[Section]] = {

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from n3check.runcard.schema import Options, Section, Seed, Whole
+from n3check.runcard.options import Options
+from n3check.runcard.section import Section, Seed, Whole
 
 
 class MinibatchParameters(Section):

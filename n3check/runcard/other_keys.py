@@ -6,7 +6,9 @@ from typing import Any
 
 from n3check.core.errors import BadInput, suggest
 from n3check.runcard import schema
-from n3check.runcard.schema import Section, subsection
+from n3check.runcard.options import Options, Tolerances
+from n3check.runcard.schema import subsection
+from n3check.runcard.section import Section
 
 #: Keys of n3fit that leave a replica's training as it is.
 IGNORED = {
@@ -70,7 +72,7 @@ def review(content: Any, section: type[Section] = schema.Runcard, path: str = ""
 
 def _other_key(key: str, value: Any, section: type[Section], path: str) -> Iterator[str]:
     known = section.model_fields
-    if section in (schema.Options, schema.Tolerances):
+    if section in (Options, Tolerances):
         raise BadInput(f"{path}: unknown key; {suggest(key, known)}")
     if key in IGNORED or (key, value) == ("use_cuts", "internal"):
         return
@@ -82,7 +84,7 @@ def _other_key(key: str, value: Any, section: type[Section], path: str) -> Itera
         yield f"{path} is ignored, as in n3fit 4.1.5"
         return
     if section in _SHARED_SCOPE.values():
-        for place, other in (_SHARED_SCOPE | {"n3check": schema.Options}).items():
+        for place, other in (_SHARED_SCOPE | {"n3check": Options}).items():
             if key in other.model_fields and key not in _ONCE_IGNORED:
                 raise BadInput(f"{path}: this key belongs in {place}")
     if close := get_close_matches(key, [*known, *UNSUPPORTED], n=1, cutoff=0.82):

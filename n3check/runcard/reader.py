@@ -15,7 +15,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from n3check.core.errors import BadInput, suggest
 from n3check.runcard.other_keys import require_known, review
-from n3check.runcard.schema import Runcard, Section
+from n3check.runcard.schema import Runcard
+from n3check.runcard.section import Section
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the shipped runcards inside the package; a clone holds them beside it.

@@ -1,20 +1,15 @@
 """The keys of a runcard that n3check reads, with their types, ranges and defaults."""
 
-import re
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from n3check.core.errors import suggest
-from n3check.core.job import Backend, Device, StoppingRule, Training
+from n3check.core.job import StoppingRule, Training
+from n3check.runcard.options import Options
+from n3check.runcard.section import Section, Seed, Whole
 
-DEFAULT_CHECKS = ("inputs", "losses", "stopping", "nan", "trajectory")
-#: These compare a fit with itself, and need no reference.
-RUN_CHECKS = ("repeat", "resume", "accumulate")
-CHECKS = (*DEFAULT_CHECKS, "ensemble", *RUN_CHECKS)
-CONDITIONS = ("threads", "onednn", "xla", "determinism", "tf32", "device", "backend")
 SEEDS = ("trvlseed", "nnseed", "mcseed")
-MAX_REPLICA = 100_000
 #: The penalties' multipliers grow after every so many epochs.
 GROWTH_PERIOD = 100
 
@@ -50,11 +45,6 @@ def _one_of(what: str, names: Any) -> AfterValidator:
     return AfterValidator(validate)
 
 
-def _whole(value: Any) -> Any:
-    """Let `1e3` stand for 1000."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 def _ordered(bounds: list[float]) -> list[float]:
     if len(bounds) != 2 or bounds[0] > bounds[1]:
         raise ValueError(f"must be [lowest, highest], not {bounds}")
@@ -69,77 +59,10 @@ def _sum_rules(value: Any) -> Any:
     return value.upper()
 
 
-def _parts(value: Any) -> list[str]:
-    """Split a list, or one text with commas."""
-    items = value if isinstance(value, list | tuple | range) else [value]
-    parts = [part.strip() for item in items for part in str(item).split(",")]
-    if not any(parts):
-        raise ValueError("must not be empty")
-    return [part for part in parts if part]
-
-
-def parse_replicas(value: Any) -> list[int]:
-    """Read replica numbers such as `3`, `1-8` or `1,4-6`."""
-    numbers: list[int] = []
-    for part in _parts(value):
-        match = re.fullmatch(r"([0-9]{1,9})(?:\s*[-–]\s*([0-9]{1,9}))?", part)
-        if not match:
-            raise ValueError(f"'{part}' is not a replica number or a range such as 1-8")
-        first, last = int(match[1]), int(match[2] or match[1])
-        if not 1 <= first <= last <= MAX_REPLICA:
-            raise ValueError(f"'{part}': replicas count upwards, from 1 to at most {MAX_REPLICA}")
-        numbers += range(first, last + 1)
-        if len(set(numbers)) < len(numbers):
-            raise ValueError(f"'{part}' names a replica twice")
-    return numbers
-
-
-def parse_checks(value: Any) -> list[str]:
-    """Read names of checks, and put them in the order in which they run."""
-    names = _parts(value)
-    for name in names:
-        if name not in CHECKS:
-            raise ValueError(f"there is no check '{name}'; {suggest(name, CHECKS)}")
-    return [name for name in CHECKS if name in names]
-
-
-def parse_conditions(value: Any) -> list[str]:
-    names = [] if value == [] else [name.lower() for name in _parts(value)]
-    for name in names:
-        if name not in (*CONDITIONS, "all"):
-            raise ValueError(
-                f"there is no condition '{name}'; {suggest(name, (*CONDITIONS, 'all'))}"
-            )
-    return [name for name in CONDITIONS if name in names or "all" in names]
-
-
-def parse_causes(value: Any) -> list[str]:
-    return [] if value == [] else list(dict.fromkeys(_parts(value)))
-
-
-Whole = Annotated[int, BeforeValidator(_whole)]
-Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 Positive = Annotated[float, Field(gt=0, le=1e38)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Threshold = Annotated[float, Field(allow_inf_nan=True, ge=float("-inf"))]
 Bounds = Annotated[list[float], AfterValidator(_ordered)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_means_default(cls, content: Any) -> Any:
-        """n3fit reads a null switch as false, not as its default, so those are refused."""
-        if not isinstance(content, dict):
-            return content
-        optional = {
-            name
-            for name, field in cls.model_fields.items()
-            if not field.is_required() and field.annotation is not bool
-        }
-        return {k: v for k, v in content.items() if v is not None or k not in optional}
 
 
 class DatasetInput(Section):
@@ -250,33 +173,6 @@ class Positivity(Section):
 
 class Integrability(Section):
     integdatasets: list[PenaltySet] = []
-
-
-class Tolerances(Section):
-    rtol: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    atol: Annotated[float, Field(ge=0)] = 0.0
-
-    @model_validator(mode="after")
-    def _allows_rounding(self) -> Self:
-        if not (self.rtol or self.atol):
-            raise ValueError("needs a positive rtol or atol; leave it out to have them measured")
-        return self
-
-
-class Options(Section):
-    """The `n3check` section."""
-
-    data: str | None = None
-    replicas: Annotated[list[int], BeforeValidator(parse_replicas)] = [1, 2, 3, 4]
-    checks: Annotated[list[str], BeforeValidator(parse_checks)] = list(DEFAULT_CHECKS)
-    tolerances: Tolerances | None = None
-    device: Device = "auto"
-    backend: Backend | None = None
-    audit_steps: Annotated[Whole, Field(ge=1)] = 12_000
-    diagnose: bool = True
-    xfail: Annotated[list[str], BeforeValidator(parse_causes)] = []
-    fit: Literal["pdf", "minibatch"] = "pdf"
-    conditions: Annotated[list[str], BeforeValidator(parse_conditions)] = []
 
 
 class Runcard(Section):

@@ -8,7 +8,7 @@ from n3check.core.job import Job, Problem
 from n3check.core.result import Divergence
 from n3check.diagnose.shrink import Changes
 from n3check.run.pool import Pool
-from n3check.runcard.schema import Options
+from n3check.runcard.options import Options
 
 Notify = Callable[[str], None]
 

@@ -9,6 +9,7 @@ from n3check.core.job import Backend, Device
 from n3check.faults import find_fault
 from n3check.models.description import Models
 from n3check.models.keras_fit import KerasFit
+from n3check.runcard.options import parse_causes, parse_checks, parse_conditions, parse_replicas
 from n3check.runcard.reader import (
     blaming,
     find_runcard,
@@ -17,7 +18,6 @@ from n3check.runcard.reader import (
     read_content,
     selects_minibatch,
 )
-from n3check.runcard.schema import parse_causes, parse_checks, parse_conditions, parse_replicas
 from n3check.subjects.case import Case
 from n3check.subjects.keras_models import KerasModels
 from n3check.subjects.minibatch import Minibatch

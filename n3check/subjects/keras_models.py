@@ -20,9 +20,10 @@ from n3check.models.keras_fit import KerasFit
 from n3check.models.problem import PLAIN_FIT, UNDESCRIBED, ModelsProblem
 from n3check.run.pool import Pool
 from n3check.run.settings import default_backend
+from n3check.runcard.options import RUN_CHECKS, Options
 from n3check.runcard.other_keys import review
 from n3check.runcard.reader import blaming, overridden, read_content
-from n3check.runcard.schema import RUN_CHECKS, Options, Section
+from n3check.runcard.section import Section
 from n3check.subjects.case import Jobs, Notify
 from n3check.subjects.own import job_of, own_jobs
 

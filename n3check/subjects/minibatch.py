@@ -12,9 +12,9 @@ from n3check.diagnose.shrink import Changes
 from n3check.models.problem import PLAIN_FIT, UNDESCRIBED, ModelsProblem, Shipped
 from n3check.run.pool import Pool
 from n3check.runcard.minibatch import MinibatchCard
+from n3check.runcard.options import RUN_CHECKS, Options
 from n3check.runcard.other_keys import review
 from n3check.runcard.reader import blaming, overridden
-from n3check.runcard.schema import RUN_CHECKS, Options
 from n3check.subjects.case import Jobs, Notify
 from n3check.subjects.own import job_of
 

@@ -24,9 +24,11 @@ from n3check.pdf.installation import find_interpreter
 from n3check.pdf.problem import PdfProblem
 from n3check.run.pool import Pool
 from n3check.run.settings import default_backend
+from n3check.runcard.options import Options
 from n3check.runcard.other_keys import review
 from n3check.runcard.reader import LoadedRuncard, blaming, overridden
-from n3check.runcard.schema import Options, Runcard, Section, TrainingKeys
+from n3check.runcard.schema import Runcard, TrainingKeys
+from n3check.runcard.section import Section
 from n3check.subjects.case import Jobs, Notify
 from n3check.subjects.own import fewer_epochs, read_data
 

@@ -13,8 +13,9 @@ from n3check.pdf.problem import PdfProblem
 from n3check.pdf.source import bundle_path, load_data
 from n3check.run.pool import Pool
 from n3check.run.settings import available_cores, default_backend
+from n3check.runcard.options import Options
 from n3check.runcard.reader import LoadedRuncard, content_of, validated
-from n3check.runcard.schema import Options, TrainingKeys
+from n3check.runcard.schema import TrainingKeys
 from n3check.subjects.case import Jobs, Notify
 
 
