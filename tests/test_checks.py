@@ -9,7 +9,7 @@ from support import problem_of, sides_of
 
 from n3check import MultiDense
 from n3check.checks.suite import run_check
-from n3check.compare.tolerance import CAP
+from n3check.compare.tolerance import CAP, Judgement
 from n3check.core.errors import CouldNotRun, Crashed
 from n3check.diagnose.doctor import Doctor
 from n3check.pdf.stacked_model import StackedPdfModel
@@ -152,12 +152,15 @@ def test_steps_that_single_precision_cannot_judge_are_taken_again_in_double(monk
         "n3check.replicas": 3, "parameters.epochs": 2, "parameters.initializer": "glorot_uniform",
         "parameters.nodes_per_layer": [6, 12, 8],
         "parameters.activation_per_layer": ["relu", "relu", "linear"],
+        "dataset_inputs": [{"dataset": "SLAC_NC_NOTFIXED_D_EM-F2", "variant": "legacy"}],
     }  # fmt: skip
     monkeypatch.setitem(CAP, "float32", 1e-4)  # so that any machine's rounding exceeds it
     sides = sides_of(problem_of(overrides=keys))
+    double = sides_of(sides.problem.in_float64())
+    sides.vary = lambda problem: nullcontext(double)
     result = run_check("losses", sides)
     assert (result.status, result.details["unchecked"]) == ("pass", 0)
     assert result.details["in_float64"]
 
-    sides.vary = lambda double: nullcontext(sides_of(double, SequentialFit(double.unclipped())))
+    monkeypatch.setattr(double, "step_judge", lambda step: lambda *_: Judgement("different"))
     assert run_check("losses", sides).status == "error"

@@ -192,3 +192,19 @@ def test_broken_steps_are_found(write, outcome, steps, step, words):
 
 def test_a_log_without_metrics_is_untested(write, outcome):
     assert outcome("inspect", write(None, time=STEPS))[0] == 125
+
+
+def test_losses_that_turn_empty_may_be_nans(tmp_path):
+    """As pandas writes them, with its unnamed index."""
+    rows = [f"{epoch},{1 / (epoch + 1) if epoch < 20 else ''},0.5\n" for epoch in range(30)]
+    (log := tmp_path / "history.csv").write_text("".join([",loss,accuracy\n", *rows]))
+    status, text = n3check("inspect", log)
+    assert status == 125
+    assert "empty from epoch 20" in text
+    log.write_text("".join([",loss,accuracy\n", *rows[:20]]))
+    assert n3check("inspect", log).status == 0
+
+
+def test_a_clock_in_camel_case_is_ignored_and_an_error_of_a_time_is_not(write, outcome):
+    assert outcome("compare", write(wallTimeMs=STEPS), write(wallTimeMs=2 * STEPS))[0] == 0
+    assert outcome("compare", write(time_mae=LOSS), write(time_mae=2 * LOSS))[0] == 1

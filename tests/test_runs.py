@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import n3check
+from n3check.checks.resume import choose_kills
 from n3check.compare.bits import first_difference
 from n3check.core import record as records
+from n3check.core.leg import Kill
 from n3check.core.record import Record
 from n3check.diagnose.doctor import Doctor
 from n3check.models.plain import PlainFit
@@ -101,6 +103,25 @@ def test_a_tensor_with_the_same_values_in_another_order_is_named():
     result = in_process(n3check.KerasFit(train_with_a_set, seed=1), "repeat")
     assert (result.divergence.quantity, result.divergence.cause) == ("tensor hits", None)
     assert "same values in another order" in result.summary
+
+
+def train_with_numbered_names(seed, folder, watch):
+    import keras
+
+    keras.utils.set_random_seed(seed)
+    model = build()
+    model.compile("nadam", "mse", metrics=[keras.metrics.AUC(from_logits=True)])
+    model.fit(X, Y > 0, verbose=0, callbacks=watch())
+
+
+def test_names_that_keras_numbers_make_no_difference():
+    assert in_process(n3check.KerasFit(train_with_numbered_names), "repeat").status == "pass"
+
+
+def test_kills_come_after_the_first_checkpoint_and_cut_a_later_one():
+    record = Record(writes=[5, 10], waiting=11, schedule_step=2)
+    record.add("end", 11, 3, {})
+    assert list(choose_kills(record)) == [Kill(5, 2), Kill(9, 3, writing=True), Kill(11)]
 
 
 def train_unwatched(seed, folder, watch):

@@ -38,6 +38,12 @@ def record(
     return whole
 
 
+def difference_between(again: Record, first: Record) -> Difference | None:
+    return first_difference(
+        again.moments, first.moments, lambda _, key: key not in first.idle_generators
+    )
+
+
 def run(sides: Sides) -> CheckResult:
     sides.progress("repeating the fit", 0, 0)
     with sides.fresh_subject() as one, sides.fresh_subject() as other:
@@ -55,7 +61,7 @@ def run(sides: Sides) -> CheckResult:
 
 
 def _compare(sides: Sides, first: Record, again: Record, where: str) -> CheckResult | None:
-    difference = first_difference(again.moments, first.moments)
+    difference = difference_between(again, first)
     if not difference:
         return None
     sides.evidence[NAME] = Evidence(difference, again, first)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from n3check.checks.repeat import record
+from n3check.checks.repeat import difference_between, record
 from n3check.checks.sides import Sides
 from n3check.compare.bits import Difference, differing, first_difference
 from n3check.core.errors import BadInput, CouldNotRun, Crashed
@@ -30,70 +30,69 @@ class Evidence(NamedTuple):
     kill: Kill  # the one before the leg that differs
     leg: Record | None = None  # None if it crashed
     difference: Difference | None = None
+    batch: int = 0  # before which the weights that it loaded were saved
 
 
 def run(sides: Sides) -> CheckResult:
     sides.progress("the uninterrupted fit", 0, 0)
     straight = record(sides.subject, sides.replicas)
     sides.about.setdefault("subject", straight.environment)
-    if not straight.saves:
+    if not straight.writes:
         return CheckResult(NAME, "skip", "this fit writes nothing in its folder")
     kills = choose_kills(straight)
-    if not kills:
-        return CheckResult(NAME, "error", "the fit is too short to interrupt; it needs 3 epochs")
     saves = frozenset(kill.epoch for kill in kills)
     if straight.replicas:  # a stack shows its whole state only where it saves
         straight = record(sides.subject, sides.replicas, saves)
 
+    def require_repeats(again: Record) -> None:
+        if difference_between(again, straight):
+            raise CouldNotRun(_UNREPEATED)
+
     made: list[Kill] = []
     resumed = 0
     for leg, kill in _legs(sides, list(kills), saves):
-        if not made and isinstance(leg, Exception):
-            raise leg
         if not made:
-            assert isinstance(leg, Record)
-            if first_difference(leg.moments, straight.moments):
-                raise CouldNotRun(_UNREPEATED)
+            if isinstance(leg, Exception):
+                raise leg
+            require_repeats(leg)
         else:
             start = 0 if isinstance(leg, Exception) else _alignment(leg, straight, made[-1])
             if divergence := _divergence(sides, straight, leg, start, made[-1], bool(resumed)):
-                if first_difference(
-                    record(sides.subject, sides.replicas, saves).moments, straight.moments
-                ):
-                    raise CouldNotRun(_UNREPEATED)
-                summary = f"{divergence.headline}, after a kill {kills[made[-1]]}"
+                require_repeats(record(sides.subject, sides.replicas, saves))
+                summary = f"{divergence.headline}, after a kill {kills.get(made[-1], 'in a write')}"
                 return CheckResult(NAME, "fail", summary, divergence)
             resumed += start > 0
         made += [kill] if kill else []
     if not resumed:
         return CheckResult(NAME, "error", "after each kill the fit began anew, and loaded nothing")
-    summary = f"bit for bit after kills {', '.join(kills[kill] for kill in made)}"
+    summary = f"bit for bit after kills {', '.join(kills[kill] for kill in made if kill in kills)}"
     if missed := [kills[kill] for kill in kills if kill not in made]:
-        summary += f"; it ended before a kill {' or '.join(missed)}"
+        summary += f"; but no kill came {missed[0]}. Let it write large files only in its folder"
     details = {"kills": [kill._asdict() for kill in made], "resumed": resumed}
-    return CheckResult(NAME, "pass", summary, details=details)
+    return CheckResult(NAME, "error" if missed else "pass", summary, details=details)
 
 
 def choose_kills(straight: Record) -> dict[Kill, str]:
-    """In order, each with where it hurts. The write that is cut is never the first."""
-    last = straight.epochs - 1
+    """In order, each with where it hurts. All come after the first checkpoint."""
+    first, last = max(straight.writes[0], 1), straight.epochs - 1
     batches = 1 + max(moment.batch for moment in straight.moments)
+    rewrites = [epoch - 1 for epoch in straight.writes[1:]]  # each ends with a write
     reasons: dict[Kill, list[str]] = {}
     for epoch, reason in (
         (straight.waiting, "inside the patience window"),
         (straight.schedule_step, "at a schedule step"),
     ):
-        if epoch and epoch <= last:
+        if epoch and first <= epoch <= last:
             reasons.setdefault(Kill(epoch), []).append(reason)
     # A full batch is always killed inside its update, so any other kill will do for this one.
-    middle = Kill(max(last // 4, 1), batches // 2)
+    middle = Kill(max(last // 4, first), batches // 2)
     if batches == 1 and reasons and min(reasons).epoch < last - 1:
         middle = min(reasons)
     reasons.setdefault(middle, []).append("mid-epoch")
     taken = {kill.epoch for kill in reasons}
-    later = range(min(taken) + 1, last + 1)
+    later = [epoch for epoch in rewrites if epoch > min(taken)]
     if not later:
-        return {}
+        raise CouldNotRun("the fit is too short to interrupt; let it save three times or more")
     epoch = next((epoch for epoch in later if epoch not in taken), later[0])
     reasons[Kill(epoch, batches - 1, writing=True)] = ["during the write"]
     return {kill: f"{' and '.join(reasons[kill])} (epoch {kill.epoch})" for kill in sorted(reasons)}
@@ -102,7 +101,10 @@ def choose_kills(straight: Record) -> dict[Kill, str]:
 def _legs(
     sides: Sides, kills: list[Kill], saves: frozenset[int]
 ) -> Iterator[tuple[Record | Exception, Kill | None]]:
-    """Each process's record, and the kill that ended it. The next process starts up meanwhile."""
+    """Each process's record, and the kill that ended it. The next process starts up meanwhile.
+
+    A kill that was meant for the write of a checkpoint, but cut another, is given as a plain one.
+    """
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="n3check-")), "fit")
         folder.mkdir()
@@ -116,12 +118,15 @@ def _legs(
                 whole = ready.popleft().record(leg)
             except (CouldNotRun, BadInput) as error:
                 if left := leg.left():
-                    yield left, kill
+                    spared = kill and kill.writing and not leg.was_cut(left)
+                    yield left, kill._replace(writing=False, batch=-1) if kill and spared else kill
                     continue
                 if not isinstance(error, Crashed | BadInput):
                     raise
                 yield error, None
             else:
+                if not whole.moments:
+                    raise CouldNotRun("after a kill, the fit returned without a watched update")
                 yield whole, None
             return
 
@@ -158,14 +163,17 @@ def _divergence(
     first = straight.moments[start]
 
     def counts(moment: Moment, key: Key) -> bool:
-        """A running mean of the loss starts anew in an epoch that is resumed halfway."""
-        return not (first.batch and moment.epoch == first.epoch and key[0] == "loss term")
+        """Not a running mean in an epoch that is resumed halfway, nor what a start shows."""
+        if key[0] == "tensor" and moment[1:3] == first[1:3]:
+            return key in moment.tensors
+        halfway = first.batch and moment.epoch == first.epoch
+        return not (halfway and key[0] == "loss term") and key not in straight.idle_generators
 
     moments = leg.moments[next((i for i, _ in _states(leg)), 0) :] if start else leg.moments
     difference = first_difference(moments, straight.moments[start:], counts)
     if not difference:
         return None
-    sides.evidence[NAME] = Evidence(straight, kill, leg, difference)
+    sides.evidence[NAME] = Evidence(straight, kill, leg, difference, first.batch)
     when = " as loaded" if difference.theirs is first else ""
     return difference.divergence(straight.replicas, _ADVICE, when)
 
@@ -174,4 +182,4 @@ def survives_plain_kill(sides: Sides, kill: Kill) -> bool:
     """Whether the fit goes on from its checkpoint after a kill that spares the write."""
     legs = list(_legs(sides, [kill._replace(writing=False)], frozenset([kill.epoch])))
     last = legs[-1][0]
-    return isinstance(last, Record) and next(_states(last))[1].epoch > 0
+    return isinstance(last, Record) and all(own[1:3] > (0, 0) for _, own in _states(last))

@@ -38,16 +38,25 @@ class Leg(NamedTuple):
         self.testament.unlink()
         return record
 
-    def die_in_next_write(self) -> None:
+    @property
+    def files(self) -> list[Path]:
+        return [file for file in self.folder.rglob("*") if file.is_file()]
+
+    def was_cut(self, record: Record) -> bool:
+        """Whether the fatal write was to a file in the folder, and not to a log, say."""
+        return any(file.stat().st_size == record.cut_at for file in self.files)
+
+    def die_in_next_write(self, record: Record) -> None:
         """The kernel ends the process, as abruptly as SIGKILL, once a file is half written."""
         import resource  # which only Unix has
 
-        sizes = [file.stat().st_size for file in self.folder.rglob("*") if file.is_file()]
+        record.cut_at = max((file.stat().st_size for file in self.files), default=2) // 2
+        self.leave(record)
         for stream in (1, 2):  # they go to a file too
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # Python ignores it
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_FSIZE, (max(sizes, default=2) // 2,) * 2)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (record.cut_at, record.cut_at))
 
 
 def die() -> None:

@@ -1,5 +1,6 @@
 """What the two training loops need of a model. A tensor is one of the Keras backend."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
@@ -10,6 +11,11 @@ from n3check.core.trace import Invariant
 
 Tensor = Any
 Data = Mapping[str, Tensor]
+
+
+def unnumbered(name: str) -> str:
+    """Keras numbers what has no name through a whole process, as in `auc_1` or `variable_7`."""
+    return re.sub(r"_\d+(?=_|$)", "", name)
 
 
 def moments_of(weights: Iterable[Any], optimizer: Any) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
@@ -52,7 +53,8 @@ class Record:
     moments: list[Moment] = field(default_factory=list)
     environment: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
-    saves: bool = False  # whether the fit wrote anything in its folder
+    writes: list[int] = field(default_factory=list)  # epochs that begin with a new checkpoint
+    cut_at: int | None = None  # bytes; the process was to die when a file reached this size
     #: Epochs that begin inside a patience window, and with a change of the schedule.
     waiting: int | None = None
     schedule_step: int | None = None
@@ -107,6 +109,17 @@ class Record:
                 digest(np.nan_to_num(c * 1.0)) for c in columns
             ]
         self.add("end", self.epochs - 1, 0, tensors | weights)
+
+    @cached_property
+    def idle_generators(self) -> set[Key]:
+        """Nothing draws from these in a whole fit, so their state does not matter."""
+        states = [moment.tensors for moment in self.moments if moment.kind == "state"] or [{}]
+        return {
+            key
+            for key, first in states[0].items()
+            if key[0] == "random state" and len(states) > 1
+            if Fingerprint.of(first) == Fingerprint.of(states[-1].get(key, np.zeros(0)))
+        }
 
     @property
     def epochs(self) -> int:

@@ -4,7 +4,8 @@ import numpy as np
 
 from n3check.checks import repeat, resume
 from n3check.checks.sides import Sides
-from n3check.compare.bits import Difference, differing, first_difference, relative_difference, same
+from n3check.compare.bits import Difference, differing, relative_difference, same
+from n3check.core.fit import Subject
 from n3check.core.record import Moment, Record
 from n3check.diagnose.finding import Finding
 
@@ -19,6 +20,8 @@ _LOSSES = {
 _COMPUTED = ("loss term", "gradient", "weights", "optimizer", "validation", "tensor")
 #: A loader may drop an incomplete last batch, and with it other rows each time.
 _COMMON_ROWS = 0.8
+#: The most that another order of a sum changes the first stage that it reaches, in norm.
+_ULPS = 100
 
 
 def of_repeat(sides: Sides) -> Finding:
@@ -36,7 +39,8 @@ def of_repeat(sides: Sides) -> Finding:
         finding.confirms("unseeded-data-order", _reordered(ours, theirs, difference), evidence)
     elif not started and difference.stage == "weights":
         evidence = "built twice from the same seeds, the fit starts from other weights"
-        finding.confirms("constant-from-global-stream", True, evidence)
+        both = all(value is not None for value in difference.values)
+        finding.confirms("constant-from-global-stream", both, evidence)
     return finding
 
 
@@ -46,40 +50,39 @@ def _index(record: Record, moment: Moment) -> int:
 
 def _unordered_sum(sides: Sides, difference: Difference, finding: Finding) -> bool:
     """Rounding that varies from run to run. Rounding that follows the process is a setting."""
-    sizes = _sizes(difference)
-    if not max(sizes.values()) <= 1:
-        return finding.confirms("unordered-sum", False, "")
-    first, second = (repeat.record(sides.subject, sides.replicas).moments for _ in range(2))
-    again = first_difference(second, first)
+
+    def twice_more() -> Difference | None:
+        runs = [repeat.record(sides.subject, sides.replicas) for _ in range(2)]
+        return repeat.difference_between(*runs)
+
     return finding.confirms(
         "unordered-sum",
-        bool(again and again.stage in _COMPUTED and max(_sizes(again).values()) <= 1),
+        _is_rounding(difference) and _is_rounding(twice_more()),
         "from the same state and data, the results differ by rounding alone, and so do those of "
         "two more runs in one process",
     )
 
 
-def _sizes(difference: Difference) -> dict[str, float]:
-    """Of each stage that differs at this moment, in units of the most that rounding explains."""
-    ours, theirs, _ = difference
-    sizes = {}
-    for key in differing(ours, theirs):
-        array = theirs.tensors.get(key)
-        floats = isinstance(array, np.ndarray) and array.dtype.kind == "f"
-        size = relative_difference(ours, theirs, key[0]) if floats else np.nan
-        limit = np.sqrt(np.finfo(array.dtype).eps) if floats else 1  # type: ignore[union-attr]
-        sizes[key[0]] = float(np.nan_to_num(size / limit, nan=np.inf))
-    return sizes or {"": np.inf}
+def _is_rounding(difference: Difference | None) -> bool:
+    """Later stages of the same moment may have amplified it."""
+    if not difference or difference.stage not in _COMPUTED:
+        return False
+    (ours, theirs, _), array = difference, difference.values[1]
+    if not (isinstance(array, np.ndarray) and array.dtype.kind == "f"):
+        return False
+    eps = float(np.finfo(array.dtype).eps)
+    limits = {key[0]: eps**0.5 for key in differing(ours, theirs)} | {difference.stage: _ULPS * eps}
+    return all(relative_difference(ours, theirs, stage) <= most for stage, most in limits.items())
 
 
 def _seed_zero(sides: Sides, finding: Finding) -> bool:
     if not (problem := sides.problem.reseeded()):
         return False
     with sides.vary(problem) as varied:
-        first = repeat.record(varied.subject, sides.replicas).moments
+        first = repeat.record(varied.subject, sides.replicas)
 
-        def repeats(subject: object) -> bool:
-            return not first_difference(repeat.record(subject, sides.replicas).moments, first)  # type: ignore[arg-type]
+        def repeats(subject: Subject) -> bool:
+            return not repeat.difference_between(repeat.record(subject, sides.replicas), first)
 
         if holds := repeats(varied.subject):
             with varied.fresh_subject() as fresh:
@@ -102,7 +105,7 @@ def _reordered(ours: Record, theirs: Record, difference: Difference) -> bool:
 
 
 def of_resume(sides: Sides) -> Finding:
-    straight, kill, leg, difference = sides.evidence[resume.NAME]
+    straight, kill, leg, difference, batch = sides.evidence[resume.NAME]
     if not difference:
         finding = Finding("checkpoint")
         evidence = "the fit resumes after another kill, but not after one that cuts a write short"
@@ -111,8 +114,12 @@ def of_resume(sides: Sides) -> Finding:
         return finding
 
     finding = Finding(difference.stage)
-    if difference.ours is next((m for m in leg.moments if m.kind == "state"), None):
+    loaded = next((moment for moment in leg.moments if moment.kind == "state"), None)
+    if difference.ours is loaded:
         _lost_state(next(m for m in straight.moments if m.kind == "state"), difference, finding)
+    elif loaded and loaded.batch != batch:
+        place = f"its weights are from before batch {batch}, but it goes on at batch {loaded.batch}"
+        finding.experiments.append(place)
     elif difference.stage == "data order":
         evidence = (
             "the order repeats from the start, but after loading it is another of the same rows"

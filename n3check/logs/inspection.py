@@ -33,11 +33,14 @@ def inspect_log(log: Log) -> Report:
     spikes = _result("spike", _spikes(log), f"no spike in {names.listed(sorted(log.losses))}")
     if all(len(series.steps) < _FEWEST_FOR_SPIKES for series in log.losses.values()):
         spikes = CheckResult("spike", "skip", "no loss, or too few records")
+    nan = _result("nan", [*_not_finite(log, nan=True), *_stops(log)], "no value is NaN")
+    if nan.status == "pass" and log.blank_from is not None:
+        nan = CheckResult("nan", "error", log.blank_words)
     count = f"{len(log.steps)} {log.unit}{'s' * (len(log.steps) != 1)}"
     checks: tuple[CheckResult, ...] = (
         spikes,
         _result("infinity", _not_finite(log, nan=False), "no value is infinite"),
-        _result("nan", [*_not_finite(log, nan=True), *_stops(log)], "no value is NaN"),
+        nan,
         _result("steps", _steps(log), f"{count}; none goes back, repeats or is missing"),
     )
     if not log.metrics and all(check.status != "fail" for check in checks):

@@ -64,6 +64,8 @@ class Log:
     notes: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # clocks, text, and what the user left out
     cut_off: bool = False
+    #: From this step on, rows have no loss. pandas and others write a NaN as an empty cell.
+    blank_from: int | None = None
     stops: dict[str, Stop] = field(default_factory=dict)  # by replica; "" if there is one fit
 
     @property
@@ -82,6 +84,10 @@ class Log:
         every = [np.empty(0, int), *(series.steps for series in self.series.values())]
         ordered = np.sort(np.concatenate(every), kind="stable")  # which merges sorted runs fast
         return ordered[np.diff(ordered, prepend=ordered[:1] - 1) > 0]
+
+    @property
+    def blank_words(self) -> str:
+        return f"the losses are empty from {self.unit} {self.blank_from}: NaN, or not logged?"
 
     @property
     def description(self) -> dict[str, object]:

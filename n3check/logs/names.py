@@ -14,7 +14,8 @@ LABELS = ("phase", "split", "stage", "mode", "subset", "tag", "metric", "name", 
 
 _LOSS = re.compile(r"loss|cost|chi2|perplexity|(^|_)(nll|ppl|r?mse|mae|err|error)(_|$)")
 _CLOCK = re.compile(
-    r"elapsed|duration|timestamp|times?(_|$)|_(s|ms)$|^(ts|dt|ms|created(_at)?)$"
+    r"elapsed|duration|timestamp|times?(ms|secs?|seconds)?(_|$)|persec(ond)?(_|$)"
+    r"|_(s|ms)$|^(ts|dt|ms|created(_at)?)$"
     r"|(^|_)(wall|wallclock|clock|date|eta|remaining|seconds?|secs?|minutes|hours|throughput|speed"
     r"|latency|[fwstu]ps|mfu|t?flops|memory|mem|vram|rss|utili[sz]ation|[cg]pu\d*|pid)(_|$)"
 )
@@ -39,7 +40,9 @@ def is_loss(name: str) -> bool:
 def is_clock(name: str) -> bool:
     """Times, speeds and memory differ between any two runs."""
     words = _words(name)
-    return bool(_CLOCK.search(words)) and not re.search("loss|chi2|acc", words)
+    return bool(_CLOCK.search(words)) and not re.search(
+        "loss|chi2|acc|(^|_)(r?mse|mae)(_|$)", words
+    )
 
 
 def is_score(name: str) -> bool:

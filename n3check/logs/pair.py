@@ -111,6 +111,7 @@ def _agreement(
         how = "exactly" if all(pair.exact for pair in pairs) else "in every digit that both write"
     compared = sorted(pair.name for pair in pairs)
     summary = f"agree on {span(unit, start, end)}, {how} ({names.listed(compared)})"
+    summary += f"; the logs have {max(len(pair.steps) for pair in metrics)} {unit}s in common"
     details = {"metrics": compared, "steps": [start, end], "first_difference": first and first.step}
     return CheckResult("values", "pass", summary, details=details)
 

@@ -13,6 +13,7 @@ from n3check.logs.cells import is_absent, is_number, number
 from n3check.logs.log import Log, NotALog, Reading, Series
 
 _LARGEST_STEP = 2**53
+_TABULAR = ("table", "JSON lines")
 
 
 class Records:
@@ -112,7 +113,11 @@ class Records:
         self.skipped(sorted(stepless), f"no {axis}")
         unit = "epoch" if axis.startswith("epoch") else "step"
         ignored = tuple(name for name in self._ignored if name and name not in series)
-        return Log(self._path, format, unit, series, tuple(self.notes), ignored, self._cut_off)
+        blank = None if format not in _TABULAR or newest_first else _first_blank(lines, columns)
+        return Log(
+            self._path, format, unit, series, tuple(self.notes), ignored, self._cut_off,
+            blank_from=None if blank is None else int(steps[blank]),
+        )  # fmt: skip
 
     def _axis(self, name: str, column: Series, epochs: Series | None) -> Series:
         lines, values = column
@@ -147,6 +152,18 @@ class Records:
 
 #: Makes a decimal comma a point, and a point something that `float` refuses.
 _SWAP = str.maketrans(",.", ".,")
+
+
+def _first_blank(lines: np.ndarray, columns: dict[str, Series]) -> int | None:
+    """The first of the last rows, if they lack the losses that all others have, and add nothing."""
+    losses = [column.steps for name, column in columns.items() if names.is_loss(name)]
+    if not losses or any(len(own) == len(lines) for own in losses):
+        return None
+    filled = np.isin(lines, np.concatenate(losses))
+    first = int(filled.argmin())
+    if filled[first:].any() or any(own.steps[0] >= lines[first] for own in columns.values()):
+        return None
+    return first
 
 
 def _in_order(column: Series) -> Series:

@@ -32,6 +32,8 @@ def find_header(head: Sequence[str], reading: Reading) -> Header | None:
     for index, line in enumerate(head):
         for delimiter in _DELIMITERS:
             columns = _columns(next(_rows([line], delimiter), []))
+            if columns[:1] == [""] and _counts_rows(head[index + 1 :], delimiter, columns, reading):
+                columns[0] = "epoch"
             step = next((columns.index(n) for n in reading.step_names if n in columns), None)
             if step is None or sum(map(bool, columns)) < 2 or any(map(is_number, columns)):
                 continue
@@ -42,6 +44,15 @@ def find_header(head: Sequence[str], reading: Reading) -> Header | None:
             if fits or (not below and delimiter != " "):
                 return Header(index + 1, delimiter, columns, step)
     return None
+
+
+def _counts_rows(
+    below: Sequence[str], delimiter: str, columns: list[str], reading: Reading
+) -> bool:
+    """pandas writes a table's index, 0, 1, 2, as a first column without a name."""
+    if delimiter == " " or set(columns) & {"epoch", *reading.step_names}:
+        return False
+    return [row[:1] for row in _rows(below[:2], delimiter)] == [["0"], ["1"]]
 
 
 def read_table(lines: Iterator[str], header: Header, records: Records) -> Log:

@@ -25,31 +25,31 @@ class Accumulation:
         self._fit, self._seed = fit, seed
         self._model = self._new_model()
         self._start = self._model.get_weights()
-        config = keras.optimizers.serialize(self._model.optimizer)
-        self._window = fit.window or config["config"].get("gradient_accumulation_steps")
-        if not self._window:
-            raise BadInput(
-                "build: give the optimizer gradient_accumulation_steps, or give `accumulate`"
-            )
-        config["config"]["gradient_accumulation_steps"] = None
-        self._optimizer = keras.optimizers.get(config)
-        self._model.optimizer = self._optimizer
-        self._optimizer.build(self._model.trainable_weights)
+        self._optimizer = self._model.optimizer
+        self._window = window_of(fit, self._model)
+        self._optimizer.gradient_accumulation_steps = None
+        if not self._optimizer.built:
+            self._optimizer.build(self._model.trainable_weights)
         self._unused = [np.array(variable.numpy()) for variable in self._optimizer.variables]
 
     def _new_model(self) -> keras.Model:
         """Without dropout, whose masks follow the shape of a batch."""
         assert self._fit.build
         model = build_member(self._fit.build, self._seed)
+        if type(model).train_step is not keras.Model.train_step:
+            raise CouldNotRun("the model has its own train_step, so its loss is not known")
         for layer in _layers(model):
-            if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable:
-                raise CouldNotRun(f"the layer '{layer.name}' takes statistics of each micro-batch")
             if isinstance(layer, keras.layers.Dropout):
                 layer.rate = 0.0
-        x = self._batches(((self._fit.batch_size,),))[0][0][0]
-        outputs = (keras.tree.flatten(model(x, training=True)) for _ in range(2))
-        if not all(np.allclose(a, b, 1e-5, 0, True) for a, b in zip(*outputs, strict=True)):
-            raise CouldNotRun("the model draws random numbers in a layer that is no Dropout")
+        x = self._batches(((4,),))[0][0][0]
+        outputs = [keras.tree.flatten(model(rows, training=True)) for rows in (x, x, x[:2])]
+        for other, problem in (
+            (outputs[1], "draws random numbers, other than in a Dropout of the model itself"),
+            (outputs[2], "mixes the rows of a batch, as BatchNormalization does"),
+        ):
+            for a, b in zip(map(np.array, outputs[0]), map(np.array, other), strict=True):
+                if not np.allclose(a[:2], b[:2], 0, 1e-3 * np.abs(a).max(), equal_nan=True):
+                    raise CouldNotRun(f"a layer {problem}")
         return model
 
     def cases(self) -> dict[str, Windows]:
@@ -58,7 +58,7 @@ class Accumulation:
         cases: dict[str, Windows] = {"one window": (full,), "three windows": (full,) * 3}
         if self._fit.accumulate and size > 1:
             cases["unequal counts"] = ((*full[2:], max(size // 4, 1), size),)
-        elif rest := len(self._fit.x) % size:
+        elif len(self._fit.x) > size and (rest := len(self._fit.x) % size):
             cases["the short last batch"] = ((*full[1:], rest),)
         if self._fit.accumulate:
             cases["a short last window"] = (full, full[: self._window // 2])
@@ -156,6 +156,14 @@ class Accumulation:
         sizes = [size for window in windows for size in window]
         parts = iter(np.split(np.arange(sum(sizes)) % len(x), np.cumsum(sizes)[:-1]))
         return [[(x[rows := next(parts)], y[rows]) for _ in window] for window in windows]
+
+
+def window_of(fit: KerasFit, model: keras.Model) -> int:
+    if not (window := fit.window or model.optimizer.gradient_accumulation_steps):
+        raise BadInput(
+            "build: give its optimizer gradient_accumulation_steps, or give `accumulate`"
+        )
+    return int(window)
 
 
 def _layers(model: Any) -> Iterator[Any]:

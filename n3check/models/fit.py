@@ -7,6 +7,7 @@ from n3check.core.errors import BadInput
 from n3check.core.fit import Progress
 from n3check.core.job import Abilities, StoppingRule
 from n3check.core.trace import Losses, Outcome
+from n3check.models.accumulation import window_of
 from n3check.models.description import stopping_rule
 from n3check.models.keras_fit import KerasFit
 from n3check.models.losses import ReplicaLosses
@@ -27,6 +28,8 @@ class Describer:
         """The problem with its real settings, and its number of seeds."""
         problem, own = self._problem, self._problem.loaded
         if isinstance(own, KerasFit):
+            if own.build:
+                window_of(own, build_member(own.build, own.seed))
             trains, builds = bool(own.train), bool(own.build)
             able = Abilities(stacks=False, repeats=trains, resumes=trains, accumulates=builds)
             return replace(problem, abilities=able, zero_seed=not own.seed), 1

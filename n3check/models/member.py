@@ -52,9 +52,10 @@ def named_weights(model: keras.Model) -> dict[str, Any]:
             path = weight.path.rpartition("/")[0]
             kind = re.sub(r"_\d+$", "", path.rpartition("/")[2]).replace(" ", "_")
             paths = layers.setdefault(kind, [])
-            if path not in paths or f"{kind}_{len(paths) - 1}/{weight.name}" in weights:
+            name = re.sub(r"^variable_\d+$", "variable", weight.name).replace(" ", "_")
+            if path not in paths or f"{kind}_{len(paths) - 1}/{name}" in weights:
                 paths.append(path)
-            weights[f"{kind}_{len(paths) - 1}/{weight.name.replace(' ', '_')}"] = weight
+            weights[f"{kind}_{len(paths) - 1}/{name}"] = weight
     return weights
 
 

@@ -31,11 +31,13 @@ class PlainFit:
     def record(self, leg: Leg) -> Record:
         assert self._fit.train
         record, began = Record(), time.perf_counter()
-        self._fit.train(self._seed, leg.folder, Watch(leg, record))
+        self._fit.train(self._seed, leg.folder, watch := Watch(leg, record))
         record.seconds, record.environment = time.perf_counter() - began, self.environment()
-        record.saves = record.saves or any(leg.folder.iterdir())
+        watch.note_writes(record.epochs)
         if record.moments and record.moments[-1].kind != "end":  # a loop without `on_train_end`
             record.add("end", record.epochs - 1, 0, {})
+        if record.moments:
+            record.moments[-1].tensors.update(watch.take_seen())
         return record
 
     @cached_property

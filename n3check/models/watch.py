@@ -1,19 +1,21 @@
 """The callbacks through which a user's own fit is recorded, and killed."""
 
+import re
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
 from n3check.core.leg import Leg, die
-from n3check.core.model import moments_of
+from n3check.core.model import moments_of, unnumbered
 from n3check.core.record import Key, Record
 from n3check.models.member import named_weights
 from n3check.models.rows import watch_rows
 
 #: Where `EarlyStopping`, `ReduceLROnPlateau` and their kin keep what they have seen.
-_STOPPER = ("wait", "best", "best_epoch", "cooldown_counter", "best_weights")
+_STOPPER = ("wait", "best", "cooldown_counter", "best_weights")
 
 
 class Watch:
@@ -21,6 +23,7 @@ class Watch:
 
     def __init__(self, leg: Leg, record: Record) -> None:
         self.leg, self.record, self.kill = leg, record, leg.kill
+        self._files: set[tuple[Path, int]] = set()
         self.seen: dict[Key, Any] = {}
         self.rows: dict[keras.Model, Callable[[], np.ndarray | None]] = {}
 
@@ -30,10 +33,16 @@ class Watch:
         return [_Results(self), *theirs, _States(self, theirs)]
 
     def see(self, name: str, tensor: Any) -> None:
-        """Compare this array too. It counts as part of the next update that ends."""
+        """Compare this array too. It counts as part of the next update, or of the fit's end."""
         count = sum(key[1].partition(" #")[0] == name for key in self.seen)
         label = f"{name} #{count + 1}" if count else name
         self.seen["tensor", label] = np.array(keras.ops.convert_to_numpy(tensor))
+
+    def note_writes(self, epoch: int) -> None:
+        files = {(file, file.stat().st_mtime_ns) for file in self.leg.files}
+        if files - self._files:
+            self.record.writes.append(epoch)
+        self._files = files
 
     def take_seen(self) -> dict[Key, Any]:
         seen, self.seen = self.seen, {}
@@ -90,10 +99,10 @@ class _States(_Callback):
         if batch == 0:
             self._look_for_weak_spots()
         if watch.kill and (epoch, batch) >= watch.kill[:2]:
-            watch.leg.leave(record)
             if not watch.kill.writing:
+                watch.leg.leave(record)
                 die()
-            watch.leg.die_in_next_write()
+            watch.leg.die_in_next_write(record)
             watch.kill = None
 
     def on_train_end(self, logs: Any = None) -> None:
@@ -101,7 +110,7 @@ class _States(_Callback):
 
     def _look_for_weak_spots(self) -> None:
         record, rate = self._record, float(self.model.optimizer.learning_rate)
-        record.saves = record.saves or any(self._watch.leg.folder.iterdir())
+        self._watch.note_writes(self._epoch)
         if any(getattr(callback, "wait", 0) for callback in self._others):
             record.waiting = self._epoch
         if record.schedule_step is None and self._rate not in (None, rate):
@@ -111,7 +120,7 @@ class _States(_Callback):
     def _stoppers(self) -> dict[Key, Any]:
         tensors = {}
         for index, callback in enumerate(self._others):
-            for name in _STOPPER:
+            for name in _STOPPER if hasattr(callback, "wait") else ():
                 if (value := getattr(callback, name, None)) is not None:
                     parts = [np.ravel(part) for part in keras.tree.flatten(value)]
                     label = f"{type(callback).__name__}.{name} (callback {index})"
@@ -128,7 +137,8 @@ def state_of(model: keras.Model) -> dict[Key, Any]:
         names |= {id(moment): f"{names[id(weight)]} {kind}" for kind, moment in moments.items()}
     tensors = {("weights", name): weight.numpy() for name, weight in weights.items()}
     for index, variable in enumerate(optimizer.variables):
-        name = names.get(id(variable), f"variable {index}" if variable.shape else variable.name)
+        known = variable.name in ("iteration", "learning_rate")
+        name = names.get(id(variable), variable.name if known else f"variable {index}")
         tensors["optimizer", name] = variable.numpy()
     return tensors
 
@@ -142,10 +152,17 @@ def _random_state(model: keras.Model) -> dict[Key, Any]:
 def _logged(logs: Any) -> dict[Key, Any]:
     """Numbers of float32 come as Python's floats, and return to their own precision."""
     tensors: dict[Key, Any] = {}
-    for name, value in sorted((logs or {}).items(), key=lambda item: item[0].startswith("val_")):
-        number = np.array(value)
+    for name in sorted(logs or {}, key=_in_order):
+        number = np.array(logs[name])
         if number.dtype.kind == "f" and np.array_equal(number.astype(np.float32), number):
             number = number.astype(np.float32)
         if number.dtype.kind in "fiub":
-            tensors["validation" if name.startswith("val_") else "loss term", name] = number
+            key = "validation" if name.startswith("val_") else "loss term", unnumbered(name)
+            while key in tensors:
+                key = key[0], f"{key[1]}'"
+            tensors[key] = number
     return tensors
+
+
+def _in_order(name: str) -> tuple[bool, str, list[int]]:
+    return name.startswith("val_"), unnumbered(name), [*map(int, re.findall(r"\d+", name))]

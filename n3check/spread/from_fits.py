@@ -31,6 +31,8 @@ def cases_of(
         for label, change in _variations(vary).items():
             title = label if label and len(runcards) == 1 else f"{name} {label}".strip()
             cases[title] = choose_case(runcard, "stacked", choices.over(shared | change))
+            if cases[title].options.fit != "pdf":
+                raise BadInput(f"{runcard}: n3check.fit: a spread needs a stacked fit, or logs")
     if len(next(iter(cases.values())).options.replicas) < 2:
         raise BadInput("--replicas: a spread needs two or more")
     return cases

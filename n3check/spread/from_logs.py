@@ -79,6 +79,8 @@ def _metric(logs: Sequence[Log], chosen: str | None) -> str:
 
 
 def _seed(log: Log, metric: str, take: str) -> Seed:
+    if log.blank_from is not None:
+        raise BadInput(f"{log.path}: {log.blank_words} Write nan there, or remove those rows")
     losses = [series.latest().values for name, series in log.metrics.items() if names.is_loss(name)]
     # A log with several losses has terms among them, which may rightly grow from nothing.
     largest = max(losses, key=lambda values: np.nan_to_num(values[0], nan=np.inf), default=None)

@@ -57,10 +57,11 @@ class StackedFit:
     def record(self, leg: Leg) -> Record:
         self._loops.clear()
         loop, training = self._loop(leg.replicas), self._problem.training
-        record = Record(leg.replicas, saves=True, schedule_step=next(iter(training.schedule), None))
+        record = Record(leg.replicas, schedule_step=next(iter(training.schedule), None))
         record.add_start(loop.layout, _starts(loop, loop.state()))
         trace = self._trace(RecordedRun(loop, leg, record, training.rule.epochs))
         record.add_end(trace)
+        record.writes = list(range(1, record.epochs + 1))  # it can be told to save anywhere
         record.waiting = _waiting([replica.outcome for replica in trace.replicas.values()])
         return record
 

@@ -17,7 +17,7 @@ from keras import ops
 
 from n3check.core.fit import CHUNK
 from n3check.core.job import Training
-from n3check.core.model import Data, StackedModel, Tensor
+from n3check.core.model import Data, StackedModel, Tensor, unnumbered
 from n3check.core.record import Key
 from n3check.core.trace import Layout, Losses
 from n3check.stacked import backend
@@ -64,7 +64,10 @@ class TrainingLoop:
         #: Every variable of the loop, by stage and name. A checkpoint holds them all.
         self.parts: dict[Key, Any] = {
             **{("weights", name): weight for name, weight in model.weights.items()},
-            **{("optimizer", moments.get(id(v), v.name)): v for v in optimizer.variables},
+            **{
+                ("optimizer", moments.get(id(v), unnumbered(v.name))): v
+                for v in optimizer.variables
+            },
             ("epoch", ""): self._updates,
             **{
                 ("stopper", name): v

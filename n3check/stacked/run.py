@@ -92,9 +92,7 @@ class RecordedRun(Run):
             return
         fatal = kill if kill and done >= kill.epoch else None
         if fatal:
-            leg.leave(self._record)
-        if fatal and fatal.writing:
-            leg.die_in_next_write()
+            (leg.die_in_next_write if fatal.writing else leg.leave)(self._record)
         self._checkpoint.save(self._saved())
         if fatal:
             threading.Timer(1e-3, die).start()
