@@ -83,7 +83,11 @@ def test_the_stacked_model_can_be_saved(tmp_path):
         (lambda: compiled(layers.Dense(1), optimizer="lamb"), "optimizer Lamb"),
         (lambda: compiled(layers.Dense(1, activity_regularizer="l2")), "activity_regularizer"),
         (lambda: keras.Sequential([keras.Input((3,)), layers.Dense(1)]), "must be compiled"),
-        (lambda seed: compiled(layers.Dense(1 + seed), layers.Dense(1)), "give other layers"),
+        (lambda seed: compiled(layers.Dense(1 + seed), layers.Dense(1)), "gives other layers"),
+        (
+            lambda seed: compiled(layers.Dense(1), optimizer=keras.optimizers.SGD(0.1 + seed)),
+            "other optimizer",
+        ),
     ],
 )
 def test_what_cannot_be_stacked_is_refused_by_name(build, message):

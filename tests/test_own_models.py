@@ -79,6 +79,20 @@ def test_a_right_hand_stacked_model_passes(check, options):
     assert {name: r.summary for name, r in results.items() if r.status != "pass"} == {}
 
 
+def test_a_callback_that_changes_the_weights_between_epochs_is_caught(check):
+    def callbacks():
+        import keras
+
+        class Shrink(keras.callbacks.Callback):
+            def on_epoch_end(self, epoch, logs=None):
+                self.model.weights[0].assign(self.model.weights[0] * (0.99 if epoch == 4 else 1))
+
+        return [Shrink()]
+
+    result = check(models(callbacks=callbacks), "losses", audit_steps=4, diagnose=False)["losses"]
+    assert (result.divergence.replica, result.divergence.epoch) == (1, 5)
+
+
 def test_averaged_losses_are_named(check):
     averaged = models(partial(build, None), partial(towers, reduce="mean", clipnorm=None))
     assert check(averaged, "losses")["losses"].divergence.cause == "mean-over-replicas"

@@ -85,7 +85,7 @@ def in_process(fit, check):
     from n3check.models.fit import Describer
     from n3check.models.problem import UNDESCRIBED, ModelsProblem
 
-    problem, _ = Describer(ModelsProblem(pickle.dumps(fit), UNDESCRIBED), print).describe()
+    problem, _ = Describer(ModelsProblem(pickle.dumps((fit, {})), UNDESCRIBED), print).describe()
     own = PlainFit(problem, print)
     sides = Sides(own, own, own, lambda: nullcontext(own), None, problem, (1,), 1)
     return Doctor(sides).diagnosed(check)

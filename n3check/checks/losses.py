@@ -111,14 +111,17 @@ def _unchecked_in_float64(sides: Sides, places: list[dict[str, Any]]) -> list[di
         return places
     with sides.vary(problem) as double:
 
-        def agrees(replica: int, epoch: int) -> bool:
+        def status(replica: int, epoch: int) -> str:
             sides.progress("checking steps in double precision", 0, 0)
             states = {n: state.astype(float) for n, state in sides.states_before(epoch).items()}
             step = double.subject.step(epoch, states)[replica]
             reference = partial(double.reference.step, replica, epoch, step.before, step.after)
-            return double.step_judge(step)(step, reference).status == "equal"
+            return double.step_judge(step)(step, reference).status
 
-        return [place for place in places if not agrees(place["replica"], place["epoch"])]
+        statuses = [status(place["replica"], place["epoch"]) for place in places]
+    if "different" in statuses:  # then agreement elsewhere proves nothing
+        return places
+    return [place for place, own in zip(places, statuses, strict=True) if own != "equal"]
 
 
 def of_traces(subject: Trace, reference: Trace) -> CheckResult:

@@ -50,7 +50,12 @@ def run(sides: Sides) -> CheckResult:
     epochs = " and ".join(str(epoch) for epoch in sorted({epoch_of(p) for p in poisons}))
     others = "and changes no bit of the others" if len(sides.replicas) > 1 else "(the only one)"
     summary = f"a NaN planted at epoch {epochs} stops its replica {others}"
-    if not reference_stops_nans(sides):
+    if not sides.problem.abilities.scripts:
+        summary = (
+            f"a NaN planted at epoch {epochs} stays in its replica {others}; this fit reports no "
+            "status, so what becomes of that replica is not checked"
+        )
+    elif not reference_stops_nans(sides):
         summary = (
             f"a NaN planted at epoch {epochs} stays in its replica {others}; it does not stop that "
             "replica, but neither does it in the reference"

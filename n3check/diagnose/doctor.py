@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from n3check.checks.sides import Sides
 from n3check.checks.suite import attempt, run_check
+from n3check.compare.horizon import FOLLOWED
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose import nans, repeats, starts, steps, stops, windows
 from n3check.diagnose.causes import MEANINGS
@@ -76,6 +77,8 @@ class Doctor:
         if name == "nan":
             cause = self._finding(name).cause
             return ("losses",) if cause == "nan-spreads" else () if cause else ("stopping",)
+        if name == "trajectory" and quantity in FOLLOWED.values():  # no stopper changes a loss
+            return ("inputs", "losses")
         return {"inputs": (), "losses": ("inputs",)}.get(name, ("inputs", "losses", "stopping"))
 
     def _explains(self, earlier: str, name: str) -> bool:

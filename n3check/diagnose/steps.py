@@ -34,7 +34,10 @@ def diagnose(sides: Sides, divergence: Divergence, survey: bool) -> Finding:
     if precision.running_means(bench, finding):
         return finding
     if bench.status() != "different":
-        finding.experiments.append("the same step, taken anew from its state, does not differ")
+        finding.experiments.append(
+            "the same step, taken anew from its state, does not differ; so look outside it, as at "
+            "a callback that changes the weights or the learning rate"
+        )
         return finding
 
     after_update = quantity.split()[0] in ("validation", "stopping", "score")

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from n3check.core.crash import users_frames
 from n3check.core.errors import BadInput
 from n3check.core.model import Tensor
 from n3check.models.description import Table
@@ -67,6 +68,10 @@ def _blame_data(member: keras.Model, table: Table, error: Exception) -> None:
         or any(n not in (None, m) for n, m in zip(shape[1:], table.x.shape[1:], strict=True))
     ):
         raise BadInput(f"x has shape {table.x.shape}, but the model takes {shape}") from error
+    if not users_frames(error) and (outputs := getattr(member, "output_shape", None)):
+        cause = next(filter(None, str(error).splitlines()), "").strip()[:200]
+        shapes = f"y has shape {table.y.shape}, and the model's output {outputs}"
+        raise BadInput(f"the loss cannot be computed: {shapes} ({cause})") from error
 
 
 def for_each_replica(array: Tensor, replicas: int) -> Tensor:

@@ -26,7 +26,7 @@ def build_stacked(problem: ModelsProblem, seeds: Sequence[int], member: keras.Mo
     if found != wanted:
         raise BadInput(
             f"stacked: for {len(seeds)} seeds and {rows} rows the output must have the shape "
-            f"{wanted}, not {found}"
+            f"{wanted}, not {found}; it must take any list of seeds"
         )
     return model
 

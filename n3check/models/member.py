@@ -5,6 +5,7 @@ import math
 import random
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import keras
@@ -57,6 +58,38 @@ def named_weights(model: keras.Model) -> dict[str, Any]:
                 paths.append(path)
             weights[f"{kind}_{len(paths) - 1}/{name}"] = weight
     return weights
+
+
+def require_alike(first: keras.Model, other: keras.Model, seed: int) -> None:
+    """All replicas are trained with the first one's settings."""
+    for (part, ours), theirs in zip(_recipe(first).items(), _recipe(other).values(), strict=True):
+        if ours != theirs:
+            raise BadInput(f"build: the seed {seed} gives other {part}; only weights may follow it")
+
+
+def _recipe(model: keras.Model) -> dict[str, Any]:
+    trained = set(map(id, model.trainable_weights))
+    parts = {
+        "layers": [(tuple(w.shape), id(w) in trained) for w in model.weights],
+        "optimizer settings": model.optimizer,
+        "losses": model.loss,
+        "regularizers or constraints": [(w.regularizer, w.constraint) for w in model.weights],
+        "activations": [getattr(layer, "activation", None) for layer in model.layers],
+    }
+    return {part: _described(value) for part, value in parts.items()}
+
+
+def _described(thing: Any) -> Any:
+    """As far as it can be compared: by its config without its name, or else by its kind."""
+    if isinstance(thing, dict):
+        return {key: _described(value) for key, value in thing.items() if key != "name"}
+    if isinstance(thing, list | tuple):
+        return list(map(_described, thing))
+    if thing is None or isinstance(thing, str | int | float):
+        return thing
+    with suppress(AttributeError, NotImplementedError):
+        return type(thing).__qualname__, _described(thing.get_config())
+    return getattr(thing, "__qualname__", type(thing).__qualname__)
 
 
 def training_of(model: keras.Model, rule: StoppingRule, table: Table) -> Training:

@@ -101,7 +101,10 @@ def _load(source: Source) -> Models | KerasFit:
     if isinstance(source, Shipped):
         return resolve_name(source.function)(source.keys)
     if isinstance(source, bytes):
-        return pickle.loads(source)
+        models, classes = pickle.loads(source)
+        for key, own in classes.items():
+            resolve_name("keras:saving.register_keras_serializable")(*key.split(">", 1))(own)
+        return models
     place, _, name = source.rpartition(":")
     module = _import(place)
     if not hasattr(module, name):

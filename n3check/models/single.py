@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from n3check.core.model import Data, Tensor, Validation
-from n3check.models.member import build_member, named_weights
+from n3check.models.member import build_member, named_weights, require_alike
 from n3check.models.problem import ModelsProblem
 
 #: Of the validation data: predictions on so many rows stand for the fitted function.
@@ -24,13 +24,15 @@ class SingleKerasModel:
             self._model = build_member(problem.described.build, problem.seed(1))
             x, y = (array[:1].astype(dtype) for array in self._table[:2])
             self._model.compute_loss(x, y, self._model(x))  # this settles the loss's dtype
+        self._first = build_member(problem.described.build, problem.seed(1))  # as it was built
         trained = set(map(id, self._model.trainable_weights))
         self.weights = named_weights(self._model)
         for weight in self.weights.values():
             weight.trainable = id(weight) in trained
 
     def initial_weights(self, replica: int) -> list[np.ndarray]:
-        model = build_member(self._problem.described.build, self._problem.seed(replica))
+        model = build_member(self._problem.described.build, seed := self._problem.seed(replica))
+        require_alike(self._first, model, seed)
         return [np.array(weight.numpy()) for weight in named_weights(model).values()]
 
     def inputs(self, replica: int) -> dict[str, np.ndarray]:

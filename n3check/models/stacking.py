@@ -9,7 +9,7 @@ from keras import layers, ops
 
 from n3check.core.errors import BadInput
 from n3check.models.losses import for_each_replica
-from n3check.models.member import named_weights
+from n3check.models.member import named_weights, require_alike
 from n3check.stacked.multidense import MultiDense
 
 _ACTIVATIONS = (layers.Activation, layers.ReLU, layers.LeakyReLU, layers.ELU, layers.Softmax)
@@ -126,10 +126,8 @@ class Stacking:
         return copy
 
     def _take_weights(self, members: Sequence[keras.Model]) -> None:
-        shapes = [tuple(weight.shape) for weight in self.member.weights]
-        for member, seed in zip(members, self._seeds, strict=True):
-            if [tuple(weight.shape) for weight in member.weights] != shapes:
-                raise BadInput(f"build: the seeds {self._seeds[0]} and {seed} give other layers")
+        for member, seed in zip(members[1:], self._seeds[1:], strict=True):
+            require_alike(self.member, member, seed)
         for own in zip(*(member.weights for member in members), strict=True):
             stack, constraint = self._stacked[id(own[0])], own[0].constraint
             stack.assign(np.stack([weight.numpy() for weight in own]))

@@ -73,7 +73,8 @@ class UserStack(KerasStack):
         counters = counters_of(self.model.optimizer, self.model.trainable_weights)
         values = self._spare.counters_at(epoch * self._table.batches)
         for variable, value in zip(counters, values, strict=True):
-            variable.assign(value)
+            if variable.name != "learning_rate":  # which is the user's to get wrong
+                variable.assign(value)
         recorder = _Recorder(self, None)
         self._fit(range(epoch, epoch + 1), [recorder])
         return recorder.latest

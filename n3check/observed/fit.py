@@ -96,7 +96,7 @@ class ObservedFit(ABC):
     def run(self, plan: Plan, record: Record | None = None) -> Trace:
         stack, training = self._stack(plan.replicas), self._problem.training
         initial, began = stack.state(), time.perf_counter()
-        watcher = Watcher(plan, stack.layout, training.rule.epochs, self._progress)
+        watcher = Watcher(plan, stack.layout, initial, training.rule.epochs, self._progress)
         watcher.record = record
         ending = self._train(stack, watcher, plan)
         seconds, inputs, replicas = time.perf_counter() - began, stack.inputs(), {}

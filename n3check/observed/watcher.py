@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from n3check.compare.tolerance import gaps
 from n3check.core.fit import Plan, Progress
 from n3check.core.record import Record
 from n3check.core.trace import Layout, Losses, Step, digest
@@ -37,9 +38,12 @@ class Epoch(NamedTuple):
 
 
 class Watcher:
-    def __init__(self, plan: Plan, layout: Layout, epochs: int, progress: Progress) -> None:
+    def __init__(
+        self, plan: Plan, layout: Layout, start: np.ndarray, epochs: int, progress: Progress
+    ) -> None:
         self.plan, self._layout, self._progress = plan, layout, progress
-        self._weight_count = layout.weight_count
+        self._weight_count, self._last_state = layout.weight_count, start
+        self._tampered: set[int] = set()
         self.record: Record | None = None  # if set, it gets every epoch
         self._total = min(epochs, plan.until or epochs)
         self._losses: list[Losses] = []
@@ -64,7 +68,10 @@ class Watcher:
         )
 
     def add(self, epoch: Epoch) -> None:
+        """A step starts where the last one ended, so whatever a callback changes shows in it."""
         number, audit = self.epochs, self.plan.audit
+        changed = set(np.flatnonzero(gaps(epoch.before, self._last_state).any(axis=1)).tolist())
+        epoch, self._last_state = epoch._replace(before=self._last_state), epoch.after
         label = "stacked fit with a planted NaN" if self.plan.poison else "stacked fit"
         self._progress(label, number, self._total)
         self._losses.append(epoch.losses(self._weight_count))
@@ -76,8 +83,9 @@ class Watcher:
             )
             self.record.add_updated(number, self._layout, epoch.after, epoch.validation_terms)
         for slot, replica in enumerate(self.plan.replicas):
-            if audit and number in audit[replica]:
+            if audit and (number in audit[replica] or slot in changed - self._tampered):
                 self._steps[slot][number] = epoch.step(slot, self._weight_count)
+        self._tampered |= changed
 
     def revise(self, slot: int, validation: np.ndarray) -> None:
         """Replace a replica's validation losses by those that its stopper must have seen."""

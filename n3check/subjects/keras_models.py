@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -57,7 +58,12 @@ class KerasModels:
 
     @property
     def options(self) -> Options:
-        return _Keys.model_validate(self.content).n3check
+        """The user's code is written for the backend that it has without n3check."""
+        options = _Keys.model_validate(self.content).n3check
+        keras = sys.modules.get("keras")
+        own = keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND")
+        on_jax = own == "jax" and not options.backend
+        return options.model_copy(update={"backend": "jax"}) if on_jax else options
 
     @property
     def about(self) -> dict[str, Any]:
@@ -94,11 +100,10 @@ class KerasModels:
 
     def _plain_jobs(self, problem: Problem) -> Jobs:
         """Such a fit must repeat with the settings that it has without n3check."""
-        on_jax = os.environ.get("KERAS_BACKEND") == "jax"
         job = Job(
             problem,
             "parallel",
-            self.options.backend or ("jax" if on_jax else default_backend()),
+            self.options.backend or default_backend(),
             self.options.device,
             fit=PLAIN_FIT,
             python=Interpreter(sys.executable, tuple(entry for entry in sys.path if entry)),
@@ -113,22 +118,37 @@ class KerasModels:
 
 
 def _pickled(models: Models | KerasFit) -> bytes:
-    """A function goes by name if a worker can import its module, and otherwise whole."""
-    homes = {getattr(function, "__module__", "") for function in models.functions.values()}
-    modules = [sys.modules[name] for name in homes - {"__main__"} if name in sys.modules]
-    known = cloudpickle.list_registry_pickle_by_value()
-    unreachable = [m for m in modules if not _importable(m) and m.__name__ not in known]
-    for module in unreachable:
-        cloudpickle.register_pickle_by_value(module)
+    """The user's own modules go whole, with their globals as they are now.
+
+    If that fails, those that a worker can import go by name.
+    """
+    functions = (getattr(function, "func", function) for function in models.functions.values())
+    homes = {getattr(function, "__module__", "") for function in functions}
+    known = {"__main__", *cloudpickle.list_registry_pickle_by_value(), *sys.stdlib_module_names}
+    modules = [sys.modules[name] for name in homes - known if name in sys.modules]
+    own = [m for m in modules if "-packages" not in (getattr(m, "__file__", None) or "-packages")]
+    with suppress(Exception):
+        return _dumps(models, own)
     try:
-        return bytes(cloudpickle.dumps(models))
+        return _dumps(models, [module for module in modules if not _importable(module)])
     except Exception as error:
         raise BadInput(
             f"the subject cannot be sent to a worker ({error}); define its functions at the top of "
             "a module, and let them build whatever they use"
         ) from None
+
+
+def _dumps(models: Models | KerasFit, whole: list[ModuleType]) -> bytes:
+    """A class that goes whole is not registered with Keras again, so the registry goes too."""
+    keras, names = sys.modules.get("keras"), {"__main__", *(module.__name__ for module in whole)}
+    registry = keras.saving.get_custom_objects() if keras else {}
+    classes = {k: v for k, v in registry.items() if getattr(v, "__module__", "") in names}
+    for module in whole:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps((models, classes)))
     finally:
-        for module in unreachable:
+        for module in whole:
             cloudpickle.unregister_pickle_by_value(module)
 
 
