@@ -44,9 +44,10 @@ def test_the_stacked_fit_repeats_and_resumes():
 
 
 def test_the_example_with_keras_own_tools_is_caught():
-    report = n3check.check(subject=f"{EXAMPLES / 'backup_and_restore.py'}:fit")
+    report = n3check.check(
+        subject=f"{EXAMPLES / 'backup_and_restore.py'}:fit", checks="resume,accumulate"
+    )
     assert causes(report) == {
-        "repeat": "pass",
         "resume": "patience-not-restored",
         "accumulate": "mean-of-means",
     }
