@@ -1,5 +1,6 @@
 """Build a user's one-replica model, and read how it is to be trained."""
 
+import copy
 import inspect
 import math
 import random
@@ -96,7 +97,7 @@ def training_of(model: keras.Model, rule: StoppingRule, table: Table) -> Trainin
     _require_plain_training(model)
     try:
         optimizer = keras.optimizers.serialize(model.optimizer)
-        keras.optimizers.get(optimizer)
+        keras.optimizers.get(copy.deepcopy(optimizer))  # which changes its argument
     except (TypeError, ValueError, NotImplementedError):
         raise BadInput(
             "the optimizer cannot be rebuilt from its config; give its class and its schedule a "

@@ -1,6 +1,6 @@
 """Logs of three settings over 20 seeds. Is a gain real, and does accumulation cure divergence?
 
-python examples/commands/seeds.py runs
+python examples/commands/many_seeds.py runs
 n3check spread runs/accumulate-8 runs/accumulate-9 --effect 2%
 n3check spread runs/accumulate-8 runs/accumulate-1 --out result
 """
