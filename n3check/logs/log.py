@@ -64,9 +64,9 @@ class Log:
     notes: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # clocks, text, and what the user left out
     cut_off: bool = False
+    stops: dict[str, Stop] = field(default_factory=dict)  # by replica; "" if there is one fit
     #: From this step on, rows have no loss. pandas and others write a NaN as an empty cell.
     blank_from: int | None = None
-    stops: dict[str, Stop] = field(default_factory=dict)  # by replica; "" if there is one fit
 
     @property
     def metrics(self) -> dict[str, Series]:
