@@ -82,6 +82,7 @@ def joined(path: Path, parts: Sequence[Log]) -> Log:
         tuple(dict.fromkeys(name for part in parts for name in part.ignored)),
         parts[-1].cut_off,
         {label: stop for part in parts for label, stop in part.stops.items()},
+        parts[-1].blank_from,
     )
 
 
