@@ -3,13 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint
+.PHONY: run test slow lint
 
 run: $(VENV)/.run
 	$(BIN)/pytest --runcard basic.yml $(ARGS)
 
 test: $(VENV)/.test
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
+	@$(BIN)/python -m compileall -q n3check  # hundreds of workers import it
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m "not slow" $(ARGS)
+
+slow: $(VENV)/.test
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m slow $(ARGS)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

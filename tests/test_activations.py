@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from n3check.runcard.schema import ACTIVATIONS
 
@@ -32,6 +33,7 @@ def evaluate(backend):
     return json.loads(subprocess.check_output(words, env=os.environ | variables).splitlines()[-1])
 
 
+@pytest.mark.slow
 def test_no_activation_passes_through_single_precision():
     ours, theirs = evaluate("tensorflow"), evaluate("jax")
     assert not [n for n in ACTIVATIONS if not np.allclose(ours[n], theirs[n], 1e-13, 1e-15)]

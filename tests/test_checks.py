@@ -54,6 +54,7 @@ class Altered:
         return getattr(self._right, name)
 
 
+@pytest.mark.slow
 def test_one_percent_in_multidense_fails_the_first_loss(monkeypatch, reference):
     wrap(monkeypatch, MultiDense, "call", lambda outputs: outputs * 1.01)
     sides = sides_of(PROBLEM, reference)
@@ -152,7 +153,7 @@ def test_steps_that_single_precision_cannot_judge_are_taken_again_in_double(monk
         "n3check.replicas": 3, "parameters.epochs": 2, "parameters.initializer": "glorot_uniform",
         "parameters.nodes_per_layer": [6, 12, 8],
         "parameters.activation_per_layer": ["relu", "relu", "linear"],
-        "dataset_inputs": [{"dataset": "SLAC_NC_NOTFIXED_D_EM-F2", "variant": "legacy"}],
+        "dataset_inputs": [{"dataset": "NMC_NC_NOTFIXED_EM-F2", "variant": "legacy"}],
     }  # fmt: skip
     monkeypatch.setitem(CAP, "float32", 1e-4)  # so that any machine's rounding exceeds it
     sides = sides_of(problem_of(overrides=keys))

@@ -54,6 +54,7 @@ def test_a_later_check_alone_names_the_root_cause(diagnose, name, check):
     assert diagnose(find_fault(name), check).cause == name
 
 
+@pytest.mark.slow
 def test_a_clipping_fault_of_no_known_kind_gets_a_stage_and_no_cause(diagnose):
     divergence = diagnose(LooseClipping(), "losses")
     assert (divergence.stage, divergence.cause) == ("clipping", None)

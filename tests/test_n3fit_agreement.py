@@ -5,9 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 SCRIPT = Path(__file__).parents[1] / "benchmarks" / "n3fit_agreement.py"
 
 
+@pytest.mark.slow
 def test_the_reference_reproduces_n3fit_to_1e_8(nnpdf_folder, peer_environment, tmp_path):
     folders = [
         nnpdf_folder / "fits" / f"small_{kind}_f64_sequential" for kind in ("fixed", "trainable")

@@ -37,6 +37,7 @@ def test_a_trainable_exponent_shows_the_shared_norm_and_nothing_behind_it(run, t
     assert (tmp_path / "n3fit" / "basic" / "nnfit" / "replica_2" / "basic.json").is_file()
 
 
+@pytest.mark.slow
 def test_a_checkout_whose_hook_has_moved_is_untested(run, request, tmp_path):
     (installed,) = Path(request.config.getoption("--peer")).glob("venv/lib/*/site-packages/n3fit")
     package = shutil.copytree(installed, tmp_path / "nnpdf" / "n3fit" / "src" / "n3fit")

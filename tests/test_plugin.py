@@ -25,6 +25,7 @@ def test_basic_passes_its_five_checks_and_nothing_else_runs(run, pytester):
     assert [case.get("name") for case in cases] == list(DEFAULT_CHECKS)
 
 
+@pytest.mark.slow
 def test_several_runcards_and_a_selection(run, pytester):
     options = ("-k", "inputs", "--n3check-out=out")
     result = run("--runcard", "basic.yml", "--runcard", "sgd.yml", *options)
@@ -33,6 +34,7 @@ def test_several_runcards_and_a_selection(run, pytester):
         assert list(statuses(pytester.path / "out" / name).values()) == ["pass"] + ["skip"] * 4
 
 
+@pytest.mark.slow
 def test_x_stops_at_the_first_failure(run, pytester):
     result = run("--runcard=basic.yml", "--fault=shared-clip-norm", "-x", *SHORT, "--n3check-out=.")
     assert result.ret == 1

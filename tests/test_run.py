@@ -62,6 +62,7 @@ def test_a_right_fit_agrees(runcard, backend):
     assert report.about["reference"]["backend"] == "tensorflow"
 
 
+@pytest.mark.slow
 def test_jax_catches_a_fault_where_tensorflow_is_absent(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['tensorflow'] = None")
     options = ("--fault", "shared-clip-norm", "--checks", "inputs,losses,stopping")
@@ -162,6 +163,7 @@ def test_faults_are_listed_for_programs():
     assert all((SHIPPED / fault["runcard"]).is_file() for fault in listed.values())
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_changes_no_verdict(tmp_path):
     words = [*COMMAND, "run", "quick.yml", "--checks", "inputs", "--out", tmp_path]
     with subprocess.Popen(words, stdout=subprocess.PIPE) as process:

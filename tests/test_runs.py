@@ -38,11 +38,18 @@ def test_the_minibatch_fit_repeats_resumes_and_accumulates():
     assert "GPU" in tf32["not_tried"]
 
 
+def test_the_stacked_fit_resumes():
+    (resume,) = n3check.assert_agrees("resume.yml", checks="resume").checks
+    assert "during the write" in resume.summary
+
+
+@pytest.mark.slow
 def test_the_stacked_fit_repeats_and_resumes():
     keys = {"parameters.epochs": 110, "parameters.stopping_patience": 1}
     assert "schedule step" in n3check.assert_agrees("resume.yml", overrides=keys).checks[1].summary
 
 
+@pytest.mark.slow
 def test_the_example_with_keras_own_tools_is_caught():
     report = n3check.check(
         subject=f"{EXAMPLES / 'backup_and_restore.py'}:fit", checks="resume,accumulate"
@@ -72,6 +79,7 @@ def train_and_overwrite(seed, folder, watch):
     model.fit(X, Y, 10, 4, 0, callbacks, shuffle=False, initial_epoch=first)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_is_overwritten_in_place_is_lost():
     report = n3check.check(n3check.KerasFit(train_and_overwrite), checks="resume")
     assert causes(report) == {"resume": "checkpoint-overwritten-in-place"}

@@ -38,25 +38,27 @@ class Leg(NamedTuple):
         self.testament.unlink()
         return record
 
-    @property
-    def files(self) -> list[Path]:
-        return [file for file in self.folder.rglob("*") if file.is_file()]
+    def files(self) -> frozenset[tuple[str, int, int]]:
+        """Each with its time and its size."""
+        found = ((file, file.stat()) for file in self.folder.rglob("*") if file.is_file())
+        return frozenset((str(file), own.st_mtime_ns, own.st_size) for file, own in found)
 
     def was_cut(self, record: Record) -> bool:
-        """Whether the fatal write was to a file in the folder, and not to a log, say."""
-        return any(file.stat().st_size == record.cut_at for file in self.files)
+        """Whether the fit died while it wrote in its folder, and not a log elsewhere."""
+        return bool(self.files() - record.files)
 
     def die_in_next_write(self, record: Record) -> None:
         """The kernel ends the process, as abruptly as SIGKILL, once a file is half written."""
         import resource  # which only Unix has
 
-        record.cut_at = max((file.stat().st_size for file in self.files), default=2) // 2
+        record.files = self.files()
+        half = max((size for _, _, size in record.files), default=2) // 2
         self.leave(record)
         for stream in (1, 2):  # they go to a file too
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # Python ignores it
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_FSIZE, (record.cut_at, record.cut_at))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (half, half))
 
 
 def die() -> None:

@@ -54,7 +54,8 @@ class Record:
     environment: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
     writes: list[int] = field(default_factory=list)  # epochs that begin with a new checkpoint
-    cut_at: int | None = None  # bytes; the process was to die when a file reached this size
+    #: Before a fatal write: the files in the folder, each with its time and size.
+    files: frozenset[tuple[str, int, int]] = frozenset()
     #: Epochs that begin inside a patience window, and with a change of the schedule.
     waiting: int | None = None
     schedule_step: int | None = None

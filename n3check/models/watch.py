@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -23,7 +22,7 @@ class Watch:
 
     def __init__(self, leg: Leg, record: Record) -> None:
         self.leg, self.record, self.kill = leg, record, leg.kill
-        self._files: set[tuple[Path, int]] = set()
+        self._files: frozenset[tuple[str, int, int]] = frozenset()
         self.seen: dict[Key, Any] = {}
         self.rows: dict[keras.Model, Callable[[], np.ndarray | None]] = {}
 
@@ -39,7 +38,7 @@ class Watch:
         self.seen["tensor", label] = np.array(keras.ops.convert_to_numpy(tensor))
 
     def note_writes(self, epoch: int) -> None:
-        files = {(file, file.stat().st_mtime_ns) for file in self.leg.files}
+        files = self.leg.files()
         if files - self._files:
             self.record.writes.append(epoch)
         self._files = files
