@@ -30,5 +30,5 @@ $(VENV)/.run: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[jax,dev]'
+	$(BIN)/pip install --quiet --editable '.[jax,cluster,dev]'
 	@touch $@ $(VENV)/.run

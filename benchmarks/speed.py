@@ -13,11 +13,12 @@ from typing import get_args
 
 from harness import problem_of
 
+from n3check.core.environment import available_cores
 from n3check.core.fit import Fit, Plan
 from n3check.core.job import Backend, Device, Job
 from n3check.report.text import platform
 from n3check.run.remote import Worker
-from n3check.run.settings import available_cores, default_backend
+from n3check.run.settings import default_backend
 
 EPOCHS = 30
 TURNS = 3

@@ -16,7 +16,7 @@ import sensitivity
 import timing
 from harness import run_tasks
 
-from n3check.run.settings import available_cores
+from n3check.core.environment import available_cores
 
 #: Each part's module, and the numbers of its trials. Right fits below 3051 served for tuning.
 _PARTS: dict[str, tuple[Any, tuple[int, int] | None]] = {

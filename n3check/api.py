@@ -9,9 +9,10 @@ from typing import Any
 from n3check.checks.sides import outcomes
 from n3check.checks.suite import check_traces
 from n3check.compare.horizon import TWINS
-from n3check.comparison import Comparison, stored
+from n3check.comparison import Comparison
 from n3check.core.checkpoint import Checkpoint
 from n3check.core.errors import BadInput
+from n3check.core.exhibits import Exhibits
 from n3check.core.files import require_writable
 from n3check.core.fit import Plan, Progress, no_progress
 from n3check.core.job import Backend, Device, Mode
@@ -20,6 +21,7 @@ from n3check.core.trace import Trace
 from n3check.core.trace_file import read_trace, write_trace
 from n3check.faults import find_fault
 from n3check.folders import compare_folders, is_fit_folder
+from n3check.keeper import Keeper
 from n3check.logs.log import Reading
 from n3check.logs.pair import Demands, compare_logs
 from n3check.logs.reader import is_hdf5, may_be_a_log, read_log
@@ -28,8 +30,10 @@ from n3check.models.keras_fit import KerasFit
 from n3check.pdf.problem import PdfProblem
 from n3check.pdf.source import input_files
 from n3check.report.json_file import report_path
+from n3check.report.store import stored
 from n3check.report.text import closing_lines, result_lines
-from n3check.run.remote import Worker
+from n3check.run.farm import LOCAL, Farm
+from n3check.run.pool import Pool
 from n3check.runcard.reader import LoadedRuncard, load_runcard
 from n3check.subjects.case import Notify, quiet
 from n3check.subjects.choice import Choices, choose_case
@@ -52,6 +56,10 @@ def check(
     reference: str | None = None,
     n3fit_python: str | Path | None = None,
     n3fit_checkout: str | Path | None = None,
+    baseline: str | Path | None = None,
+    regenerate: bool = False,
+    jobs: int | None = None,
+    cluster: str | None = None,
 ) -> Report:
     """Check replicas that are trained together against those trained one at a time.
 
@@ -65,11 +73,13 @@ def check(
         checks: Such as `["losses", "nan"]`.
         fault: The name of a fault to plant in the subject.
         device, backend: The subject's.
-        out: A folder in which to write `report.json`, and after a failure `reproducer.yml`.
+        out: A folder in which to write the report, and after a failure `reproducer.yml`.
         xfail: Causes to accept, such as `["ensemble-stop-epoch"]`.
         conditions: Settings that `repeat` changes one at a time, such as `"threads,xla"`.
         reference: For n3fit: `"n3fit"`, its sequential mode, or `"independent"`, n3check's own.
         n3fit_python, n3fit_checkout: For n3fit: its Python, and a git checkout to import it from.
+        baseline, regenerate: A file to check the fit against, and whether to record it instead.
+        jobs, cluster: For the sequential fits: a number of processes; a dask address or `"slurm"`.
 
     Arguments that are left out come from the runcard's `n3check` section.
 
@@ -88,8 +98,9 @@ def check(
         n3fit_checkout,
         out,
     )
-    with Comparison(case, out) as comparison:
-        for name in case.options.checks:
+    keeper, farm = Keeper.of(baseline, regenerate, case.path), Farm.of(jobs, cluster)
+    with Comparison(case, out, baseline=keeper, farm=farm) as comparison:
+        for name in comparison.names:
             comparison.run(name)
         return comparison.finish()
 
@@ -100,9 +111,8 @@ def assert_agrees(*arguments: Any, **options: Any) -> Report:
     report = check(*arguments, **options)
     if report.exit_status:
         lines = [line for result in report.checks for line in result_lines(result)]
-        raise AssertionError(
-            "\n".join([closing_lines(report)[-1], *lines, *closing_lines(report)[:-1]])
-        )
+        *closing, verdict = closing_lines(report)
+        raise AssertionError("\n".join([verdict, *lines, *closing]))
     return report
 
 
@@ -121,6 +131,7 @@ def fit(
     progress: Progress = no_progress,
     notify: Notify = quiet,
     checkpoint: Path | None = None,
+    farm: Farm = LOCAL,
 ) -> Trace:
     """Train in one mode, and store the trace. A sequential one holds its twins' noise."""
     planted = None if fault is None else find_fault(fault, minibatch=False)
@@ -136,9 +147,11 @@ def fit(
         if saved.load():
             notify(f"resuming from {checkpoint}")
         plan = replace(plan, checkpoint=saved)
-    with Worker(job, progress) as worker:
+    with Pool(progress) as pool, pool.fit_on_demand(job) as remote:
         progress("starting", 0, 0)
-        trace = worker.fit(job).run(plan)
+        trace = farm.around(remote, job, progress).run(plan)
+    if reused := trace.environment.get("reused_replicas"):
+        notify(f"{len(reused)} finished replicas were kept from an interrupted run")
     write_trace(trace, out)
     return trace
 
@@ -184,4 +197,7 @@ def compare(
         "reference": reference.environment | {"trace": str(sides[1][0])},
         "replicas": outcomes(subject),
     }
-    return stored(Report(tuple(check_traces(subject, reference)), about), out)
+    shown = Exhibits()
+    shown.add("subject", subject)
+    shown.add("reference", reference)
+    return stored(Report(tuple(check_traces(subject, reference)), about, shown), out)

@@ -3,31 +3,37 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from n3check.checks.sides import Sides
 from n3check.checks.suite import could_not_run
 from n3check.compare.tolerance import Fixed
-from n3check.core.errors import BadInput, CouldNotRun, N3CheckError, suggest
+from n3check.core.errors import BadInput, CouldNotRun, suggest
+from n3check.core.exhibits import Exhibits
 from n3check.core.files import require_writable
 from n3check.core.fit import Progress, Subject, no_progress
 from n3check.core.job import Problem
 from n3check.core.result import CheckResult, Report
 from n3check.diagnose.causes import MEANINGS
 from n3check.diagnose.clinic import Clinic
-from n3check.report.json_file import report_path, write_report
+from n3check.keeper import NAME as BASELINE
+from n3check.keeper import Keeper
+from n3check.report.json_file import report_path
+from n3check.report.store import stored
 from n3check.reproducer import FILE_NAME, write_reproducer
 from n3check.run.conditions import Change
+from n3check.run.farm import LOCAL, Farm
 from n3check.run.pool import Pool
 from n3check.run.remote import Worker
-from n3check.runcard.options import RUN_CHECKS, Options
+from n3check.runcard.options import CHECKS, RUN_CHECKS, Options
 from n3check.subjects.case import Case, Notify, quiet
 
 
 @contextmanager
-def open_sides(pool: Pool, case: Case, problem: Problem, *, ahead: bool = True) -> Iterator[Sides]:
+def open_sides(
+    pool: Pool, case: Case, problem: Problem, farm: Farm = LOCAL, *, ahead: bool = True
+) -> Iterator[Sides]:
     """`ahead`: the reference sets its replicas up while the subject starts."""
     jobs, options = case.jobs(problem), case.options
 
@@ -38,19 +44,22 @@ def open_sides(pool: Pool, case: Case, problem: Problem, *, ahead: bool = True) 
             yield worker.fit(job)
 
     needs_reference = problem.abilities.stacks and not set(options.checks) <= set(RUN_CHECKS)
+    same_code = jobs.stock.path == jobs.subject.path
     with (
         pool.fit(jobs.subject) as subject,
         pool.fit(jobs.reference, beside=None if needs_reference else jobs.subject) as reference,
-        pool.fit(jobs.stock, beside=jobs.subject) as stock,
+        pool.fit(jobs.stock, jobs.subject)
+        if same_code
+        else pool.fit_on_demand(jobs.stock) as stock,
     ):
         if ahead and needs_reference:
             reference.ahead("start", options.replicas)
         yield Sides(
             subject=subject,
-            reference=reference,
+            reference=farm.around(reference, jobs.reference, pool.progress),
             stock=stock,
             fresh_subject=fresh_subject,
-            vary=lambda other: open_sides(pool, case, other, ahead=False),
+            vary=lambda other: open_sides(pool, case, other, farm, ahead=False),
             problem=problem,
             replicas=tuple(options.replicas),
             audit_steps=options.audit_steps,
@@ -63,7 +72,7 @@ def open_sides(pool: Pool, case: Case, problem: Problem, *, ahead: bool = True) 
 class Comparison:
     """The checks of one case. Its workers start with the first check, and serve them all.
 
-    With a `pool`, it uses that one's workers and leaves them running.
+    With a `pool`, it uses that one's workers and leaves them running. `names` are its checks.
     """
 
     def __init__(
@@ -73,19 +82,26 @@ class Comparison:
         progress: Progress = no_progress,
         notify: Notify = quiet,
         pool: Pool | None = None,
+        *,
+        baseline: Keeper | None = None,
+        farm: Farm = LOCAL,
+        reproduce: bool = True,
     ) -> None:
-        self.case = case
+        self.case, self._baseline, self._farm, self._reproduces = case, baseline, farm, reproduce
+        if BASELINE in case.options.checks and not baseline:
+            raise BadInput("the check `baseline` needs a file; name it with --baseline")
         self._out = None if out is None else Path(out)
         if self._out:
             require_writable(report_path(self._out))
         _require_known_causes(self.case.options)
         self._pool, self._owns_pool = pool or Pool(progress), pool is None
         self.results: dict[str, CheckResult] = {}
-        self._fits, self._about = ExitStack(), dict[str, Any]()
+        self._fits, self._about, self._exhibits = ExitStack(), dict[str, Any](), Exhibits()
         self._clinic: Clinic | None = None
         self._failure: CouldNotRun | None = None
         try:
             self._problem = case.problem(self._pool, notify)
+            farm.require_portable(case.jobs(self._problem).reference)
             if case.options.conditions and "repeat" not in case.options.checks:
                 raise BadInput(
                     "--conditions: applies only to the check `repeat`; add --checks repeat"
@@ -95,6 +111,14 @@ class Comparison:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def names(self) -> list[str]:
+        """A baseline is recorded only from a fit whose inputs and steps have been checked."""
+        names = set(self.case.options.checks)
+        if self._baseline:
+            names |= {BASELINE, "inputs", "losses"} if self._baseline.regenerates else {BASELINE}
+        return [name for name in CHECKS if name in names]
 
     def __enter__(self) -> Self:
         return self
@@ -108,17 +132,25 @@ class Comparison:
         self._fits.close()
         self._clinic = None
 
-    def run(self, name: str) -> CheckResult:
-        """The first failure also gets a reproducer."""
+    def run(self, name: str, *, diagnose: bool = True) -> CheckResult:
+        """The first failure also gets a reproducer. Accepted causes always need a diagnosis."""
         if self._failure:
             return self.results.setdefault(name, could_not_run(name, self._failure))
         if not self._clinic:
-            sides = self._fits.enter_context(open_sides(self._pool, self.case, self._problem))
-            self._clinic, self._about = Clinic(sides, self.case.options.xfail), sides.about
-        if not self.case.options.diagnose:
+            opened = open_sides(self._pool, self.case, self._problem, self._farm)
+            self._clinic = Clinic(
+                sides := self._fits.enter_context(opened), self.case.options.xfail
+            )
+            self._about, self._exhibits = sides.about, sides.exhibits
+        if name == BASELINE and self._baseline:
+            for other in ("inputs", "losses") if self._baseline.regenerates else ():
+                self.results.get(other) or self.run(other)
+            self.results[name] = self._baseline.run(self._clinic.plain.sides, self.results.values())
+            return self.results[name]
+        if not (diagnose and self.case.options.diagnose) and not self.case.options.xfail:
             self.results[name] = self._clinic.plain.result(name)
             return self.results[name]
-        first = not any(result.divergence for result in self.results.values())
+        first = self._reproduces and not any(result.divergence for result in self.results.values())
         self.results[name] = result = self._clinic.examine(name)
         if first and result.divergence and self.case.flags is not None and name not in RUN_CHECKS:
             try:
@@ -143,15 +175,18 @@ class Comparison:
         self.close()
         results = tuple(
             self.results.get(name) or CheckResult(name, "skip", "was not run")
-            for name in self.case.options.checks
+            for name in self.names
         )
         about = {"runcard": self.case.path and str(self.case.path)} | self.case.about
-        if all(result.name in RUN_CHECKS for result in results if result.divergence):
+        failed = {result.name for result in results if result.divergence}
+        if failed == {BASELINE}:
+            about["meanings"] = {"disagree": "the fit is not the one that the baseline recorded"}
+        elif failed <= set(RUN_CHECKS):
             about["meanings"] = {"disagree": "runs that should be the same are not"}
         if self.case.options.xfail:
             found = {own["cause"] for r in results for own in r.details.get("accepted", ())}
             about["xfail"] = {cause: cause in found for cause in self.case.options.xfail}
-        return stored(Report(results, about | self._about), self._out)
+        return stored(Report(results, about | self._about, self._exhibits), self._out)
 
 
 def _require_known_causes(options: Options) -> None:
@@ -160,13 +195,3 @@ def _require_known_causes(options: Options) -> None:
             raise BadInput(f"--xfail: there is no cause '{cause}'; {suggest(cause, MEANINGS)}")
         if not options.diagnose:
             raise BadInput("--xfail: no cause is found while n3check.diagnose is false")
-
-
-def stored(report: Report, out: Path | None) -> Report:
-    """Write the report if asked. If that fails, the report says so, and its verdict is not lost."""
-    try:
-        if out:
-            write_report(report, out)
-    except N3CheckError as error:
-        return replace(report, about=report.about | {"unwritten": str(error)})
-    return report

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from n3check.core.errors import BadInput
+from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS, Report
 from n3check.report.progress import StatusLine
 from n3check.report.text import closing_lines, explain, printable
@@ -29,6 +29,11 @@ _OPTIONS = {
     "xfail": "causes to accept, such as ensemble-stop-epoch",
     "conditions": "for `repeat`: settings to change one at a time, such as threads,xla, or all",
 }
+_RUN_OPTIONS = {
+    "baseline": "also check against this file, or the runcard's in this folder",
+    "jobs": "processes for the sequential fits",
+    "cluster": "run the sequential fits on a dask scheduler's address, or on slurm",
+}
 _SUBJECT_OPTIONS = {
     "subject": "the fit under test: stacked, n3fit, or the module:name of a Models or a KerasFit",
     "reference": "for n3fit: n3fit (its sequential mode) or independent",
@@ -43,7 +48,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--runcard", action="append", default=[], help="check this runcard; may be repeated"
     )
     group.addoption("--fault", metavar="NAME", help="plant one of `n3check faults` in the subject")
-    for name, text in (_OPTIONS | _SUBJECT_OPTIONS).items():
+    for name, text in (_OPTIONS | _SUBJECT_OPTIONS | _RUN_OPTIONS).items():
         group.addoption(f"--n3check-{name}", metavar=name.upper(), help=text)
     group.addoption(
         "--n3check-set",
@@ -55,8 +60,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--n3check-out",
         metavar="DIR",
-        help="write report.json here, or with several runcards in a folder for each",
+        help="write the report here, or with several runcards in a folder for each",
     )
+    group.addoption("--n3check-regenerate", action="store_true", help="record the baseline instead")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -82,7 +88,9 @@ class Runcards:
     def pytest_collection(self, session: pytest.Session) -> None:
         """Read all runcards and their data first, so that bad input costs no fit."""
         from n3check.comparison import Comparison
-        from n3check.runcard.reader import find_runcard, parse_overrides
+        from n3check.keeper import Keeper
+        from n3check.run.farm import Farm
+        from n3check.runcard.reader import find_runcard, labels, parse_overrides
         from n3check.subjects.choice import Choices, choose_case
 
         option = self._config.getoption
@@ -94,17 +102,24 @@ class Runcards:
             choices = Choices(**{name: option(f"n3check_{name}") for name in _OPTIONS})
             overrides = choices.over(parse_overrides(option("n3check_set")))
             paths = {path.resolve(): path for path in map(find_runcard, option("runcard"))}.values()
-            cards = dict(zip(_labels(list(paths)), paths, strict=True))
+            cards = dict(zip(labels(list(paths)), paths, strict=True))
+            baseline, regenerate = option("n3check_baseline"), option("n3check_regenerate")
+            Keeper.require_one_each(baseline, list(paths))
+            farm = Farm.of(option("n3check_jobs"), option("n3check_cluster"))
             for label in cards or re.split(r"[/\\]", given["subject"])[-1:]:
                 out = option("n3check_out")
                 if out and len(cards) > 1:
                     out = Path(out, label)
                 case = choose_case(cards.get(label), overrides=overrides, out=out, **given)
-                self._comparisons[label] = Comparison(case, out, self.status, self._note)
-        except BadInput as error:
+                keeper = Keeper.of(baseline, regenerate, case.path)
+                self._comparisons[label] = Comparison(
+                    case, out, self.status, self._note, baseline=keeper, farm=farm
+                )
+        except (BadInput, CouldNotRun) as error:
             for comparison in self._comparisons.values():
                 comparison.close()
-            pytest.exit(f"n3check: {printable(str(error))}", EXIT_BAD_INPUT)
+            status = EXIT_BAD_INPUT if isinstance(error, BadInput) else EXIT_STATUS["untested"]
+            pytest.exit(f"n3check: {printable(str(error))}", status)
         if self._config.args_source != pytest.Config.ArgsSource.ARGS:
             self._config.args = []  # no path was given, so collect nothing else
 
@@ -167,22 +182,13 @@ class Runcards:
                 terminalreporter.line(line)
 
 
-def _labels(paths: list[Path]) -> list[str]:
-    """File names, numbered where two are alike."""
-    names = [path.name for path in paths]
-    return [
-        f"{name}-{names[: index + 1].count(name)}" if names.count(name) > 1 else name
-        for index, name in enumerate(names)
-    ]
-
-
 class RuncardChecks(pytest.Collector):
     def __init__(self, *, comparison: "Comparison", status: StatusLine, **node: Any) -> None:
         super().__init__(**node)
         self.comparison, self.status = comparison, status
 
     def collect(self) -> Iterator["Check"]:
-        for name in self.comparison.case.options.checks:
+        for name in self.comparison.names:
             yield Check.from_parent(self, name=name)
 
     def teardown(self) -> None:

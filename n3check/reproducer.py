@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from n3check.core.errors import BadInput
-from n3check.core.files import replacing
+from n3check.core.files import write_text
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose.causes import COUPLING
 from n3check.diagnose.shrink import Changes, shrink
@@ -42,8 +42,7 @@ def write_reproducer(
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.dump({"description": None} | content, text)
-    with replacing(path) as partial:
-        partial.write_text(text.getvalue(), encoding="utf-8")
+    write_text(path, text.getvalue())
     size = {"replicas": len(smallest.options.replicas)}
     if "dataset_inputs" in content:
         size |= {

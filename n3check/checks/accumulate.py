@@ -63,7 +63,7 @@ def run(sides: Sides) -> CheckResult:
     for number, (case, windows) in enumerate(cases.items()):
         sides.progress("accumulating", number, len(cases))
         trial = Trial(fit, windows, fit.accumulated(windows))
-        status, mismatch = trial.judge(fixed=sides.fixed)
+        status, mismatch, _ = trial.judge(fixed=sides.fixed)
         if mismatch and status == "different":
             sides.evidence[NAME] = trial
             values = mismatch._replace(quantity=f"{mismatch.quantity} with {case}")._asdict()

@@ -42,7 +42,7 @@ def run(sides: Sides) -> CheckResult:
     if len(sides.replicas) < FEWEST_REPLICAS:
         return _too_few(len(sides.replicas))
     plan = Plan(sides.replicas, weights=sides.shared_weights)
-    return of_traces(sides.trace, sides.reference.run(plan))
+    return of_traces(sides.trace, sides.free_reference(plan))
 
 
 def _too_few(replicas: int) -> CheckResult:

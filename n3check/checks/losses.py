@@ -50,6 +50,7 @@ def run(sides: Sides) -> CheckResult:
     first: Divergence | None = None
     counts: Counter[str] = Counter()
     unchecked: list[dict[str, Any]] = []
+    margins, stepped = sides.exhibits.margins, sides.exhibits.stepped
     # Replica by replica, since the reference then keeps its data. The earliest epoch is reported.
     for number, replica in trace.replicas.items():
         for epoch, step in replica.steps.items():
@@ -58,7 +59,9 @@ def run(sides: Sides) -> CheckResult:
             sides.progress("checking steps", counts["judged"], chosen)
             step = replace(step, losses=replica.history.at(epoch))  # what the stopper was given
             reference = cache(partial(sides.reference.step, number, epoch, step.before, step.after))
-            status, mismatch = judge(step, reference)
+            status, mismatch, margin = judge(step, reference)
+            margins.setdefault(number, {})[epoch] = margin
+            stepped.setdefault(number, {})[epoch] = float(reference(None).losses.validation)
             errors.add(number, epoch, step, reference(None))
             counts["judged"] += 1
             counts["finite"] += status == "equal" and bool(np.isfinite(step.losses.training))
@@ -75,10 +78,12 @@ def run(sides: Sides) -> CheckResult:
     details = {
         "steps": steps,
         "chosen": chosen,
+        "compared": counts["judged"],
         "unchecked": len(unchecked),
         "in_float64": doubtful - len(unchecked),
         "first_unchecked": unchecked[:20],
         "optimizer_bias": bias,
+        "margins": _quantiles([margin for own in margins.values() for margin in own.values()]),
     }
     others = chain(_changed_inputs(sides), _broken_invariants(trace), errors.divergences())
     if first := first or next(others, None):
@@ -103,6 +108,11 @@ def run(sides: Sides) -> CheckResult:
     if bias > FLOOR[trace.dtype]:
         summary += f"; the platforms' optimizers differ, so updates are checked to {bias:.0e} only"
     return CheckResult(NAME, "pass", summary, details=details)
+
+
+def _quantiles(margins: list[float]) -> dict[str, float]:
+    values = np.quantile(margins, [0.5, 0.99, 1], method="lower").tolist()
+    return dict(zip(("median", "99%", "worst"), values, strict=True))
 
 
 def _unchecked_in_float64(sides: Sides, places: list[dict[str, Any]]) -> list[dict[str, Any]]:

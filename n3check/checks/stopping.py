@@ -32,8 +32,9 @@ def run(sides: Sides) -> CheckResult:
     sides.progress("replaying the stopping rule", 0, 0)
     long = {f"a descent of {_ODD_BUDGET} epochs": descent(trace.dtype, _ODD_BUDGET)}
     unchecked: list[int] = []
+    sides.exhibits.outcomes["rule"] = expected = _replayed(trace, sides.reference.replay)
     divergences = chain(
-        _recorded_divergences(trace, sides.reference.replay),
+        _recorded_divergences(trace, expected),
         *(script_divergences(sides, rule, scripts, _RULE_ADVICE) for rule in RULES),
         script_divergences(sides, replace(RULE, epochs=_ODD_BUDGET), long, _RULE_ADVICE),
         *(_result_divergences(sides, number, unchecked) for number in trace.replicas),
@@ -44,7 +45,8 @@ def run(sides: Sides) -> CheckResult:
     if not sides.problem.abilities.scripts:
         scripted = "this stopper cannot be given scripted losses, so only these stops are checked"
     summary = f"{_describe(trace)}; {scripted}"
-    if any(replay(trace.rule, own.history).stop_epoch is None for own in trace.replicas.values()):
+    early = (own for own in trace.replicas.values() if own.history.epochs < trace.rule.epochs)
+    if any(replay(trace.rule, own.history).stop_epoch is None for own in early):
         ended = max(own.history.epochs for own in trace.replicas.values())
         summary += f"; the reference too ends after {ended} of {trace.rule.epochs} epochs"
     if unchecked:
@@ -54,7 +56,7 @@ def run(sides: Sides) -> CheckResult:
 
 def of_traces(subject: Trace, reference: Trace) -> CheckResult:
     for name, trace in (("subject", subject), ("reference", reference)):
-        if divergence := next(_recorded_divergences(trace, replay), None):
+        if divergence := next(_recorded_divergences(trace, _replayed(trace, replay)), None):
             return CheckResult.failed(NAME, divergence, trace=name)
     return CheckResult(NAME, "pass", f"{_describe(subject)}; so do the reference's")
 
@@ -65,9 +67,13 @@ def _describe(trace: Trace) -> str:
     return f"the stops (epoch {listed}) follow the rule"
 
 
-def _recorded_divergences(trace: Trace, replay: Replay) -> Iterator[Divergence]:
+def _replayed(trace: Trace, replay: Replay) -> dict[int, Outcome]:
+    return {number: replay(trace.rule, own.history) for number, own in trace.replicas.items()}
+
+
+def _recorded_divergences(trace: Trace, outcomes: Mapping[int, Outcome]) -> Iterator[Divergence]:
     for number, replica in trace.replicas.items():
-        expected, last = replay(trace.rule, replica.history), replica.history.epochs - 1
+        expected, last = outcomes[number], replica.history.epochs - 1
         if expected.stop_epoch is None:
             advice = "The fit ended while the rule lets this replica go on. " + _RULE_ADVICE
             yield Divergence(number, last, "stop epoch", last, f"after {last}", advice)
@@ -130,7 +136,7 @@ def _result_divergences(sides: Sides, number: int, unchecked: list[int]) -> Iter
 
     judge = Judge(Quantities.of((name, 1, name) for name in names), sides.trace.dtype, sides.fixed)
     reported = np.array([replica.history.validation[epoch], *replica.results.values()], float)
-    status, mismatch = judge(reported, values(None), values)
+    status, mismatch, _ = judge(reported, values(None), values)
     if mismatch and status == "different":
         advice = (
             "The returned weights do not give what the fit reports. See whether `losses` fails."

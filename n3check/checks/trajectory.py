@@ -34,7 +34,7 @@ def run(sides: Sides) -> CheckResult:
     )
 
     def judge(plan: Plan) -> CheckResult | None:
-        return _judge(sides.trace, sides.reference.run(plan), sides.fixed, sides.reference.replay)
+        return _judge(sides.trace, sides.free_reference(plan), sides.fixed, sides.reference.replay)
 
     result = judge(first)
     if result and (found := result.divergence):

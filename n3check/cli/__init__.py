@@ -8,6 +8,7 @@ from typing import NoReturn
 import click
 
 from n3check.cli.commands import commands
+from n3check.cli.history import bisect, blame, nightly
 from n3check.cli.inspect import inspect
 from n3check.cli.rerun import repeat, resume
 from n3check.cli.spread import spread
@@ -15,10 +16,8 @@ from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS
 from n3check.report.text import printable
 
-commands.add_command(inspect)
-commands.add_command(repeat)
-commands.add_command(resume)
-commands.add_command(spread)
+for _command in (inspect, repeat, resume, spread, nightly, bisect, blame):
+    commands.add_command(_command)
 
 
 def main() -> NoReturn:

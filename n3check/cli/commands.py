@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,24 +9,20 @@ import click
 
 from n3check.cli.common import PATH, conclude, note, report_option, say, set_option, show
 from n3check.cli.log_options import log_options, reading_of, rtol_option
+from n3check.cli.options import (
+    case_of,
+    check_options,
+    farm_options,
+    fault_option,
+    fit_options,
+    run_options,
+)
 from n3check.core.errors import BadInput
-from n3check.core.job import Backend, Device, Mode
+from n3check.core.job import Mode
+from n3check.core.result import Report
 from n3check.faults import FAULTS
 from n3check.report.progress import StatusLine
 from n3check.report.text import platform, printable
-
-
-def _fit_options(command: Callable[..., int]) -> Callable[..., int]:
-    options = (
-        click.option("--replicas", metavar="LIST", help="Such as 1-8 or 1,4-6."),
-        set_option,
-        click.option("--fault", metavar="NAME", help="Plant one of `n3check faults`."),
-        click.option("--device", type=click.Choice(get_args(Device)), help="Of the stacked fit."),
-        click.option("--backend", type=click.Choice(get_args(Backend)), help="Keras's backend."),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -41,58 +36,43 @@ def commands() -> None:
 
 @commands.command()
 @click.argument("runcard", required=False)
-@_fit_options
-@click.option(
-    "--checks",
-    metavar="LIST",
-    help="Of inputs, losses, stopping, nan, trajectory, ensemble, repeat, resume and accumulate.",
-)
-@click.option(
-    "--subject",
-    default="stacked",
-    metavar="NAME",
-    help="The fit under test: stacked, n3fit, or the module:name of a Models or a KerasFit.",
-)
-@click.option(
-    "--conditions",
-    metavar="LIST",
-    help="For repeat: all, or of threads, onednn, xla, determinism, tf32, device and backend.",
-)
-@click.option("--xfail", multiple=True, metavar="CAUSE", help="Accept this cause. Repeatable.")
-@click.option(
-    "--reference", metavar="NAME", help="For n3fit: n3fit (its sequential mode) or independent."
-)
-@click.option("--n3fit-python", metavar="PATH", help="n3fit's Python, or its environment's folder.")
-@click.option("--n3fit-checkout", metavar="DIR", help="Import n3fit from this git checkout.")
+@check_options
+@run_options
+@farm_options
 @report_option
-def run(
-    assignments: tuple[str, ...], xfail: tuple[str, ...], out: Path | None, **options: Any
-) -> int:
+def run(**options: Any) -> int:
     """Check the stacked fit of RUNCARD against the sequential one.
 
     Your own Keras models need no RUNCARD.
     """
-    from n3check.comparison import Comparison
-    from n3check.runcard.reader import parse_overrides
-    from n3check.subjects.choice import Choices, choose_case
+    return conclude(run_checks(**options))
 
-    options["xfail"] = xfail or None
-    choices = Choices(*map(options.pop, Choices._fields))
-    case = choose_case(overrides=choices.over(parse_overrides(assignments)), out=out, **options)
-    status = StatusLine(sys.stderr)
-    with Comparison(case, out, status, note) as comparison:
-        for name in case.options.checks:
+
+def run_checks(runcard: str | Path | None, out: Path | None, **options: Any) -> Report:
+    """Show each result as it comes."""
+    from n3check.comparison import Comparison
+    from n3check.keeper import Keeper
+    from n3check.run.farm import Farm
+
+    farm = Farm.of(options.pop("jobs"), options.pop("cluster"))
+    baseline, regenerate = options.pop("baseline"), options.pop("regenerate")
+    case, status = case_of(runcard, out, **options), StatusLine(sys.stderr)
+    keeper = Keeper.of(baseline, regenerate, case.path)
+    with Comparison(case, out, status, note, baseline=keeper, farm=farm) as comparison:
+        for name in comparison.names:
             result = comparison.run(name)
             status.clear()
             show(result)
         report = comparison.finish()
     status.clear()
-    return conclude(report)
+    return report
 
 
 @commands.command()
 @click.argument("runcard")
-@_fit_options
+@fit_options
+@fault_option
+@farm_options
 @click.option("--mode", type=click.Choice(get_args(Mode)), required=True, help="Stacked, or not.")
 @click.option("--out", type=PATH, required=True, metavar="TRACE", help="The file to write.")
 @click.option("--checkpoint", type=PATH, metavar="FILE", help="Save here, and resume from here.")
@@ -107,15 +87,21 @@ def fit(
 ) -> int:
     """Train the replicas of RUNCARD in one mode, and store the trace."""
     from n3check import api
+    from n3check.run.farm import Farm
     from n3check.runcard.reader import parse_overrides
 
     if mode == "sequential" and fault is not None:
         raise BadInput("--fault: faults are planted in the stacked fit; use --mode parallel")
     if mode == "sequential" and options["device"] == "gpu":
         raise BadInput("--device: the sequential fit runs on the CPU; use --mode parallel")
+    farm = Farm.of(options.pop("jobs"), options.pop("cluster"))
+    if farm != Farm() and (mode == "parallel" or checkpoint):
+        raise BadInput(
+            "--jobs and --cluster: apply only to --mode sequential, without --checkpoint"
+        )
     loaded = api.load(runcard, parse_overrides(assignments), **options)
     status = StatusLine(sys.stderr)
-    trace = api.fit(loaded, mode, out, fault, status, note, checkpoint)
+    trace = api.fit(loaded, mode, out, fault, status, note, checkpoint, farm)
     status.clear()
     for number, replica in trace.replicas.items():
         state, stop, best = replica.outcome

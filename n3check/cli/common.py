@@ -21,7 +21,7 @@ set_option = click.option(
     help="Change a runcard key, as in parameters.epochs=50. The value is YAML. Repeatable.",
 )
 report_option = click.option(
-    "--out", type=PATH, metavar="DIR", help="Write report.json in this folder."
+    "--out", type=PATH, metavar="DIR", help="Write report.json and report.html here."
 )
 
 

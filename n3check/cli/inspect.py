@@ -16,11 +16,11 @@ from n3check.cli.log_options import log_options, reading_of
 @report_option
 def inspect(log: Path, out: Path | None, **options: Any) -> int:
     """Find NaN, infinities, spikes and broken steps in a LOG of any program."""
-    from n3check.comparison import stored
     from n3check.core.files import require_writable
     from n3check.logs.inspection import inspect_log
     from n3check.logs.reader import read_log
     from n3check.report.json_file import report_path
+    from n3check.report.store import stored
 
     content = read_log(log, reading_of(options))
     if out:

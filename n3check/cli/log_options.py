@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from n3check.cli.options import together
+
 if TYPE_CHECKING:
     from n3check.logs.log import Reading
 
@@ -33,7 +35,7 @@ rtol_option = click.option(
 
 
 def log_options(command: Callable[..., int]) -> Callable[..., int]:
-    options = (
+    options = together(
         pattern_option,
         step_option,
         click.option(
@@ -43,9 +45,7 @@ def log_options(command: Callable[..., int]) -> Callable[..., int]:
             "--ignore", multiple=True, metavar="NAME", help="Not this, as in 'gpu*'. Repeatable."
         ),
     )
-    for option in reversed(options):
-        command = option(command)
-    return command
+    return options(command)
 
 
 def reading_of(options: dict[str, Any]) -> "Reading":

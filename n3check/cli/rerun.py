@@ -10,6 +10,7 @@ import click
 
 from n3check.cli.common import PATH, conclude, note, report_option, show
 from n3check.cli.log_options import log_options, reading_of, rtol_option
+from n3check.cli.options import together
 from n3check.core.errors import BadInput
 from n3check.core.result import Report
 from n3check.report.progress import StatusLine
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _command_options(command: Callable[..., int]) -> click.Command:
-    options = (
+    options = together(
         click.argument("words", nargs=-1, required=True, metavar="-- COMMAND..."),
         log_options,
         rtol_option,
@@ -39,9 +40,7 @@ def _command_options(command: Callable[..., int]) -> click.Command:
         ),
         report_option,
     )
-    for option in reversed(options):
-        command = option(command)
-    return click.command(context_settings={"allow_interspersed_args": False})(command)
+    return click.command(context_settings={"allow_interspersed_args": False})(options(command))
 
 
 @_command_options
@@ -86,9 +85,9 @@ def resume(out: Path | None, share: float, resume_with: str, **options: Any) -> 
 def _check(
     check: Callable[["Request", StatusLine], Report], out: Path | None, options: dict[str, Any]
 ) -> int:
-    from n3check.comparison import stored
     from n3check.core.files import require_writable
     from n3check.report.json_file import report_path
+    from n3check.report.store import stored
     from n3check.rerun.workspace import Request
 
     if out:

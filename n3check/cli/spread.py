@@ -38,16 +38,16 @@ _FOR_LOGS = {"patterns": "pattern"} | {name: name for name in ("step", "take", "
 @click.option("--paired", is_flag=True, help="Each setting's logs have the same seeds, in order.")
 @pattern_option
 @step_option
-@click.option("--out", type=PATH, metavar="DIR", help="Write report.json and spread.png here.")
+@click.option("--out", type=PATH, metavar="DIR", help="Write the report and spread.png here.")
 def spread(settings: tuple[str, ...], effect: str | None, out: Path | None, **options: Any) -> int:
     """Measure the noise over seeds, and whether settings differ by more.
 
     A SETTING is a folder with a log for each seed, a wildcard in quotes, or a runcard, whose
     replicas are then trained. The first is the baseline.
     """
-    from n3check.comparison import stored
     from n3check.core.files import require_writable
     from n3check.report.json_file import report_path
+    from n3check.report.store import stored
     from n3check.spread.study import Effect, Study
     from n3check.spread.text import seeds_line, table_lines
 
@@ -57,10 +57,12 @@ def spread(settings: tuple[str, ...], effect: str | None, out: Path | None, **op
     study = Study.of(_sample(_named(settings), options), smallest)
     report = study.report
     if out:
+        from n3check.core.exhibits import Exhibits
         from n3check.spread.plot import write_plot
 
         try:
             write_plot(study, out / "spread.png")
+            report = replace(report, _exhibits=Exhibits(picture=out / "spread.png"))
         except N3CheckError as error:
             report = replace(report, about=report.about | {"unwritten": str(error)})
     report = stored(report, out)

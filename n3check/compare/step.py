@@ -51,8 +51,9 @@ class StepJudge:
         subject: Step,
         reference: Callable[[Twin | None], Step],
         only: Collection[str] | None = None,
+        offset: np.ndarray | float = 0.0,
     ) -> Judgement:
-        """Judge all quantities, or `only` those with these names."""
+        """Judge all quantities, or `only` these. The reference's values move by `offset`."""
         expected, parts = reference(None), self.quantities
         if not subject.gradient_norms.size:
             subject = replace(subject, gradient_norms=expected.gradient_norms)
@@ -69,11 +70,11 @@ class StepJudge:
         ):
             compared[self._validation_start :] = False
 
-        def values(step: Step) -> np.ndarray:
-            return np.where(compared, self.values(step), 0)
+        def values(step: Step, offset: np.ndarray | float = offset) -> np.ndarray:
+            return np.where(compared, self.values(step) + offset, 0)
 
         return self._judge(
-            values(subject),
+            values(subject, 0.0),
             values(expected),
             lambda twin: values(reference(twin)),
             self._allowance(expected),

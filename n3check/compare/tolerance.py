@@ -84,6 +84,7 @@ class Judgement(NamedTuple):
 
     status: Literal["equal", "unchecked", "different"]
     mismatch: Mismatch | None = None
+    margin: float = 0.0  # the largest difference over its tolerance
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Judge:
                 noise = np.maximum(noise, parts.differences(twin_values(twin), reference))
                 tolerances = floors + np.minimum(MULTIPLE * noise, CAP[self.dtype] * wholes)
         if np.all(differences <= tolerances):
-            return Judgement("equal")
+            return Judgement("equal", None, _margin(differences, tolerances))
 
         unexplained = differences > floors + MULTIPLE * noise
         if self._near_overflow(subject, reference):
@@ -142,8 +143,9 @@ class Judge:
     ) -> Judgement:
         differences = self.quantities.differences(subject, reference)
         beyond = wrong if wrong.any() else differences > tolerances
+        margin = _margin(differences, tolerances)
         if not beyond.any():
-            return Judgement("equal")
+            return Judgement("equal", None, margin)
         part = int(beyond.argmax())
         where = slice(*self.quantities.ends[part : part + 2])
         ours, theirs = subject[where], reference[where]
@@ -152,4 +154,9 @@ class Judge:
             self.quantities.names[part], float(ours[worst]), float(theirs[worst]),
             float(differences[part]), float(tolerances[part]), worst if len(ours) > 1 else None,
         )  # fmt: skip
-        return Judgement("different" if wrong.any() else "unchecked", mismatch)
+        return Judgement("different" if wrong.any() else "unchecked", mismatch, margin)
+
+
+def _margin(differences: np.ndarray, tolerances: np.ndarray) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.max(differences / tolerances, where=differences > 0, initial=0))

@@ -15,6 +15,12 @@ import numpy as np
 from n3check.core.errors import BadInput, CouldNotRun
 
 
+def cache_folder() -> Path:
+    if chosen := os.environ.get("N3CHECK_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "n3check"
+
+
 def require_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse a destination now, so that no long work and none of its `inputs` is lost to it."""
     try:
@@ -51,6 +57,11 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise CouldNotRun(f"{path}: could not be written: {error.strerror or error}") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def _remove_abandoned(partials: Iterable[Path]) -> None:

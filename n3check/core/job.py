@@ -115,3 +115,7 @@ class Job:
     fit: str | None = None  # its class, as `module:name`; by default n3check's own for the mode
     python: Interpreter | None = None
     variables: tuple[tuple[str, str], ...] = ()  # of the environment; they override n3check's
+    # For a fit from another commit or environment. An older n3check must be able to unpickle these.
+    executable: str | None = None
+    path: tuple[str, ...] | None = None  # for imports, in place of this process's
+    folder: str | None = None  # the working one

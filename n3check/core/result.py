@@ -1,7 +1,10 @@
 """What the checks conclude, and the verdict that follows from it."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+if TYPE_CHECKING:  # pytest imports this module at every start, and need not import NumPy
+    from n3check.core.exhibits import Exhibits
 
 Verdict = Literal["agree", "disagree", "untested"]
 EXIT_STATUS: dict[Verdict, int] = {"agree": 0, "disagree": 1, "untested": 125}
@@ -56,6 +59,7 @@ class Report:
 
     checks: tuple[CheckResult, ...]
     about: dict[str, Any] = field(default_factory=dict)
+    _exhibits: "Exhibits | None" = field(default=None, repr=False, compare=False)
 
     @property
     def verdict(self) -> Verdict:

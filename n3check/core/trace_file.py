@@ -67,18 +67,22 @@ def read_trace(path: Path) -> Trace:
         about = read_json(file, "about")
         if about["mode"] not in get_args(Mode) or about["dtype"] not in ("float32", "float64"):
             raise ValueError("'about' names an unknown mode or dtype")
-        names = about["layout"]
-        layout = Layout(
-            {name: tuple(shape) for name, shape in names["weights"].items()},
-            {name: tuple(shape) for name, shape in names["moments"].items()},
-            *(tuple(names[key]) for key in ("trainable", "training_terms", "validation_terms")),
-        )
+        layout = layout_of(about["layout"])
         replicas = {
             int(number): _read_replica(file[f"replicas/{number}"], labels, layout)
             for number, labels in about["replicas"].items()
         }
         rule = StoppingRule(**about["rule"])
         return Trace(**about | {"layout": layout, "rule": rule, "replicas": replicas})
+
+
+def layout_of(names: dict[str, Any]) -> Layout:
+    """From its JSON."""
+    return Layout(
+        {name: tuple(shape) for name, shape in names["weights"].items()},
+        {name: tuple(shape) for name, shape in names["moments"].items()},
+        *(tuple(names[key]) for key in ("trainable", "training_terms", "validation_terms")),
+    )
 
 
 def _read_replica(group: h5py.Group, labels: dict[str, Any], layout: Layout) -> ReplicaTrace:

@@ -104,7 +104,7 @@ class Bench:
             return np.concatenate([values[name].ravel() for name in names], dtype=float)
 
         parts = Quantities.of((name, theirs[name].size, name) for name in names)
-        status, mismatch = Judge(parts, self.sides.training.dtype)(
+        status, mismatch, _ = Judge(parts, self.sides.training.dtype)(
             flat(ours),
             flat(theirs),
             lambda twin: flat(reference.intermediates(self.replica, state, twin)),

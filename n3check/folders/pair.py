@@ -7,6 +7,7 @@ from typing import Any
 
 from n3check.checks.suite import attempt
 from n3check.core.errors import BadInput
+from n3check.core.exhibits import Exhibits
 from n3check.core.result import CheckResult, Report
 from n3check.folders.folder import FitFolder, ranges, read_folder
 from n3check.folders.inputs import check_inputs
@@ -25,13 +26,14 @@ def compare_folders(first: Path, second: Path) -> Report:
         raise BadInput(f"{held}: have no replica in common")
     subject, reference = sorted(sides, key=lambda s: (not s.stacked, not s.asks_for_parallel))
 
+    shown = Exhibits()
     inputs = attempt("inputs", partial(check_inputs, subject, reference))
     if inputs.status == "fail":
         ensemble = CheckResult("ensemble", "skip", "the fits do not start alike")
     elif (first / "nnfit").samefile(second / "nnfit"):
         ensemble = CheckResult("ensemble", "skip", "both folders are one and the same fit")
     else:
-        ensemble = attempt("ensemble", partial(check_ensemble, subject, reference))
+        ensemble = attempt("ensemble", partial(check_ensemble, subject, reference, shown))
     checks = (
         inputs,
         CheckResult("losses", "skip", "a folder holds no states to step from"),
@@ -50,7 +52,7 @@ def compare_folders(first: Path, second: Path) -> Report:
         "reference": _description(reference, expected),
         "required": ["ensemble"],
     }
-    return Report(checks, about)
+    return Report(checks, about, shown)
 
 
 def _description(side: FitFolder, expected: set[int]) -> dict[str, Any]:

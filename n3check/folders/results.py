@@ -7,6 +7,7 @@ import numpy as np
 from n3check.checks import ensemble
 from n3check.checks.ensemble import FEWEST_REPLICAS, Member
 from n3check.core.errors import CouldNotRun
+from n3check.core.exhibits import Exhibits
 from n3check.core.result import CheckResult, Divergence
 from n3check.folders.folder import MOST_LOST, FitFolder, ranges
 from n3check.folders.replica import Replica
@@ -49,11 +50,13 @@ def _status(side: FitFolder, number: int) -> str:
     )
 
 
-def check_ensemble(subject: FitFolder, reference: FitFolder) -> CheckResult:
+def check_ensemble(subject: FitFolder, reference: FitFolder, shown: Exhibits) -> CheckResult:
     numbers = [number for number in subject.finished if number in reference.finished]
     replicas = [side.finished[number] for side in (subject, reference) for number in numbers]
     members = _members(replicas, subject.settings["double_precision"]) if numbers else []
-    result = ensemble.of_members(members[: len(numbers)], members[len(numbers) :])
+    sides = {"subject": members[: len(numbers)], "reference": members[len(numbers) :]}
+    shown.functions = {side: [member.curves for member in own] for side, own in sides.items()}
+    result = ensemble.of_members(*sides.values())
     if result.status != "pass":
         return result
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from n3check.core.exhibits import Exhibits
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.logs import names
 from n3check.logs.log import Log, Series, span
@@ -51,7 +52,7 @@ def inspect_log(log: Log) -> Report:
         "notes": [f"{log.path}: {note}" for note in notes],
         "meanings": {"agree": "nothing found", "disagree": "this is not the log of a healthy run"},
     }
-    return Report(checks, about)
+    return Report(checks, about, Exhibits(log.unit, {"subject": log.curves}))
 
 
 def _result(name: str, findings: Iterable[Finding], otherwise: str) -> CheckResult:

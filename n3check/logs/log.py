@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from n3check.core.errors import BadInput
+from n3check.core.exhibits import Curve
 from n3check.logs import names
 
 
@@ -84,6 +85,11 @@ class Log:
         every = [np.empty(0, int), *(series.steps for series in self.series.values())]
         ordered = np.sort(np.concatenate(every), kind="stable")  # which merges sorted runs fast
         return ordered[np.diff(ordered, prepend=ordered[:1] - 1) > 0]
+
+    @property
+    def curves(self) -> dict[int | str, Curve]:
+        """For a picture: the losses first."""
+        return {name: Curve(*series) for name, series in (self.losses | self.metrics).items()}
 
     @property
     def blank_words(self) -> str:

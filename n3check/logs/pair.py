@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from n3check.core.exhibits import Exhibits
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.logs import names, onset
 from n3check.logs.alignment import Pair, aligned, by_epoch
@@ -50,7 +51,8 @@ def compare_logs(subject: Log, reference: Log, demands: Demands) -> Report:
         length = CheckResult("length", "skip", "the values are not known to agree")
     notes = [*_notes(subject, reference), *_notes(reference, subject)]
     meanings = {"disagree": "the logs are not of the same run"}
-    return Report((values, length), about | {"notes": notes, "meanings": meanings})
+    shown = Exhibits(subject.unit, {"subject": subject.curves, "reference": reference.curves})
+    return Report((values, length), about | {"notes": notes, "meanings": meanings}, shown)
 
 
 def _until(log: Log, step: int) -> Log:

@@ -20,13 +20,15 @@ from n3check.stacked.backend import device_of
 
 class PlainFit:
     def __init__(self, problem: ModelsProblem, progress: Progress) -> None:
-        self._fit = problem.plain
+        self._fit, self._code = problem.plain, problem.code
         self._seed = self._fit.seed or problem.zero
         self._shipped = isinstance(problem.source, Shipped)
 
     def environment(self) -> dict[str, Any]:
         place = device_of(ops.ones(1) + 1)
-        return describe(keras.backend.backend(), *place) | {"own_settings": not self._shipped}
+        return describe(keras.backend.backend(), *place, self._code) | {
+            "own_settings": not self._shipped
+        }
 
     def record(self, leg: Leg) -> Record:
         assert self._fit.train

@@ -46,6 +46,15 @@ class ModelsProblem:
         return _load(self.source)
 
     @property
+    def code(self) -> Path:
+        """The file that describes the fit, or else that of its first function."""
+        if isinstance(self.source, str):
+            return Path(_import(self.source.rpartition(":")[0]).__file__ or "").absolute()
+        function = next(iter(self.loaded.functions.values()))
+        code = getattr(getattr(function, "func", function), "__code__", None)
+        return Path(code.co_filename if code else "").absolute()
+
+    @property
     def described(self) -> Models:
         assert isinstance(self.loaded, Models)
         return self.loaded
@@ -121,6 +130,7 @@ def _load(source: Source) -> Models | KerasFit:
     return found
 
 
+@cache
 def _import(place: str) -> ModuleType:
     """A module is looked for in the current folder first, and a file's neighbours beside it."""
     path = Path(place)

@@ -33,7 +33,7 @@ class KerasStack(ABC):
         """Each replica's on these rows, outside training."""
 
     def environment(self) -> dict[str, Any]:
-        return describe(keras.backend.backend(), *device_of(self._state.read()))
+        return describe(keras.backend.backend(), *device_of(self._state.read()), self._problem.code)
 
     def reset(self) -> None:
         for variable, value in self._initial:

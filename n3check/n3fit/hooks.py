@@ -264,12 +264,12 @@ class ScriptedStopping:
         self._losses: dict[str, np.ndarray] = {}
         sets = [{"name": "data", "count_chi2": True, "ndata": [1], "ndata_vl": [1]}]
         sets += [{"name": str(index), "positivity": True} for index in range(penalties)]
-        with _hook("n3fit.stopping:Stopping"):
+        with _hook("n3fit.stopping:Stopping"):  # which has no `stopping_delta` before 4.1.5
             self._new = partial(
                 _find("n3fit.stopping:Stopping"),
                 self, sets, self, total_epochs=rule.epochs, stopping_patience=rule.patience,
-                stopping_delta=rule.delta * self._scale, threshold_chi2=rule.score_threshold,
-                threshold_positivity=rule.penalty_threshold,
+                threshold_chi2=rule.score_threshold, threshold_positivity=rule.penalty_threshold,
+                **({"stopping_delta": rule.delta * self._scale} if rule.delta else {}),
             )  # fmt: skip
             self.stopping = self._new()
 

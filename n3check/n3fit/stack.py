@@ -47,7 +47,9 @@ class N3fitStack:
         )
 
     def environment(self) -> dict[str, Any]:
-        environment = describe("tensorflow", *device_of(self._read()))
+        environment = describe(
+            "tensorflow", *device_of(self._read()), hooks.location() / "__init__.py"
+        )
         environment["versions"]["n3fit"] = hooks.version()
         program = {"program": f"n3fit {hooks.version()}", "path": str(hooks.location())}
         return environment | program | {"own_settings": True}

@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 
 from n3check.core.errors import BadInput, CouldNotRun
-from n3check.core.files import replacing
+from n3check.core.files import cache_folder, replacing
 from n3check.pdf.bundle import Bundle, Dataset, Observable, Table
 from n3check.pdf.bundle_file import FORMAT, read_bundle, write_bundle
 
@@ -172,12 +172,6 @@ def _observable(fields: dict[str, Any]) -> Observable:
     return Observable(described["operation"], tuple(Table(**t) for t in described["tables"]))
 
 
-def _cache_folder() -> Path:
-    if chosen := os.environ.get("N3CHECK_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "n3check"
-
-
 def _digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:24]
 
@@ -204,7 +198,7 @@ def _stamps(paths: list[str]) -> dict[str, tuple[int, int] | None]:
 
 def _read_cache(key: str) -> Bundle | None:
     try:
-        folder = _cache_folder()
+        folder = cache_folder()
         paths = json.loads((folder / f"{key}.json").read_text())
         return read_bundle(folder / f"{key}-{_digest(_stamps(paths))}.h5")
     except (OSError, ValueError, TypeError, RuntimeError):
@@ -218,7 +212,7 @@ def _write_cache(key: str, bundle: Bundle, paths: list[str], started: int) -> No
     if any(stamp and started <= stamp[1] <= now for stamp in stamps.values()):
         return
     with suppress(OSError, BadInput, RuntimeError):
-        folder = _cache_folder()
+        folder = cache_folder()
         for outdated in folder.glob(f"{key}-*.h5"):
             outdated.unlink(missing_ok=True)
         write_bundle(bundle, folder / f"{key}-{_digest(stamps)}.h5")

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from n3check.core.files import replacing
+from n3check.core.files import write_text
 from n3check.core.result import Report
 
 FORMAT = 1
@@ -23,8 +23,11 @@ def write_report(report: Report, folder: Path) -> None:
         "checks": [asdict(check) for check in report.checks],
         **report.about,
     }
-    with replacing(report_path(folder)) as partial:
-        partial.write_text(json.dumps(_plain(content), indent=2, allow_nan=False) + "\n")
+    write_text(report_path(folder), as_json(content, indent=2))
+
+
+def as_json(content: Any, indent: int | None = None) -> str:
+    return json.dumps(_plain(content), indent=indent, allow_nan=False) + "\n"
 
 
 def _plain(content: Any) -> Any:

@@ -91,7 +91,10 @@ def closing_lines(report: Report) -> list[str]:
         lines.append(printable(problem))
     skipped = [check.name for check in report.checks if check.status == "skip"]
     note = f" (skipped: {', '.join(skipped)})" if skipped else ""
-    meaning = (_MEANING | report.about.get("meanings", {}))[report.verdict]
-    if report.verdict == "agree" and any(report.about.get("xfail", {}).values()):
-        meaning += " but those accepted"
-    return [*lines, f"verdict: {report.verdict}: {meaning}{note}"]
+    return [*lines, f"verdict: {report.verdict}: {meaning(report)}{note}"]
+
+
+def meaning(report: Report) -> str:
+    words = (_MEANING | report.about.get("meanings", {}))[report.verdict]
+    accepts = report.verdict == "agree" and any(report.about.get("xfail", {}).values())
+    return printable(words) + " but those accepted" * accepts

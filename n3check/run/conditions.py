@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from n3check.core.environment import available_cores
 from n3check.core.errors import CouldNotRun
 from n3check.core.job import Job
-from n3check.run.settings import available_cores
 
 Change = Callable[[Job], Job]
 _ONE_THREAD = {

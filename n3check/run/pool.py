@@ -1,18 +1,23 @@
 """Keep one worker for each kind of process, so that later fits need not import Keras again."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Self
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple, Self
 
 from n3check.core.fit import Progress, no_progress
 from n3check.core.job import Job
 from n3check.run.remote import Worker
 
 
+class _Kind(NamedTuple):
+    settings: tuple[Any, ...]
+    source: tuple[Any, ...]  # of code that is not the running n3check's
+
+
 class Pool:
     def __init__(self, progress: Progress = no_progress) -> None:
         self.progress = progress
-        self._workers: dict[tuple[Any, ...], Worker] = {}
+        self._workers: dict[_Kind, Worker] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -24,17 +29,41 @@ class Pool:
         while self._workers:
             self._workers.popitem()[1].close()
 
+    def close_foreign(self) -> None:
+        """End the workers that have imported code from elsewhere, which may change."""
+        for kind in [kind for kind in self._workers if any(kind.source)]:
+            self._workers.pop(kind).close()
+
     @contextmanager
     def fit(self, job: Job, beside: Job | None = None) -> Iterator[Any]:
         """The job's fit, in a worker with its own settings or with those of the job `beside`."""
         host = beside or job
-        dtype = host.problem.training.dtype
-        key = (host.mode, host.backend, host.device, host.threads, host.python, dtype)
-        if key in self._workers and self._workers[key].dead:
-            self._workers.pop(key).close()
-        if key not in self._workers:
-            self._workers[key] = Worker(host, self.progress)
-        fit = self._workers[key].fit(job)
+        kind = _Kind(
+            (host.mode, host.backend, host.device, host.threads, host.problem.training.dtype),
+            (host.python, host.executable, host.path, host.folder),
+        )
+        if kind in self._workers and self._workers[kind].dead:
+            self._workers.pop(kind).close()
+        if kind not in self._workers:
+            self._workers[kind] = Worker(host, self.progress)
+        fit = self._workers[kind].fit(job)
         yield fit
-        if key in self._workers:
+        if kind in self._workers:
             fit.ahead("forget")
+
+    @contextmanager
+    def fit_on_demand(self, job: Job) -> Iterator[Any]:
+        """Like `fit`, but no worker starts unless the fit is used."""
+        with ExitStack() as stack:
+            yield _OnDemand(self, job, stack)
+
+
+class _OnDemand:
+    def __init__(self, pool: Pool, job: Job, stack: ExitStack) -> None:
+        self._pool, self._job, self._stack = pool, job, stack
+        self._fit: Any = None
+
+    def __getattr__(self, method: str) -> Any:
+        if self._fit is None:
+            self._fit = self._stack.enter_context(self._pool.fit(self._job))
+        return getattr(self._fit, method)

@@ -29,20 +29,21 @@ class Worker:
         self._death: CouldNotRun | None = None
         self._unanswered = 0
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
+        python = job.executable or (job.python.executable if job.python else sys.executable)
         self._process = subprocess.Popen(
-            [
-                job.python.executable if job.python else sys.executable,
-                "-P",
-                "-m",
-                "n3check.run.worker",
-            ],
+            [python, "-P", "-m", "n3check.run.worker"],
+            cwd=job.folder,
             env=variables(job),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends us
         )
-        self._send(job)
+        try:
+            self._send(job)
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self

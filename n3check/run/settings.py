@@ -1,15 +1,20 @@
 """Backend, device, precision and threads are settings of a whole process. This sets them."""
 
+import atexit
 import gc
 import os
+import shutil
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from n3check.core.environment import PACKAGE
 from n3check.core.errors import CouldNotRun
 from n3check.core.job import Backend, Interpreter, Job
 
@@ -21,10 +26,27 @@ def default_backend() -> Backend:
     return "tensorflow" if find_spec("tensorflow") or not find_spec("jax") else "jax"
 
 
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def import_path() -> tuple[str, ...]:
+    return tuple(entry for entry in sys.path if entry)
+
+
+def package_alone() -> str:
+    """A folder that offers this n3check to another Python, and no other package of ours."""
+    return _linked_package().name
+
+
+@cache
+def _linked_package() -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(prefix="n3check-")
+    atexit.register(folder.cleanup)
+    Path(folder.name, "n3check").symlink_to(PACKAGE)
+    return folder
+
+
+def find_python(given: str) -> str | None:
+    """A Python, or that of an environment's folder. Resolving the link would lose packages."""
+    found = shutil.which(Path(given, "bin", "python")) or shutil.which(given)
+    return found and str(Path(found).absolute())
 
 
 def variables(job: Job) -> dict[str, str]:
@@ -40,7 +62,7 @@ def variables(job: Job) -> dict[str, str]:
 
 def _own_variables(job: Job) -> dict[str, str]:
     environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(entry for entry in sys.path if entry),
+        "PYTHONPATH": os.pathsep.join(job.path or import_path()),
         "KERAS_BACKEND": job.backend,
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -66,7 +88,7 @@ def _foreign_variables(job: Job, python: Interpreter) -> dict[str, str]:
     given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     kept = [entry for entry in given if Path(entry).resolve() != Path.cwd()]
     return os.environ | {
-        "PYTHONPATH": os.pathsep.join([*python.path, *kept]),
+        "PYTHONPATH": os.pathsep.join(job.path or [*python.path, *kept]),
         "KERAS_BACKEND": job.backend,
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",

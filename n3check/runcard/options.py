@@ -12,7 +12,7 @@ from n3check.runcard.section import Section, Whole
 DEFAULT_CHECKS = ("inputs", "losses", "stopping", "nan", "trajectory")
 #: These compare a fit with itself, and need no reference.
 RUN_CHECKS = ("repeat", "resume", "accumulate")
-CHECKS = (*DEFAULT_CHECKS, "ensemble", *RUN_CHECKS)
+CHECKS = (*DEFAULT_CHECKS, "ensemble", *RUN_CHECKS, "baseline")
 CONDITIONS = ("threads", "onednn", "xla", "determinism", "tf32", "device", "backend")
 MAX_REPLICA = 100_000
 

@@ -124,6 +124,15 @@ def find_runcard(name: str | Path) -> Path:
     )
 
 
+def labels(paths: list[Path]) -> list[str]:
+    """File names, numbered where two are alike."""
+    names = [path.name for path in paths]
+    return [
+        f"{name}-{names[: index + 1].count(name)}" if names.count(name) > 1 else name
+        for index, name in enumerate(names)
+    ]
+
+
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     """Read `KEY=VALUE` texts, whose values are YAML."""
     overrides: dict[str, Any] = {}

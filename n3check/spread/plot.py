@@ -1,16 +1,13 @@
 """One picture: each seed's curve, each seed's result, and the differences."""
 
-import textwrap
-import warnings
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from n3check.core.files import replacing
-from n3check.report.text import printable
+from n3check.report.drawing import drawing, label
 from n3check.spread.setting import Sample
 from n3check.spread.statistics import Interval
 from n3check.spread.study import Study, intervals
@@ -21,24 +18,15 @@ _NAME_WIDTH = 26
 
 def write_plot(study: Study, path: Path) -> None:
     sample = study.sample
-    with matplotlib.rc_context({"text.usetex": False}), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about letters that the font lacks
+    with drawing():
         figure = Figure((12, max(3.8, 1 + 0.7 * len(sample.settings))), layout="constrained")
         curves, results, differences = figure.subplots(1, 3, width_ratios=(4, 3, 3))
         _draw_curves(curves, sample)
         _draw_results(results, sample)
         differences.sharey(results)
         _draw_differences(differences, study)
-        for axes in figure.axes:
-            axes.spines[["top", "right"]].set_visible(False)
         with replacing(path) as partial:
             figure.savefig(partial, format="png", dpi=120)
-
-
-def _label(text: str, width: int = 2 * _NAME_WIDTH) -> str:
-    """A dollar in the user's text starts no formula."""
-    lines = textwrap.wrap(printable(text), width, max_lines=3, placeholder="…")
-    return "\n".join(lines).replace("$", r"\$")
 
 
 def _draw_curves(axes: Axes, sample: Sample) -> None:
@@ -60,7 +48,7 @@ def _draw_curves(axes: Axes, sample: Sample) -> None:
             axes.set(ylim=(low - (high - low) / 20, high + (high - low) / 4))
     dotted = any(setting.divergences[0] for setting in sample.settings)
     title = "Each seed" + " (dotted: diverged)" * dotted
-    axes.set(xlabel=sample.axes[0], ylabel=_label(sample.axes[1]), title=title)
+    axes.set(xlabel=sample.axes[0], ylabel=label(sample.axes[1]), title=title)
 
 
 def _draw_results(axes: Axes, sample: Sample) -> None:
@@ -70,9 +58,9 @@ def _draw_results(axes: Axes, sample: Sample) -> None:
         axes.plot(setting.values, heights, ".", c=f"C{index}", alpha=0.6)
         _draw_interval(axes, intervals(setting)["mean"], index + 0.08, index)
         diverged = "{} of {} diverged".format(*setting.divergences)
-        labels.append(f"{_label(setting.name, _NAME_WIDTH)}\n{diverged}")
+        labels.append(f"{label(setting.name, _NAME_WIDTH)}\n{diverged}")
     axes.set_yticks(range(len(labels)), labels)
-    axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel=_label(sample.metric))
+    axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel=label(sample.metric))
     axes.set_title("Mean, with 95% interval")
     axes.locator_params("x", nbins=5)
 
@@ -87,7 +75,7 @@ def _draw_differences(axes: Axes, study: Study) -> None:
     for index, setting in enumerate(study.sample.settings):
         if found := study.differences.get(setting.name):
             _draw_interval(axes, found.interval, index, index)
-    axes.set(xlabel=_label(f"against {baseline.name}"), title="Difference, with 95% interval")
+    axes.set(xlabel=label(f"against {baseline.name}"), title="Difference, with 95% interval")
     axes.tick_params(labelleft=False)
     axes.locator_params("x", nbins=5)
 

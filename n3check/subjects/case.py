@@ -9,6 +9,7 @@ from n3check.core.result import Divergence
 from n3check.diagnose.shrink import Changes
 from n3check.run.pool import Pool
 from n3check.runcard.options import Options
+from n3check.subjects.source import Source
 
 Notify = Callable[[str], None]
 
@@ -46,6 +47,9 @@ class Case(Protocol):
 
     def cuts(self, divergence: Divergence) -> Sequence[Sequence[Changes]]:
         """Ways to be smaller, other than by fewer replicas, each from its smallest option on."""
+
+    def at(self, source: Source) -> "Case":
+        """With the subject from another checkout, or in another environment."""
 
     def changed(self, changes: Changes) -> "Case":
         """With other values for these runcard keys."""

@@ -23,6 +23,7 @@ from n3check.subjects.keras_models import KerasModels
 from n3check.subjects.minibatch import Minibatch
 from n3check.subjects.n3fit import Installation, N3fit, ReferenceKind
 from n3check.subjects.own import OwnFit
+from n3check.subjects.source import Source
 
 
 class Choices(NamedTuple):
@@ -81,7 +82,13 @@ def choose_case(
     n3fit_python: str | Path | None = None,
     n3fit_checkout: str | Path | None = None,
     out: str | Path | None = None,
+    checkout: str | Path | None = None,
 ) -> Case:
+    if checkout is not None:
+        if not Path(checkout).is_dir():
+            raise BadInput(f"--checkout: {checkout} is not a folder")
+        case = choose_case(runcard, subject, overrides, fault, reference, n3fit_python, None, out)
+        return case.at(Source(Path(checkout).resolve()))
     if isinstance(runcard, Models | KerasFit):
         subject = runcard
         runcard = None

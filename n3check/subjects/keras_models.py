@@ -20,13 +20,14 @@ from n3check.models.description import Models
 from n3check.models.keras_fit import KerasFit
 from n3check.models.problem import PLAIN_FIT, UNDESCRIBED, ModelsProblem
 from n3check.run.pool import Pool
-from n3check.run.settings import default_backend
+from n3check.run.settings import default_backend, import_path
 from n3check.runcard.options import RUN_CHECKS, Options
 from n3check.runcard.other_keys import review
 from n3check.runcard.reader import blaming, overridden, read_content
 from n3check.runcard.section import Section
 from n3check.subjects.case import Jobs, Notify
 from n3check.subjects.own import job_of, own_jobs
+from n3check.subjects.source import HERE, Source
 
 
 class _Keys(Section):
@@ -39,6 +40,7 @@ class KerasModels:
     path: Path | None
     content: dict[str, Any]  # only its `n3check` section
     notes: tuple[str, ...] = ()
+    origin: Source = HERE
 
     @classmethod
     def of(
@@ -71,7 +73,9 @@ class KerasModels:
 
     @property
     def flags(self) -> list[str] | None:
-        return ["--subject", self.source] if isinstance(self.source, str) else None
+        if not isinstance(self.source, str):
+            return None
+        return ["--subject", self.source, *self.origin.flags]
 
     def problem(self, pool: Pool, notify: Notify) -> ModelsProblem:
         """Without other word, it checks a replica for each seed."""
@@ -96,7 +100,9 @@ class KerasModels:
         if not problem.abilities.stacks:
             return self._plain_jobs(problem)
         subject = job_of(problem, self.options, "parallel", None)
-        return own_jobs(replace(subject, fit="n3check.models.fit:ModelsFit"))
+        jobs, origin = own_jobs(replace(subject, fit="n3check.models.fit:ModelsFit")), self.origin
+        reference = origin._replace(python=None).judge(jobs.reference, model=True)
+        return Jobs(origin.subject(jobs.subject), reference, origin.judge(jobs.stock, model=True))
 
     def _plain_jobs(self, problem: Problem) -> Jobs:
         """Such a fit must repeat with the settings that it has without n3check."""
@@ -106,9 +112,14 @@ class KerasModels:
             self.options.backend or default_backend(),
             self.options.device,
             fit=PLAIN_FIT,
-            python=Interpreter(sys.executable, tuple(entry for entry in sys.path if entry)),
+            python=Interpreter(sys.executable, import_path()),
         )
-        return Jobs(job, job, job)
+        return Jobs(*[self.origin.subject(job)] * 3)
+
+    def at(self, source: Source) -> Self:
+        """Both sides get their model from that checkout. Only the subject changes its packages."""
+        name = source.moved(self.source) if isinstance(self.source, str) else self.source
+        return replace(self, source=name, origin=source)
 
     def changed(self, changes: Changes) -> Self:
         return replace(self, content=overridden(self.content, changes))

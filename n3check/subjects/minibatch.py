@@ -17,6 +17,7 @@ from n3check.runcard.other_keys import review
 from n3check.runcard.reader import blaming, overridden
 from n3check.subjects.case import Jobs, Notify
 from n3check.subjects.own import job_of
+from n3check.subjects.source import HERE, Source
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Minibatch:
     path: Path
     card: MinibatchCard
     fault: Swap | None
+    source: Source = HERE
 
     @classmethod
     def of(
@@ -56,6 +58,7 @@ class Minibatch:
         return self.card.model_dump()
 
     def problem(self, pool: Pool, notify: Notify) -> ModelsProblem:
+        self.source.require_n3check()
         source = Shipped("n3check.minibatch.fit:described", self.card.model_dump_json())
         abilities = Abilities(stacks=False, resumes=True, accumulates=True)
         return ModelsProblem(
@@ -64,7 +67,10 @@ class Minibatch:
 
     def jobs(self, problem: Problem) -> Jobs:
         job = replace(job_of(problem, self.options, "parallel", self.fault), fit=PLAIN_FIT)
-        return Jobs(job, job, job)
+        return Jobs(*[self.source.subject(job)] * 3)
+
+    def at(self, source: Source) -> Self:
+        return replace(self, source=source)
 
     def changed(self, changes: Changes) -> Self:
         content = overridden(self.content, changes, known=MinibatchCard)

@@ -1,7 +1,6 @@
 """The real n3fit, on any runcard that it takes."""
 
 import re
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping
@@ -13,7 +12,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-import n3check
 from n3check.compare.tolerance import FLOOR
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.job import Interpreter, Job, Problem
@@ -23,7 +21,7 @@ from n3check.n3fit.problem import N3fitProblem
 from n3check.pdf.installation import find_interpreter
 from n3check.pdf.problem import PdfProblem
 from n3check.run.pool import Pool
-from n3check.run.settings import default_backend
+from n3check.run.settings import default_backend, find_python, package_alone
 from n3check.runcard.options import Options
 from n3check.runcard.other_keys import review
 from n3check.runcard.reader import LoadedRuncard, blaming, overridden
@@ -31,6 +29,7 @@ from n3check.runcard.schema import Runcard, TrainingKeys
 from n3check.runcard.section import Section
 from n3check.subjects.case import Jobs, Notify
 from n3check.subjects.own import fewer_epochs, read_data
+from n3check.subjects.source import Source
 
 ReferenceKind = Literal["n3fit", "independent"]
 #: Where a checkout keeps its packages.
@@ -76,10 +75,7 @@ class Installation:
             raise CouldNotRun(
                 f"n3fit's Python, {python}, is older than the 3.11 that n3check needs"
             )
-        link = Path(self.scratch.name, "path", "n3check")
-        link.parent.mkdir()
-        link.symlink_to(Path(n3check.__file__).parent)
-        return Interpreter(python, (*sources, str(link.parent)))
+        return Interpreter(python, (*sources, package_alone()))
 
     def _executable(self) -> str:
         if self.python is None:
@@ -88,15 +84,14 @@ class Installation:
             except BadInput:
                 remedy = "put its commands on the PATH, or name its Python with --n3fit-python"
                 raise BadInput(f"--subject n3fit: no n3fit was found; {remedy}") from None
-        found = shutil.which(Path(self.python, "bin", "python")) or shutil.which(self.python)
-        if not found:
+        if not (found := find_python(self.python)):
             raise BadInput(
                 f"--n3fit-python: {self.python} is no Python and no environment's folder"
             )
-        return str(Path(found).absolute())  # not resolved: an environment's Python is a link
+        return found
 
     def _sources(self) -> list[str]:
-        if self.checkout and not (self.checkout / _SOURCES[0] / "n3fit").is_dir():
+        if self.checkout and not holds_n3fit(self.checkout):
             raise BadInput(f"--n3fit-checkout: {self.checkout} has no folder n3fit/src/n3fit")
         return [str(self.checkout / folder) for folder in _SOURCES] if self.checkout else []
 
@@ -185,6 +180,13 @@ class N3fit:
             return Jobs(subject, Job(problem.independent, "sequential", default_backend()), stock)
         return Jobs(subject, replace(stock, device="cpu"), stock)
 
+    def at(self, source: Source) -> Self:
+        """Both of n3fit's modes come from there."""
+        own = self.installation
+        checkout = source.checkout or own.checkout
+        moved = Installation(source.python or own.python, checkout)
+        return replace(self, installation=moved)
+
     def changed(self, changes: Mapping[str, Any]) -> Self:
         return replace(self, content=overridden(self.content, changes, any_key=True), out=None)
 
@@ -193,6 +195,10 @@ class N3fit:
         entries = self.content.get("dataset_inputs", [])
         datasets: list[Changes] = [{"dataset_inputs": entries[:1]}] if len(entries) > 1 else []
         return [datasets, list(fewer_epochs(self._keys.parameters, divergence))[:1]]
+
+
+def holds_n3fit(checkout: Path) -> bool:
+    return (checkout / _SOURCES[0] / "n3fit").is_dir()
 
 
 def _unused(folder: Path, name: str) -> Path:

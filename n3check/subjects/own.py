@@ -3,20 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from n3check.core.job import Job, Mode, Problem, Swap
+from n3check.core.environment import available_cores
+from n3check.core.job import Job, Mode, Problem, Swap, Training
 from n3check.core.result import Divergence
 from n3check.diagnose.shrink import Changes
 from n3check.pdf.bundle import Bundle
 from n3check.pdf.problem import PdfProblem
 from n3check.pdf.source import bundle_path, load_data
 from n3check.run.pool import Pool
-from n3check.run.settings import available_cores, default_backend
+from n3check.run.settings import default_backend
 from n3check.runcard.options import Options
 from n3check.runcard.reader import LoadedRuncard, content_of, validated
 from n3check.runcard.schema import TrainingKeys
 from n3check.subjects.case import Jobs, Notify
+from n3check.subjects.source import HERE, Source
 
 
 def read_data(runcard: LoadedRuncard, notify: Notify, python: str | None = None) -> Bundle:
@@ -38,11 +40,27 @@ def own_jobs(subject: Job) -> Jobs:
     return Jobs(subject, reference, replace(subject, mode="sequential", fault=None, fit=None))
 
 
+@dataclass(frozen=True)
+class _MadeThere:
+    """Becomes a `PdfProblem` in the worker, so that the subject's own commit derives it."""
+
+    runcard: LoadedRuncard
+    bundle: Bundle
+
+    @property
+    def training(self) -> Training:
+        return self.runcard.card.parameters.training(self.runcard.card.double_precision)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PdfProblem.of, (self.runcard, self.bundle)
+
+
 @dataclass
 class OwnFit:
     runcard: LoadedRuncard
     fault: Swap | None = None
     _bundle: Bundle | None = field(default=None, repr=False)
+    source: Source = HERE
 
     @property
     def path(self) -> Path:
@@ -58,7 +76,7 @@ class OwnFit:
 
     @property
     def flags(self) -> list[str]:
-        return ["--fault", self.fault.name] if self.fault else []
+        return (["--fault", self.fault.name] if self.fault else []) + self.source.flags
 
     @property
     def content(self) -> dict[str, Any]:
@@ -69,12 +87,25 @@ class OwnFit:
 
     def problem(self, pool: Pool, notify: Notify) -> PdfProblem:
         self._bundle = self._bundle or read_data(self.runcard, notify)
+        self.source.require_n3check()
+        return PdfProblem.of(self.runcard, self._data())
+
+    def _data(self) -> Bundle:
+        assert self._bundle
         names = self.runcard.card.set_names["dataset_inputs"]
         datasets = tuple(dataset for dataset in self._bundle.datasets if dataset.name in names)
-        return PdfProblem.of(self.runcard, replace(self._bundle, datasets=datasets))
+        return replace(self._bundle, datasets=datasets)
 
     def jobs(self, problem: Problem) -> Jobs:
-        return own_jobs(job_of(problem, self.options, "parallel", self.fault))
+        subject, reference, stock = own_jobs(job_of(problem, self.options, "parallel", self.fault))
+        if self.source.checkout:
+            assert isinstance(problem, PdfProblem)
+            anew = _MadeThere(replace(self.runcard, card=problem.card), self._data())
+            subject = replace(subject, problem=cast(Problem, anew))
+        return Jobs(self.source.subject(subject), reference, self.source.judge(stock))
+
+    def at(self, source: Source) -> Self:
+        return replace(self, source=source)
 
     def changed(self, changes: Changes) -> Self:
         card = validated(content_of(self.runcard.card), changes)

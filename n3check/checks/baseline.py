@@ -1,0 +1,188 @@
+"""`baseline`: from recorded states, the subject takes the steps that it took then.
+
+The expected values come from the file alone. Today's reference only measures the rounding noise,
+so a change that hits both sides alike still shows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from functools import cache, partial
+from itertools import chain
+
+import numpy as np
+
+from n3check.checks.inputs import layout_divergences, start_divergences
+from n3check.checks.losses import MOST_UNCHECKED
+from n3check.checks.scripts import RULES, nan_scripts, stopping_scripts
+from n3check.checks.sides import Sides, same_platform
+from n3check.checks.stopping import outcome_divergences
+from n3check.compare.step import StepJudge, optimizer_bias
+from n3check.compare.tolerance import Judgement
+from n3check.core.baseline import Baseline, Stops
+from n3check.core.environment import changes, differences
+from n3check.core.errors import CouldNotRun
+from n3check.core.result import CheckResult, Divergence
+from n3check.core.trace import Start, Step
+
+NAME = "baseline"
+_REPLICAS, _FEWEST_EPOCHS, _MOST_EPOCHS = 4, 5, 12
+_STATE_BYTES = 400_000
+#: A changed constant shows in the optimizer's probe too, so the bias that it excuses is capped.
+_MOST_BIAS = 1e-4
+_CHANGES_SHOWN = 25
+_ADVICE = (
+    "The fit is not the one that was recorded. If the change is meant, record it anew with "
+    "--regenerate. `n3check blame` tells a commit from an environment, and `n3check bisect` "
+    "with --baseline finds either."
+)
+
+
+def record(sides: Sides) -> Baseline:
+    """Of the first replicas, each with the state that it had nearest to each chosen epoch."""
+    if reason := sides.problem.abilities.random_steps:
+        raise CouldNotRun(reason)
+    trace, replicas = sides.trace, sides.replicas[:_REPLICAS]
+    sides.progress("recording the baseline", 0, 0)
+    kept = {number: trace.replicas[number].steps for number in replicas}
+    steps = {}
+    for epoch in _chosen_epochs(sides, replicas):
+        nearest = {n: min(own, key=lambda e: abs(e - epoch)) for n, own in kept.items()}
+        steps[epoch] = sides.subject.step(epoch, {n: kept[n][e].before for n, e in nearest.items()})
+    starts = sides.subject.start(replicas)
+    initial = {sides.reference.environment()["backend"]: sides.reference.start(replicas)}
+    initial[trace.environment["backend"]] = starts
+    scripts = stopping_scripts(trace.dtype) | nan_scripts(trace.dtype)
+    scripts = scripts if sides.problem.abilities.scripts else {}
+    return Baseline(
+        trace.dtype, trace.rule, _plain(trace.settings), trace.environment, trace.layout,
+        {number: start.inputs for number, start in starts.items()},
+        {name: np.stack([own[n].state for n in replicas]) for name, own in initial.items()},
+        steps, scripts,
+        [Stops(r, sides.subject.replay(r, list(scripts.values()))) for r in RULES if scripts],
+        sides.stock.probe_optimizer().astype(trace.dtype),
+    )  # fmt: skip
+
+
+def _chosen_epochs(sides: Sides, replicas: tuple[int, ...]) -> list[int]:
+    """The first two, both sides of the schedule's first change, the last, and some between."""
+    last = max(sides.trace.replicas[number].history.epochs for number in replicas) - 1
+    size = 2 * len(replicas) * sides.starts[replicas[0]].state.nbytes
+    count = min(max(_STATE_BYTES // size, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    edge = [epoch + side for epoch in sides.training.schedule[:1] for side in (0, -1)]
+    between = np.geomspace(2, max(last, 2), max(count - 2 - len(edge), 1) + 1).round().astype(int)
+    wanted = dict.fromkeys([0, 1, last, *edge, *between.tolist()[::-1]])
+    return sorted([epoch for epoch in wanted if epoch < sides.training.rule.epochs][:count])
+
+
+def run(sides: Sides, baseline: Baseline) -> CheckResult:
+    if reason := sides.problem.abilities.random_steps:
+        return CheckResult(NAME, "error", reason)
+    sides.progress("checking the baseline", 0, 0)
+    starts = sides.subject.start(tuple(baseline.inputs))
+    environment = sides.about.setdefault("subject", sides.subject.environment())
+    settings = _plain(sides.problem.settings)
+    changed = [
+        *differences(baseline.settings, settings),
+        *changes(baseline.environment, environment),
+    ]
+    judgements: list[Judgement] = []
+    unseen: list[str] = []
+    divergences = chain(
+        _unlike_fits(sides, baseline),
+        _start_divergences(sides, baseline, starts, unseen),
+        _step_divergences(sides, baseline, judgements),
+        _stop_divergences(sides, baseline),
+    )
+    if divergence := next(divergences, None):
+        shown = changed[:_CHANGES_SHOWN] or ["nothing that is recorded"]
+        shown += [f"and {more} more"] if (more := len(changed[_CHANGES_SHOWN:])) else []
+        table = [f"{'' if index else 'changed':12}{line}" for index, line in enumerate(shown)]
+        divergence = replace(divergence, advice=_ADVICE)
+        return CheckResult.failed(NAME, divergence, changed=changed, table=table)
+
+    unchecked = sum(judgement.status == "unchecked" for judgement in judgements)
+    details = {"steps": len(judgements), "unchecked": unchecked, "changed": changed}
+    if unchecked > MOST_UNCHECKED * len(judgements):
+        summary = f"rounding might explain {unchecked} of {len(judgements)} steps: too many to tell"
+        return CheckResult(NAME, "error", summary, details=details)
+    if not any(np.isfinite(s.losses.training) for o in baseline.steps.values() for s in o.values()):
+        return CheckResult(NAME, "error", "no recorded step has a finite loss", details=details)
+    summary = f"{len(judgements)} steps at {len(baseline.steps)} epochs are as recorded"
+    summary += f"; {unchecked} unchecked" * bool(unchecked)
+    return CheckResult(NAME, "pass", "; ".join([summary, *unseen]), details=details)
+
+
+def _plain(settings: dict[str, object]) -> dict[str, str]:
+    return {str(key): str(value) for key, value in settings.items()}
+
+
+def _unlike_fits(sides: Sides, baseline: Baseline) -> Iterator[Divergence]:
+    now = asdict(sides.training.rule) | {"precision": sides.training.dtype}
+    for key, value in (asdict(baseline.rule) | {"precision": baseline.dtype}).items():
+        if now[key] != value:
+            yield Divergence(None, None, key.replace("_", " "), now[key], value, "")
+    yield from layout_divergences(sides.subject.layout(), baseline.layout)
+
+
+def _start_divergences(
+    sides: Sides, baseline: Baseline, starts: dict[int, Start], unseen: list[str]
+) -> Iterator[Divergence]:
+    """Backends draw other weights, so on a new one the reference's are compared."""
+    backend, drawn = sides.about["subject"]["backend"], starts
+    if backend not in baseline.initial:
+        backend, drawn = (
+            sides.reference.environment()["backend"],
+            sides.reference.start(list(starts)),
+        )
+    if backend not in baseline.initial:
+        unseen.append(f"it holds no initial weights of {backend}, so those are not compared")
+    for slot, (number, inputs) in enumerate(baseline.inputs.items()):
+        ours = Start(starts[number].inputs, drawn[number].state)
+        state = baseline.initial[backend][slot] if backend in baseline.initial else ours.state
+        yield from start_divergences(number, ours, Start(inputs, state), baseline.layout, ulps=16)
+
+
+def _step_divergences(
+    sides: Sides, baseline: Baseline, judgements: list[Judgement]
+) -> Iterator[Divergence]:
+    bias = 0.0
+    if not same_platform(sides.about["subject"], baseline.environment):
+        bias = min(4 * optimizer_bias(sides.stock.probe_optimizer(), baseline.probe), _MOST_BIAS)
+    for epoch, recorded in baseline.steps.items():
+        taken = sides.subject.step(epoch, {n: step.before for n, step in recorded.items()})
+        for number, step in recorded.items():
+            penalties = len(step.losses.penalties)
+            judge = StepJudge(baseline.layout, penalties, baseline.dtype, sides.fixed, bias)
+            judgements.append(_judged(sides, judge, number, epoch, taken[number], step))
+            status, mismatch, _ = judgements[-1]
+            if mismatch and status == "different":
+                yield Divergence(number, epoch, advice="", **mismatch._asdict())
+
+
+def _judged(
+    sides: Sides, judge: StepJudge, replica: int, epoch: int, taken: Step, recorded: Step
+) -> Judgement:
+    if not recorded.gradient_norms.size:
+        zeros = np.zeros(len(sides.subject.layout().trainable))
+        taken, recorded = (replace(step, gradient_norms=zeros) for step in (taken, recorded))
+    without_noise = judge(taken, lambda twin: recorded)
+    if without_noise.status == "equal" or not np.isfinite(without_noise.margin):
+        return without_noise
+    # Twins move about the recorded values. Validation follows the subject's own update.
+    step = partial(sides.reference.step, replica, epoch, recorded.before)
+    with np.errstate(all="ignore"):
+        offset = judge.values(recorded) - judge.values(step(recorded.after, None))
+    if not np.isfinite(offset).all():
+        return without_noise
+    return judge(taken, cache(partial(step, taken.after)), offset=offset)
+
+
+def _stop_divergences(sides: Sides, baseline: Baseline) -> Iterator[Divergence]:
+    for rule, answers in baseline.stops:
+        found = sides.subject.replay(rule, list(baseline.scripts.values()))
+        for name, ours, theirs in zip(baseline.scripts, found, answers, strict=True):
+            where = f" in the script '{name}'"
+            yield from outcome_divergences(None, ours[0], theirs[0], "", where)
+            if ours[1] != theirs[1]:
+                quantity = f"epoch of the returned weights{where}"
+                yield Divergence(None, theirs[1], quantity, ours[1], theirs[1], "")

@@ -1,0 +1,201 @@
+"""`n3check nightly`, `n3check bisect` and `n3check blame`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from n3check.cli.commands import run_checks
+from n3check.cli.common import PATH, conclude, note, report_option, say, show
+from n3check.cli.options import case_of, check_options, farm_options, run_options
+from n3check.core.errors import BadInput
+from n3check.core.result import EXIT_STATUS, Report
+from n3check.report.progress import StatusLine
+from n3check.report.text import printable
+
+if TYPE_CHECKING:
+    from n3check.history.environments import Environments
+    from n3check.history.trials import Tribunal
+
+repo_option = click.option("--repo", type=PATH, metavar="DIR", help="By default this folder's.")
+
+
+@click.command()
+@click.argument("runcards", nargs=-1, required=True, metavar="RUNCARD...")
+@check_options
+@run_options
+@farm_options
+@click.option("--out", type=PATH, required=True, metavar="DIR", help="Write all results here.")
+@click.option("--history", type=PATH, metavar="FILE", help="By default DIR/history.jsonl.")
+def nightly(runcards: tuple[str, ...], out: Path, history: Path | None, **options: Any) -> int:
+    """Check each RUNCARD, or each in a folder, and go on after a failure.
+
+    Writes junit.xml, report.json, report.html and summary.md, and adds to a history.
+    """
+    from n3check.history.journal import Journal
+    from n3check.history.nightly import run_nightly
+    from n3check.keeper import Keeper
+    from n3check.runcard.reader import labels
+
+    paths = list({path.resolve(): path for name in runcards for path in _runcards(name)}.values())
+    Keeper.require_one_each(options["baseline"], paths)
+
+    def check(path: Path, folder: Path) -> Report:
+        say(printable(f"\n== {path}"))
+        try:
+            report = run_checks(path, folder, **options)
+        except Exception as error:
+            note(f"n3check: {error}")
+            raise
+        conclude(report)
+        return report
+
+    journal = Journal(history or out / "history.jsonl")
+    ending = run_nightly(dict(zip(labels(paths), paths, strict=True)), check, out, journal)
+    say(printable(f"\n== all runcards; see {out / 'report.html'}"))
+    conclude(ending.report)
+    return ending.exit_status
+
+
+def _runcards(name: str) -> list[Path]:
+    """One that is missing fails in its turn, and stops no other."""
+    from n3check.runcard.reader import find_runcard
+
+    with suppress(BadInput):
+        return [find_runcard(name)]
+    return sorted(Path(name).glob("*.y*ml")) or [Path(name)]
+
+
+@click.command()
+@click.argument("good")
+@click.argument("bad")
+@click.argument("runcard", required=False)
+@repo_option
+@click.option("--package", metavar="NAME", help="GOOD and BAD are releases of this package.")
+@check_options
+@report_option
+def bisect(
+    good: str, bad: str, repo: Path | None, package: str | None, out: Path | None, **options: Any
+) -> int:
+    """Find the first commit, or release, from GOOD to BAD at which the check of RUNCARD fails.
+
+    Exit status: 0 if one is blamed, 125 if none is, 2 for bad input.
+    """
+    from n3check.history.bisect import Search, bisect
+    from n3check.history.commits import Commits, checkout_of
+    from n3check.history.releases import Releases
+
+    if package and repo:
+        raise BadInput("--repo: applies to commits, and --package to releases; give one of them")
+    with ExitStack() as stack:
+        search: Search
+        if package:
+            options["subject"] = options["subject"] or ("n3fit" if package == "nnpdf" else None)
+            tribunal = stack.enter_context(_tribunal(out, options))
+            search = Releases(_environments(tribunal), package, good, bad)
+        else:
+            repository, commits = _commits(repo, good, bad, options)
+            tribunal = stack.enter_context(_tribunal(out, options))
+            search = Commits(stack.enter_context(checkout_of(repository)), *commits)
+        report = bisect(search, tribunal)
+    return _conclude(report, out, report.about["first_bad"])
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@click.argument("runcard", required=False)
+@click.option("--old-env", required=True, metavar="ENV", help="The one in which OLD passed.")
+@click.option("--new-env", default="current", metavar="ENV", help="By default the current one.")
+@repo_option
+@check_options
+@report_option
+def blame(
+    old: str,
+    new: str,
+    old_env: str,
+    new_env: str,
+    repo: Path | None,
+    out: Path | None,
+    **options: Any,
+) -> int:
+    """Commit or environment? Check the commits OLD and NEW in the old and the new environment.
+
+    An ENV is a Python or its folder, releases such as keras==3.3.3,numpy==2.1.0, or a baseline,
+    trace or report.json, whose recorded releases are then installed.
+    """
+    from n3check.history.blame import blame, environment_of
+    from n3check.history.commits import checkout_of
+
+    repository, commits = _commits(repo, old, new, options)
+    with _tribunal(out, options) as tribunal, checkout_of(repository) as checkout:
+        builder = _environments(tribunal)
+        environments = [environment_of(given, builder) for given in (old_env, new_env)]
+        report = blame(checkout, commits, environments, tribunal)
+    return _conclude(report, out, report.about["blame"])
+
+
+def _commits(
+    repo: Path | None, older: str, newer: str, options: dict[str, Any]
+) -> tuple[Path, list[str]]:
+    """Without --subject, the repository tells which it is."""
+    from n3check.history.commits import find_repository, holds, resolve
+
+    repository = find_repository(repo or Path())
+    commits = [resolve(repository, name) for name in (older, newer)]
+    homes = {"stacked": "n3check/run/worker.py", "n3fit": "n3fit/src/n3fit"}
+    held = [subject for subject, path in homes.items() if holds(repository, commits[1], path)]
+    options["subject"] = subject = options["subject"] or next(iter(held), "stacked")
+    if subject in homes and subject not in held:
+        raise BadInput(
+            f"{repository} holds no {homes[subject]}; name your own fit with --subject module:name"
+        )
+    return repository, commits
+
+
+@contextmanager
+def _tribunal(out: Path | None, options: dict[str, Any]) -> Iterator["Tribunal"]:
+    from n3check.core.files import require_writable
+    from n3check.history.trials import Tribunal
+    from n3check.keeper import Keeper
+    from n3check.report.json_file import report_path
+
+    if out:
+        require_writable(report_path(out))
+    baseline, status = options.pop("baseline"), StatusLine(sys.stderr)
+    case = case_of(out=None, **options)
+
+    def notify(message: str) -> None:
+        status.clear()
+        say(printable(message))
+
+    with Tribunal(case, Keeper.of(baseline, False, case.path), status, notify) as tribunal:
+        yield tribunal
+    status.clear()
+
+
+def _environments(tribunal: "Tribunal") -> "Environments":
+    """They derive from the subject's own."""
+    from n3check.history.environments import Environments
+    from n3check.subjects.n3fit import N3fit
+
+    case = tribunal.case
+    python = case.installation.interpreter.executable if isinstance(case, N3fit) else sys.executable
+    return Environments(python, tribunal.notify)
+
+
+def _conclude(report: Report, out: Path | None, culprit: str | None) -> int:
+    from n3check.report.store import stored
+
+    report = stored(report, out)
+    say("")
+    for result in report.checks:
+        if culprit or result.details.get("log", "").strip():
+            show(result)
+    if unwritten := report.about.get("unwritten"):
+        note(unwritten)
+    say(click.style(printable(report.about["conclusion"]), bold=True))
+    return 0 if culprit and not unwritten else EXIT_STATUS["untested"]

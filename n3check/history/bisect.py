@@ -1,0 +1,89 @@
+"""Find the first bad commit or release."""
+
+from dataclasses import replace
+from typing import Any, Protocol
+
+from n3check.core.errors import CouldNotRun
+from n3check.core.result import CheckResult, Report
+from n3check.history.trials import Status, Trial, Tribunal, Version
+from n3check.subjects.source import HERE
+
+
+class Search(Protocol):
+    kind: str
+    good: str
+    bad: str
+
+    def title(self, name: str) -> str: ...
+
+    def version(self, name: str) -> Version:
+        """Check it out, or install it."""
+
+    def next(self) -> str | None:
+        """None once no trial can tell more."""
+
+    def mark(self, name: str, status: Status) -> None: ...
+
+    def suspects(self) -> list[str]:
+        """Those that may be the first bad one, starting next to the good end."""
+
+
+def bisect(search: Search, tribunal: Tribunal) -> Report:
+    """The report is that of the first bad version. Without one, `first_bad` is None."""
+    about: dict[str, Any] = {"first_bad": None, "suspects": [], "trials": tribunal.rows}
+    try:
+        report = _search(search, tribunal, about)
+    except CouldNotRun as error:
+        about["conclusion"] = f"no {search.kind} is blamed: {error}"
+        result = CheckResult("bisect", "error", str(error), details={"log": _log(error)})
+        return Report((result,), about)
+    return replace(report, about=report.about | about)
+
+
+def _search(search: Search, tribunal: Tribunal, about: dict[str, Any]) -> Report:
+    def judge(name: str, check: str | None = None, **options: bool) -> Trial:
+        try:
+            version = search.version(name)
+        except CouldNotRun as error:
+            return tribunal.noted(Version(name, search.title(name), HERE), Trial.impossible(error))
+        return tribunal.judge(version, check, **options)
+
+    bad = judge(search.bad)
+    # Between the ends only this check runs, so that another, passing fault is not blamed.
+    check = bad.decisive.name if bad.decisive and bad.status == "bad" else None
+    good = judge(search.good, check)
+    _require_ends(good, bad)
+    while name := search.next():
+        search.mark(name, judge(name, check, only=True).status)
+
+    about["suspects"] = first, *others = search.suspects()
+    if others:
+        titles = "".join(f"\n    {search.title(name)}" for name in about["suspects"])
+        raise CouldNotRun(f"some could not run, and the first bad one is among these:{titles}")
+    tribunal.notify(f"diagnosing {search.title(first)}")
+    again = judge(first, check, only=True, why=True)
+    if again.status != "bad":
+        raise CouldNotRun(f"{search.title(first)} failed once, but not again")
+    about["first_bad"] = first
+    about["conclusion"] = f"the first bad {search.kind} is {search.title(first)}"
+    return again.report
+
+
+def _require_ends(good: Trial, bad: Trial) -> None:
+    wrong = {
+        ("GOOD", "bad"): "GOOD fails",
+        ("GOOD", "skip"): "GOOD cannot be judged",
+        ("BAD", "good"): "BAD passes",
+        ("BAD", "skip"): "BAD cannot be judged",
+    }
+    ends = {("GOOD", good.status): good, ("BAD", bad.status): bad}
+    if found := {wrong[key]: trial for key, trial in ends.items() if key in wrong}:
+        words = [f"{what} ({t.words})" if t.words else what for what, t in found.items()]
+        error = CouldNotRun(", and ".join(words))
+        for trial in found.values():
+            error.add_note(trial.decisive.details.get("log", "") if trial.decisive else "")
+        raise error
+
+
+def _log(error: Exception) -> str:
+    return "\n".join(getattr(error, "__notes__", []))

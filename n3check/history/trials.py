@@ -1,0 +1,103 @@
+"""Judge one subject in many versions, with one judge and one reference."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Literal, NamedTuple, Self
+
+from n3check.comparison import Comparison
+from n3check.core.errors import BadInput
+from n3check.core.fit import Progress
+from n3check.core.result import CheckResult, Report
+from n3check.keeper import Keeper
+from n3check.run.pool import Pool
+from n3check.subjects.case import Case, Notify
+from n3check.subjects.source import Source
+
+Status = Literal["good", "bad", "skip"]
+
+
+class Version(NamedTuple):
+    name: str  # a commit's hash, or a release's number
+    title: str  # for people
+    source: Source
+    pins: Mapping[str, str] = {}  # the releases that its subject must really import
+
+
+class Trial(NamedTuple):
+    status: Status
+    report: Report
+
+    @classmethod
+    def impossible(cls, reason: object) -> Self:
+        return cls("skip", Report((CheckResult("run", "error", str(reason)),)))
+
+    @property
+    def decisive(self) -> CheckResult | None:
+        """The check that failed, or else the first that could not run."""
+        checks = self.report.checks
+        return next((c for status in ("fail", "error") for c in checks if c.status == status), None)
+
+    @property
+    def words(self) -> str:
+        if self.status == "good":
+            return ""
+        check = self.decisive
+        return f"{check.name}: {check.summary}" if check else "no check passed"
+
+
+class Tribunal:
+    """`rows` lists each trial so far, for the report."""
+
+    def __init__(
+        self, case: Case, baseline: Keeper | None, progress: Progress, notify: Notify
+    ) -> None:
+        self.case, self.progress, self.notify = case, progress, notify
+        self._baseline, self._pool, self._notify_once = baseline, Pool(progress), cache(notify)
+        self.rows: list[dict[str, str]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._pool.close()
+
+    def judge(
+        self, version: Version, check: str | None = None, *, only: bool = False, why: bool = False
+    ) -> Trial:
+        """Run the checks up to the first failure, or `only` this one; `why` diagnoses it.
+
+        Without a failure, a version is good if that `check` passes, whatever could not run beside
+        it. Bad input is the user's at the first trial. Later it is the version's, and skips it.
+        """
+        try:
+            report = self._run(version.source, check if only else None, why)
+        except BadInput as error:
+            if not self.rows:
+                raise
+            return self.noted(version, Trial.impossible(error))
+        finally:
+            self._pool.close_foreign()
+        found = report.about.get("subject", {}).get("packages") or version.pins
+        if wrong := [name for name, release in version.pins.items() if found.get(name) != release]:
+            reason = f"the subject imported {wrong[0]} {found.get(wrong[0])} instead"
+            return self.noted(version, Trial.impossible(reason))
+        passed = [own.name for own in report.checks if own.status == "pass"]
+        good = check in passed if check else report.verdict == "agree"
+        status: Status = "bad" if report.verdict == "disagree" else "good" if good else "skip"
+        return self.noted(version, Trial(status, report))
+
+    def noted(self, version: Version, trial: Trial) -> Trial:
+        row = {"name": version.name, "title": version.title, "status": trial.status}
+        self.rows.append(row | {"summary": trial.words})
+        self.notify(f"{trial.status:4}  {version.title}" + f"\n      {trial.words}".rstrip())
+        return trial
+
+    def _run(self, source: Source, only: str | None, diagnose: bool) -> Report:
+        case, tools = self.case.at(source), (self.progress, self._notify_once, self._pool)
+        with Comparison(case, None, *tools, baseline=self._baseline, reproduce=False) as comparison:
+            for name in [only] if only else comparison.names:
+                if comparison.run(name, diagnose=diagnose).status == "fail":
+                    break
+            report = comparison.finish()
+        return replace(report, checks=tuple(comparison.results.values()))

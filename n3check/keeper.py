@@ -1,0 +1,76 @@
+"""A baseline's file: check a fit against it, or on request record it anew."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from n3check.checks import baseline as check
+from n3check.checks.sides import Sides
+from n3check.checks.suite import attempt
+from n3check.core.baseline import FORMAT, read_baseline, write_baseline
+from n3check.core.errors import BadInput
+from n3check.core.files import reading_hdf5, require_writable
+from n3check.core.result import CheckResult
+
+NAME = check.NAME
+
+
+class Keeper:
+    def __init__(self, path: Path, regenerate: bool) -> None:
+        self._path, self.regenerates = path, regenerate
+        if regenerate:
+            require_writable(path)
+            _require_replaceable(path)
+        elif not path.exists():
+            raise BadInput(f"{path}: no such baseline; record it with --regenerate")
+        else:
+            self._baseline = read_baseline(path)
+
+    @classmethod
+    def of(cls, given: str | Path | None, regenerate: bool, runcard: Path | None) -> Self | None:
+        """A folder holds one baseline for each runcard, under the runcard's name."""
+        if given is None:
+            if regenerate:
+                raise BadInput("--regenerate: name the file with --baseline")
+            return None
+        return cls(_file(Path(given), runcard), regenerate)
+
+    @staticmethod
+    def require_one_each(given: str | Path | None, runcards: list[Path]) -> None:
+        if given and len({_file(Path(given), runcard) for runcard in runcards}) < len(runcards):
+            raise BadInput(
+                f"--baseline: two runcards would share a file in {given}; name a folder, and give "
+                "the runcards different names"
+            )
+
+    def run(self, sides: Sides, others: Iterable[CheckResult]) -> CheckResult:
+        """`others` are the results so far. A fit that they do not vouch for is not recorded."""
+        if not sides.problem.abilities.stacks:
+            return CheckResult(NAME, "error", "this fit has no stack, and so no steps to record")
+        if not self.regenerates:
+            return attempt(NAME, lambda: check.run(sides, self._baseline))
+        if bad := [own.name for own in others if own.status in ("fail", "error")]:
+            return CheckResult(NAME, "error", f"not recorded, since {bad[0]} did not pass")
+        return attempt(NAME, lambda: self._record(sides))
+
+    def _record(self, sides: Sides) -> CheckResult:
+        baseline = check.record(sides)
+        write_baseline(baseline, self._path)
+        steps, size = len(baseline.steps) * len(baseline.inputs), self._path.stat().st_size
+        summary = f"recorded {steps} steps in {self._path} ({size / 1000:.0f} kB); none is compared"
+        return CheckResult(NAME, "skip", summary, details={"bytes": size})
+
+
+def _file(given: Path, runcard: Path | None) -> Path:
+    folder = given.is_dir() or not (given.suffix or given.exists())
+    return given / f"{runcard.stem if runcard else NAME}.h5" if folder else given
+
+
+def _require_replaceable(path: Path) -> None:
+    """A mistyped name must not cost the user a runcard or a trace."""
+    if path.exists():
+        try:
+            with reading_hdf5(path, NAME, FORMAT):
+                return
+        except BadInput as error:
+            raise BadInput(f"{error}; --regenerate replaces only a baseline") from None

@@ -1,0 +1,110 @@
+"""Share a reference's free fits out, one replica a job: over local cores, or over a cluster.
+
+Each job runs in a worker with the same settings, so where it runs changes no bit of it.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
+
+from n3check.core.errors import BadInput
+from n3check.core.fit import Plan, Progress
+from n3check.core.job import Job
+from n3check.core.trace import Trace
+from n3check.run.cores import Cores
+from n3check.run.shelf import Shelf
+
+
+class Executor(Protocol):
+    def run(self, plans: Mapping[int, Plan], finished: Callable[[int, Trace], None]) -> None:
+        """Call `finished` once for each plan, in any order, but for one at a time."""
+
+
+@dataclass(frozen=True)
+class Farm:
+    """Where jobs go: to `jobs` local processes, to a scheduler's address, or to `slurm`."""
+
+    jobs: int | None = None
+    cluster: str | None = None
+
+    @classmethod
+    def of(cls, jobs: Any = None, cluster: str | None = None) -> Self:
+        if jobs is not None and not (str(jobs).isdecimal() and int(jobs) > 0):
+            raise BadInput(f"--jobs: must be a whole number of at least 1, not {jobs!r}")
+        if cluster is not None:
+            from n3check.run.cluster import require_usable
+
+            require_usable(cluster)
+        return cls(None if jobs is None else int(jobs), cluster)
+
+    def require_portable(self, job: Job) -> None:
+        if self.cluster and not _is_own(job):
+            raise BadInput(
+                "--cluster: only n3check's own reference runs on a cluster; "
+                "for n3fit, add --reference independent"
+            )
+
+    def around(self, fit: Any, job: Job, progress: Progress) -> Any:
+        """The job's fit, with a `run` that shares its replicas out."""
+        return _SharedOut(self, fit, job, progress) if _is_own(job) else fit
+
+
+LOCAL = Farm()
+
+
+def _is_own(job: Job) -> bool:
+    """In another program, one replica may leave something behind for the next."""
+    return job.mode == "sequential" and job.fit is None
+
+
+class _SharedOut:
+    def __init__(self, farm: Farm, fit: Any, job: Job, progress: Progress) -> None:
+        self._farm, self._fit, self._job, self._progress = farm, fit, job, progress
+
+    def __getattr__(self, method: str) -> Any:
+        return getattr(self._fit, method)
+
+    def run(self, plan: Plan) -> Trace:
+        if plan.checkpoint:  # one file follows the replicas in their order
+            return self._fit.run(plan)
+        plans = {
+            n: replace(
+                plan, replicas=(n,), weights={k: w for k, w in plan.weights.items() if k == n}
+            )
+            for n in plan.replicas
+        }
+        shelf = Shelf(self._job, plan)
+        traces = {n: trace for n in plans if (trace := shelf.take(n))}
+        reused = list(traces)
+
+        def finished(replica: int, trace: Trace) -> None:
+            traces[replica] = trace
+            shelf.put(replica, trace)
+            self._progress("sequential fits", len(traces), len(plans))
+
+        if todo := {n: own for n, own in plans.items() if n not in traces}:
+            self._executor().run(todo, finished)
+        shelf.clear()
+        return _joined([traces[n] for n in plan.replicas], reused)
+
+    def _executor(self) -> Executor:
+        if not self._farm.cluster:
+            return Cores(self._job, self._fit, self._farm.jobs)
+        from n3check.run.cluster import Cluster
+
+        return Cluster(self._job, self._farm.cluster, self._farm.jobs, self._progress)
+
+
+def _joined(traces: list[Trace], reused: list[int]) -> Trace:
+    """`other_machines` holds how a cluster's workers differ from that of the first replica."""
+    environment, others = dict(traces[0].environment), list[dict[str, Any]]()
+    for trace in traces:
+        unlike = {k: v for k, v in trace.environment.items() if v != environment.get(k)}
+        others += [unlike] if unlike and unlike not in others else []
+    notes = {"other_machines": others, "reused_replicas": reused}
+    return replace(
+        traces[0],
+        environment=environment | {key: value for key, value in notes.items() if value},
+        replicas={n: own for trace in traces for n, own in trace.replicas.items()},
+        seconds=sum(trace.seconds for trace in traces),
+    )
