@@ -11,7 +11,7 @@ import click
 from n3check.cli.commands import run_checks
 from n3check.cli.common import PATH, conclude, note, report_option, say, show
 from n3check.cli.options import case_of, check_options, farm_options, run_options
-from n3check.core.errors import BadInput
+from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.result import EXIT_STATUS, Report
 from n3check.report.progress import StatusLine
 from n3check.report.text import printable
@@ -84,7 +84,7 @@ def bisect(
 
     Exit status: 0 if one is blamed, 125 if none is, 2 for bad input.
     """
-    from n3check.history.bisect import Search, bisect
+    from n3check.history.bisect import Search, bisect, blameless
     from n3check.history.commits import Commits, checkout_of
     from n3check.history.releases import Releases
 
@@ -92,15 +92,19 @@ def bisect(
         raise BadInput("--repo: applies to commits, and --package to releases; give one of them")
     with ExitStack() as stack:
         search: Search
-        if package:
-            options["subject"] = options["subject"] or ("n3fit" if package == "nnpdf" else None)
-            tribunal = stack.enter_context(_tribunal(out, options))
-            search = Releases(_environments(tribunal), package, good, bad)
+        try:
+            if package:
+                options["subject"] = options["subject"] or ("n3fit" if package == "nnpdf" else None)
+                tribunal = stack.enter_context(_tribunal(out, options))
+                search = Releases(_environments(tribunal), package, good, bad)
+            else:
+                repository, commits = _commits(repo, good, bad, options)
+                tribunal = stack.enter_context(_tribunal(out, options))
+                search = Commits(stack.enter_context(checkout_of(repository)), *commits)
+        except CouldNotRun as error:
+            report = blameless("release" if package else "commit", error, {})
         else:
-            repository, commits = _commits(repo, good, bad, options)
-            tribunal = stack.enter_context(_tribunal(out, options))
-            search = Commits(stack.enter_context(checkout_of(repository)), *commits)
-        report = bisect(search, tribunal)
+            report = bisect(search, tribunal)
     return _conclude(report, out, report.about["first_bad"])
 
 
@@ -152,6 +156,13 @@ def _commits(
     if subject in homes and subject not in held:
         raise BadInput(
             f"{repository} holds no {homes[subject]}; name your own fit with --subject module:name"
+        )
+    file = Path(subject.rpartition(":")[0]).resolve()
+    inside = file.suffix == ".py" and file.is_file() and file.is_relative_to(repository)
+    if inside and not holds(repository, commits[1], str(file.relative_to(repository))):
+        raise BadInput(
+            f"--subject: {newer} does not hold {file.relative_to(repository)}; to use one file "
+            "for every commit, move it out of the repository"
         )
     return repository, commits
 

@@ -9,7 +9,7 @@ import platform
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -62,7 +62,7 @@ def provenance(code: Path = PACKAGE / "__init__.py") -> dict[str, Any]:
         "cpu": _cpu(),
         "cores": available_cores(),
         **_gpus(),
-        "packages": _packages(),
+        "packages": packages_in(sys.path),
         "settings": _settings(),
     }
 
@@ -101,14 +101,14 @@ def _version(package: str) -> str | None:
         return None
 
 
-def _packages() -> dict[str, str]:
+def packages_in(path: Iterable[str]) -> dict[str, str]:
     """From the names of their folders, which is far quicker than reading their metadata."""
     found = {}
-    for entry in reversed(sys.path):  # the first on the path is the one that is imported
+    for entry in reversed([*path]):  # the first on the path is the one that is imported
         with suppress(OSError):
             for folder in Path(entry).glob("*-*.dist-info"):
                 name, _, version = folder.stem.partition("-")
-                found[name.lower().replace("_", "-")] = version
+                found[re.sub(r"[_.]+", "-", name.lower())] = version
     return dict(sorted(found.items()))
 
 

@@ -19,7 +19,8 @@ class GitError(CouldNotRun):
 
 def git(folder: Path, *arguments: str) -> str:
     variables = {k: v for k, v in os.environ.items() if k not in REPOSITORY_VARIABLES}
-    command = ["git", "--no-optional-locks", "-c", f"core.hooksPath={os.devnull}", *arguments]
+    no_hooks = ["-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor="]
+    command = ["git", "--no-optional-locks", "--literal-pathspecs", *no_hooks, *arguments]
     try:
         ended = subprocess.run(
             command,
@@ -43,9 +44,12 @@ def commit_of(path: Path) -> tuple[str | None, bool | None]:
     An ignored file, such as one in a virtual environment, has no commit. A new one is dirty.
     """
     folder = path if path.is_dir() else path.parent
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return None, None
+    own = ("status", "--porcelain", "--untracked-files=all", "--ignored", "--", path.name)
     try:
-        status = "" if path == folder else git(folder, "status", "-s", "--ignored", "--", path.name)
-        if status.startswith("!!") or "site-packages" in path.parts:
+        status = "" if path == folder else git(folder, *own)
+        if status.startswith("!!"):
             return None, None
         changed = status or git(folder, "status", "--porcelain", "--untracked-files=no")
         return git(folder, "rev-parse", "HEAD"), bool(changed)

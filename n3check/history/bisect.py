@@ -27,6 +27,9 @@ class Search(Protocol):
     def suspects(self) -> list[str]:
         """Those that may be the first bad one, starting next to the good end."""
 
+    def doubtful_parents(self, name: str) -> list[str]:
+        """Those just before it that are only assumed to be good."""
+
 
 def bisect(search: Search, tribunal: Tribunal) -> Report:
     """The report is that of the first bad version. Without one, `first_bad` is None."""
@@ -34,10 +37,14 @@ def bisect(search: Search, tribunal: Tribunal) -> Report:
     try:
         report = _search(search, tribunal, about)
     except CouldNotRun as error:
-        about["conclusion"] = f"no {search.kind} is blamed: {error}"
-        result = CheckResult("bisect", "error", str(error), details={"log": _log(error)})
-        return Report((result,), about)
+        return blameless(search.kind, error, about)
     return replace(report, about=report.about | about)
+
+
+def blameless(kind: str, error: CouldNotRun, about: dict[str, Any]) -> Report:
+    result = CheckResult("bisect", "error", str(error), details={"log": _log(error)})
+    nothing: dict[str, Any] = {"first_bad": None, "suspects": [], "trials": []}
+    return Report((result,), nothing | about | {"conclusion": f"no {kind} is blamed: {error}"})
 
 
 def _search(search: Search, tribunal: Tribunal, about: dict[str, Any]) -> Report:
@@ -53,10 +60,22 @@ def _search(search: Search, tribunal: Tribunal, about: dict[str, Any]) -> Report
     check = bad.decisive.name if bad.decisive and bad.status == "bad" else None
     good = judge(search.good, check)
     _require_ends(good, bad)
+    if search.good == search.bad:
+        raise CouldNotRun(f"{search.title(search.bad)} failed once, but not again")
     while name := search.next():
         search.mark(name, judge(name, check, only=True).status)
 
     about["suspects"] = first, *others = search.suspects()
+    # A branch may start before GOOD, and carry a failure that was mended by then.
+    for parent in [] if others else search.doubtful_parents(first):
+        status = judge(parent, check, only=True).status
+        if status != "good":
+            about["suspects"] = []
+            doubt = "fails too" if status == "bad" else "cannot be judged"
+            raise CouldNotRun(
+                f"{search.title(first)} fails, but its parent, {search.title(parent)}, {doubt}. "
+                "The failure may be an older one; bisect again with ends on one branch"
+            )
     if others:
         titles = "".join(f"\n    {search.title(name)}" for name in about["suspects"])
         raise CouldNotRun(f"some could not run, and the first bad one is among these:{titles}")

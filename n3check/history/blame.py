@@ -13,7 +13,7 @@ from n3check.core.errors import BadInput
 from n3check.core.result import CheckResult, Report
 from n3check.core.trace_file import read_trace
 from n3check.history.commits import Checkout
-from n3check.history.environments import Environments, package_name
+from n3check.history.environments import Environments, package_name, require_python
 from n3check.history.trials import Trial, Tribunal
 from n3check.logs.reader import is_hdf5
 from n3check.run.settings import find_python
@@ -33,12 +33,13 @@ def environment_of(given: str, environments: Environments) -> Environment:
     """From `current`, a Python, releases as in `keras==3.3.3,numpy==2.1.0`, or a stored file."""
     if given == CURRENT:
         return None, {}
-    if python := find_python(given):
+    if Path(given).suffix not in (".json", ".h5") and (python := find_python(given)):
+        require_python(python)
         return python, {}
     if re.fullmatch(r"[\w.-]+==[\w.+!]+(, ?[\w.-]+==[\w.+!]+)*", given):
         pairs = (pin.strip().split("==") for pin in given.split(","))
         pins = {package_name(name): number for name, number in pairs}
-        return environments.with_releases(pins), {}
+        return environments.with_releases(pins), pins
     if not Path(given).is_file():
         raise BadInput(
             f"{given}: is no Python, environment's folder, list such as keras==3.3.3, baseline, "
@@ -46,7 +47,8 @@ def environment_of(given: str, environments: Environments) -> Environment:
         )
     held = _recorded(Path(given))
     packages = held.get("packages") or held.get("versions") or {}
-    if not (pins := {name: packages[name] for name in NUMERICAL_PACKAGES if packages.get(name)}):
+    known = packages if isinstance(packages, dict) else {}
+    if not (pins := {name: str(known[name]) for name in NUMERICAL_PACKAGES if known.get(name)}):
         raise BadInput(f"{given}: records no versions of packages")
     return environments.with_releases(pins), pins
 
@@ -70,13 +72,18 @@ def blame(
 ) -> Report:
     """Each list holds the old, then the new. The report is that of the new in the new."""
     trials: dict[tuple[str, str], Trial] = {}
+    done: dict[tuple[str, str | None], Trial] = {}  # the commits may be equal, or the environments
     check = None
     ages = list(zip(("old", "new"), commits, environments, strict=True))[::-1]
     for (commit_age, commit, _), (age, _, (python, pins)) in product(ages, ages):
         own = checkout.version(commit)
         title = f"{commit_age} commit, {age} environment ({own.title})"
         version = own._replace(title=title, source=own.source._replace(python=python), pins=pins)
-        trials[commit_age, age] = trial = tribunal.judge(version, check, why=not trials)
+        if (commit, python) in done:
+            trial = tribunal.noted(version, done[commit, python])
+        else:
+            trial = tribunal.judge(version, check, only=commit_age != age, why=not trials)
+        trials[commit_age, age] = done[commit, python] = trial
         if len(trials) == 1 and trial.status == "bad" and trial.decisive:
             check = trial.decisive.name
 

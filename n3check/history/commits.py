@@ -56,7 +56,19 @@ def checkout_of(repository: Path) -> Iterator[Checkout]:
     with tempfile.TemporaryDirectory(prefix="n3check-", ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch).resolve() / "checkout"
         git(repository, "clone", "--quiet", "--shared", "--no-checkout", ".", str(folder))
+        _borrow_if_shallow(repository, folder / ".git")
         yield Checkout(repository, folder)
+
+
+def _borrow_if_shallow(repository: Path, store: Path) -> None:
+    """Of a shallow repository git copies the branches alone, and GOOD may be on none of them."""
+    shallow, objects = (
+        repository / git(repository, "rev-parse", "--git-path", name)
+        for name in ("shallow", "objects")
+    )
+    if shallow.is_file():
+        (store / "shallow").write_bytes(shallow.read_bytes())
+        (store / "objects" / "info" / "alternates").write_bytes(bytes(objects) + b"\n")
 
 
 class Commits:
@@ -69,8 +81,6 @@ class Commits:
         self.version, self.title = checkout.version, checkout.title
         self._marks: dict[str, Status] = {good: "good", bad: "bad"}
         self._started = False
-        if good != bad and not self.suspects():
-            raise BadInput("GOOD descends from BAD; the older commit comes first")
 
     def suspects(self) -> list[str]:
         """Those that may be the first bad one, oldest first."""
@@ -78,8 +88,14 @@ class Commits:
         good = [commit for commit, status in self._marks.items() if status == "good"]
         return self._git("rev-list", "--topo-order", "--reverse", bad, "--not", *good).split()
 
+    def doubtful_parents(self, name: str) -> list[str]:
+        parents = self._git("rev-parse", f"{name}^@").split()
+        return [parent for parent in parents if self._marks.get(parent) != "good"]
+
     def next(self) -> str | None:
         if not self._started:
+            if not self.suspects():
+                raise BadInput("GOOD descends from BAD, so the failure has been mended")
             self._git("bisect", "start", "--no-checkout", self.bad, self.good)
             self._started = True
         commit = self._git("rev-parse", "BISECT_HEAD")

@@ -33,6 +33,10 @@ class Releases:
     def suspects(self) -> list[str]:
         return self._suspects
 
+    def doubtful_parents(self, name: str) -> list[str]:
+        """Releases lie on one line, so the one before the last suspect has passed."""
+        return []
+
     def next(self) -> str | None:
         untried = [name for name in self._suspects[:-1] if name not in self._skipped]
         return untried[(len(untried) - 1) // 2] if untried else None

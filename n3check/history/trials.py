@@ -9,6 +9,7 @@ from n3check.comparison import Comparison
 from n3check.core.errors import BadInput
 from n3check.core.fit import Progress
 from n3check.core.result import CheckResult, Report
+from n3check.history.environments import same
 from n3check.keeper import Keeper
 from n3check.run.pool import Pool
 from n3check.subjects.case import Case, Notify
@@ -78,8 +79,8 @@ class Tribunal:
             return self.noted(version, Trial.impossible(error))
         finally:
             self._pool.close_foreign()
-        found = report.about.get("subject", {}).get("packages") or version.pins
-        if wrong := [name for name, release in version.pins.items() if found.get(name) != release]:
+        found = (report.about.get("subject") or {}).get("packages") or version.pins
+        if wrong := [name for name, own in version.pins.items() if not same(found.get(name), own)]:
             reason = f"the subject imported {wrong[0]} {found.get(wrong[0])} instead"
             return self.noted(version, Trial.impossible(reason))
         passed = [own.name for own in report.checks if own.status == "pass"]

@@ -87,6 +87,8 @@ def choose_case(
     if checkout is not None:
         if not Path(checkout).is_dir():
             raise BadInput(f"--checkout: {checkout} is not a folder")
+        if n3fit_checkout is not None:
+            raise BadInput("--checkout: takes the place of --n3fit-checkout; give one of them")
         case = choose_case(runcard, subject, overrides, fault, reference, n3fit_python, None, out)
         return case.at(Source(Path(checkout).resolve()))
     if isinstance(runcard, Models | KerasFit):

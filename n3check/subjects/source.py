@@ -1,13 +1,41 @@
 """Where a subject's code and packages come from, if not from where the judge's do."""
 
+import atexit
 import os
+import tempfile
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from n3check.core.errors import CouldNotRun
 from n3check.core.job import Job
 from n3check.run.settings import import_path, package_alone
+
+#: An editable installation offers the user's tree to every process, whatever its PYTHONPATH.
+_FENCE = """
+import os, sys
+
+def within(path, folder):
+    return os.path.realpath(path).startswith(os.path.join(os.path.realpath(folder), ""))
+
+def forbidden(origin):
+    allowed = "-packages" in origin or any(within(origin, own) for own in ALLOWED)
+    return within(origin, TREE) and not allowed
+
+class Fence:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        for finder in sys.meta_path if name.partition(".")[0] != "n3check" else ():
+            find = finder is not Fence and getattr(finder, "find_spec", None)
+            if spec := find and find(name, path, target):
+                if spec.has_location and forbidden(spec.origin):
+                    raise ModuleNotFoundError(f"this commit has no module {name!r}", name=name)
+                return spec
+
+ALLOWED = [CHECKOUT, *(own for own in (sys.prefix, sys.base_prefix) if not within(TREE, own))]
+sys.meta_path.insert(0, Fence)
+"""
 
 
 class Source(NamedTuple):
@@ -39,8 +67,9 @@ class Source(NamedTuple):
         place, _, name = subject.rpartition(":")
         if not (self.checkout and place.endswith(".py")):
             return subject
-        inside = self._inside(Path(place)) if Path(place).exists() else None
-        return f"{inside}:{name}" if inside else subject
+        if not (self.repository and Path(place).exists()):
+            return subject
+        return f"{self._inside(Path(place)) or Path(place).absolute()}:{name}"
 
     def _job(self, job: Job, path: list[str]) -> Job:
         here = self._inside(Path.cwd()) if self.checkout else None
@@ -61,6 +90,8 @@ class Source(NamedTuple):
         given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
         entries = [str(Path(e).absolute()) for e in given if e] if self.python else import_path()
         kept = [e for e in entries if "-packages" in e or not self._inside(Path(e))]
+        if self.checkout and self.repository:
+            kept.insert(0, _fence(self.repository, self.checkout).name)
         return [package_alone(), *kept]
 
     def _inside(self, path: Path) -> Path | None:
@@ -71,6 +102,16 @@ class Source(NamedTuple):
 
 
 HERE = Source()
+
+
+@cache
+def _fence(repository: Path, checkout: Path) -> tempfile.TemporaryDirectory[str]:
+    """A folder for the PYTHONPATH, with which Python imports nothing from the user's tree."""
+    folder = tempfile.TemporaryDirectory(prefix="n3check-")
+    atexit.register(folder.cleanup)
+    places = f"TREE, CHECKOUT = {str(repository)!a}, {str(checkout)!a}"
+    Path(folder.name, "sitecustomize.py").write_text(places + _FENCE)
+    return folder
 
 
 def holds_n3check(checkout: Path) -> bool:
