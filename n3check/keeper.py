@@ -1,5 +1,6 @@
 """A baseline's file: check a fit against it, or on request record it anew."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
@@ -21,7 +22,7 @@ class Keeper:
         if regenerate:
             require_writable(path)
             _require_replaceable(path)
-        elif not path.exists():
+        elif not os.path.lexists(path):
             raise BadInput(f"{path}: no such baseline; record it with --regenerate")
         else:
             self._baseline = read_baseline(path)
@@ -62,7 +63,8 @@ class Keeper:
 
 
 def _file(given: Path, runcard: Path | None) -> Path:
-    folder = given.is_dir() or not (given.suffix or given.exists())
+    # `Path` would raise on a name that is too long.
+    folder = os.path.isdir(given) or not (given.suffix or os.path.lexists(given))  # noqa: PTH112
     return given / f"{runcard.stem if runcard else NAME}.h5" if folder else given
 
 

@@ -71,6 +71,14 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Runcards(config), "n3check-runcards")
 
 
+def pytest_collection(session: pytest.Session) -> None:
+    """To ignore a baseline would look like a pass. In `addopts` it may wait for a runcard."""
+    if not session.config.pluginmanager.has_plugin("n3check-runcards"):
+        typed = {str(word).partition("=")[0] for word in session.config.invocation_params.args}
+        for flag in sorted(typed & {"--n3check-baseline", "--n3check-regenerate"}):
+            pytest.exit(f"n3check: {flag} needs --runcard or --n3check-subject", EXIT_BAD_INPUT)
+
+
 class Runcards:
     """The hooks of a session that has runcards."""
 
@@ -164,7 +172,9 @@ class Runcards:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """pytest fails a check that could not run. Its status must not say `disagree`."""
         untested = any(r.exit_status == EXIT_STATUS["untested"] for r in self._reports.values())
-        errors = sum(c.status == "error" for r in self._reports.values() for c in r.checks)
+        # Not the reports' errors: recording a baseline runs checks that may be deselected.
+        items = getattr(session, "items", ())
+        errors = sum(("status", "error") in i.user_properties for i in items if type(i) is Check)
         if self._interrupted:  # pytest's own status for that is ours for bad input
             session.exitstatus = 128 + signal.SIGINT
         elif untested and session.testsfailed == errors:

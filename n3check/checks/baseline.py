@@ -17,7 +17,7 @@ from n3check.checks.scripts import RULES, nan_scripts, stopping_scripts
 from n3check.checks.sides import Sides, same_platform
 from n3check.checks.stopping import outcome_divergences
 from n3check.compare.step import StepJudge, optimizer_bias
-from n3check.compare.tolerance import Judgement
+from n3check.compare.tolerance import FLOOR, Judgement
 from n3check.core.baseline import Baseline, Stops
 from n3check.core.environment import changes, differences
 from n3check.core.errors import CouldNotRun
@@ -48,19 +48,36 @@ def record(sides: Sides) -> Baseline:
     for epoch in _chosen_epochs(sides, replicas):
         nearest = {n: min(own, key=lambda e: abs(e - epoch)) for n, own in kept.items()}
         steps[epoch] = sides.subject.step(epoch, {n: kept[n][e].before for n, e in nearest.items()})
+    _require_true_steps(sides, list(steps))
     starts = sides.subject.start(replicas)
     initial = {sides.reference.environment()["backend"]: sides.reference.start(replicas)}
     initial[trace.environment["backend"]] = starts
     scripts = stopping_scripts(trace.dtype) | nan_scripts(trace.dtype)
     scripts = scripts if sides.problem.abilities.scripts else {}
     return Baseline(
-        trace.dtype, trace.rule, _plain(trace.settings), trace.environment, trace.layout,
+        trace.dtype, trace.rule, _settings(sides), trace.environment, trace.layout,
         {number: start.inputs for number, start in starts.items()},
         {name: np.stack([own[n].state for n in replicas]) for name, own in initial.items()},
         steps, scripts,
         [Stops(r, sides.subject.replay(r, list(scripts.values()))) for r in RULES if scripts],
         sides.stock.probe_optimizer().astype(trace.dtype),
     )  # fmt: skip
+
+
+def _require_true_steps(sides: Sides, epochs: list[int]) -> None:
+    """`losses` vouches for the steps of the fit, and not for those that are taken on their own."""
+    fitted = sides.trace.replicas
+    epoch = max(e for e in (0, *epochs) if all(e in own.steps for own in fitted.values()))
+    for number, taken in sides.subject.step(epoch, sides.states_before(epoch)).items():
+        judge = StepJudge(
+            sides.trace.layout, len(taken.losses.penalties), sides.training.dtype, sides.fixed, 0.0
+        )
+        found = _judged(sides, judge, number, epoch, taken, fitted[number].steps[epoch])
+        if found.mismatch and found.status == "different":
+            raise CouldNotRun(
+                f"not recorded: taken on its own, epoch {epoch} of replica {number} gives another "
+                f"{found.mismatch.quantity} than in the fit"
+            )
 
 
 def _chosen_epochs(sides: Sides, replicas: tuple[int, ...]) -> list[int]:
@@ -71,7 +88,7 @@ def _chosen_epochs(sides: Sides, replicas: tuple[int, ...]) -> list[int]:
     edge = [epoch + side for epoch in sides.training.schedule[:1] for side in (0, -1)]
     between = np.geomspace(2, max(last, 2), max(count - 2 - len(edge), 1) + 1).round().astype(int)
     wanted = dict.fromkeys([0, 1, last, *edge, *between.tolist()[::-1]])
-    return sorted([epoch for epoch in wanted if epoch < sides.training.rule.epochs][:count])
+    return sorted([epoch for epoch in wanted if 0 <= epoch < sides.training.rule.epochs][:count])
 
 
 def run(sides: Sides, baseline: Baseline) -> CheckResult:
@@ -80,7 +97,7 @@ def run(sides: Sides, baseline: Baseline) -> CheckResult:
     sides.progress("checking the baseline", 0, 0)
     starts = sides.subject.start(tuple(baseline.inputs))
     environment = sides.about.setdefault("subject", sides.subject.environment())
-    settings = _plain(sides.problem.settings)
+    settings = _settings(sides)
     changed = [
         *differences(baseline.settings, settings),
         *changes(baseline.environment, environment),
@@ -90,7 +107,7 @@ def run(sides: Sides, baseline: Baseline) -> CheckResult:
     divergences = chain(
         _unlike_fits(sides, baseline),
         _start_divergences(sides, baseline, starts, unseen),
-        _step_divergences(sides, baseline, judgements),
+        _step_divergences(sides, baseline, judgements, unseen),
         _stop_divergences(sides, baseline),
     )
     if divergence := next(divergences, None):
@@ -107,13 +124,20 @@ def run(sides: Sides, baseline: Baseline) -> CheckResult:
         return CheckResult(NAME, "error", summary, details=details)
     if not any(np.isfinite(s.losses.training) for o in baseline.steps.values() for s in o.values()):
         return CheckResult(NAME, "error", "no recorded step has a finite loss", details=details)
-    summary = f"{len(judgements)} steps at {len(baseline.steps)} epochs are as recorded"
+    summary = (
+        f"{len(judgements) - unchecked} steps of replica {', '.join(map(str, baseline.inputs))} "
+        f"at {len(baseline.steps)} epochs are as recorded"
+    )
     summary += f"; {unchecked} unchecked" * bool(unchecked)
+    if keys := [k for k, value in baseline.settings.items() if settings.get(k, value) != value]:
+        unseen.append(f"{', '.join(keys)} changed, but no recorded step shows it")
     return CheckResult(NAME, "pass", "; ".join([summary, *unseen]), details=details)
 
 
-def _plain(settings: dict[str, object]) -> dict[str, str]:
-    return {str(key): str(value) for key, value in settings.items()}
+def _settings(sides: Sides) -> dict[str, str]:
+    settings = {str(key): str(value) for key, value in sides.problem.settings.items()}
+    digest = getattr(sides.problem, "data_digest", None)
+    return settings | ({"data": digest} if digest else {})
 
 
 def _unlike_fits(sides: Sides, baseline: Baseline) -> Iterator[Divergence]:
@@ -130,12 +154,11 @@ def _start_divergences(
     """Backends draw other weights, so on a new one the reference's are compared."""
     backend, drawn = sides.about["subject"]["backend"], starts
     if backend not in baseline.initial:
-        backend, drawn = (
-            sides.reference.environment()["backend"],
-            sides.reference.start(list(starts)),
-        )
-    if backend not in baseline.initial:
-        unseen.append(f"it holds no initial weights of {backend}, so those are not compared")
+        own, backend = backend, sides.reference.environment()["backend"]
+        outcome = "those are not compared"
+        if backend in baseline.initial:
+            drawn, outcome = sides.reference.start(list(starts)), "the reference's are compared"
+        unseen.append(f"it holds no initial weights of {own}, so {outcome}")
     for slot, (number, inputs) in enumerate(baseline.inputs.items()):
         ours = Start(starts[number].inputs, drawn[number].state)
         state = baseline.initial[backend][slot] if backend in baseline.initial else ours.state
@@ -143,11 +166,15 @@ def _start_divergences(
 
 
 def _step_divergences(
-    sides: Sides, baseline: Baseline, judgements: list[Judgement]
+    sides: Sides, baseline: Baseline, judgements: list[Judgement], unseen: list[str]
 ) -> Iterator[Divergence]:
     bias = 0.0
     if not same_platform(sides.about["subject"], baseline.environment):
         bias = min(4 * optimizer_bias(sides.stock.probe_optimizer(), baseline.probe), _MOST_BIAS)
+    if bias > FLOOR[baseline.dtype]:
+        unseen.append(
+            f"the platforms' optimizers differ, so updates are checked to {bias:.0e} only"
+        )
     for epoch, recorded in baseline.steps.items():
         taken = sides.subject.step(epoch, {n: step.before for n, step in recorded.items()})
         for number, step in recorded.items():

@@ -1,4 +1,4 @@
-"""A baseline and its file. docs/formats.md describes the layout."""
+"""A baseline and its file. docs/baselines.md describes the layout."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
+from n3check.core import limits
 from n3check.core.files import (
     read_array,
     read_json,
@@ -83,18 +84,16 @@ def read_baseline(path: Path) -> Baseline:
         about = read_json(file, "about")
         replicas, layout = about["replicas"], layout_of(about["layout"])
         columns = {key: read_array(file, f"steps/{key}") for key in _ARRAYS}
-        size = max(where.stop for where in layout.slices.values())
-        shape = len(about["epochs"]) * len(replicas), size
-        if not shape[0] or any(columns[key].shape != shape for key in ("before", "after")):
-            raise ValueError("'steps' does not hold one state for each epoch and replica")
+        _require_numbers(replicas, "replicas", 1, limits.REPLICAS.most)
+        _require_numbers(about["epochs"], "epochs", 0, limits.EPOCHS.most)
         losses = _read_losses(file, "steps")
         rows = (
             Step(losses=losses.at(row), **{key: column[row] for key, column in columns.items()})
-            for row in range(shape[0])
+            for row in range(len(about["epochs"]) * len(replicas))
         )
         inputs = {name: read_array(file, f"inputs/{name}") for name in about["inputs"]}
         scripts = _read_losses(file, "scripts") if about["scripts"] else losses
-        return Baseline(
+        baseline = Baseline(
             about["dtype"],
             StoppingRule(**about["rule"]),
             about["settings"],
@@ -112,6 +111,39 @@ def read_baseline(path: Path) -> Baseline:
             ],
             read_array(file, "probe"),
         )
+        _require_consistent(baseline)
+        return baseline
+
+
+def _require_numbers(numbers: list[Any], name: str, least: int, most: float) -> None:
+    valid = all(type(number) is int and least <= number <= most for number in numbers)
+    if not (numbers and valid and len(set(numbers)) == len(numbers)):
+        raise ValueError(f"its {name} are not distinct whole numbers from {least} to {most}")
+
+
+def _require_consistent(baseline: Baseline) -> None:
+    """A file that contradicts itself must not count against the fit."""
+    layout, environment = baseline.layout, baseline.environment
+    if baseline.dtype not in ("float32", "float64"):
+        raise ValueError("'about' names an unknown dtype")
+    nested = [environment.get(key, {}) for key in ("settings", "packages")]
+    if not all(isinstance(own, dict) for own in (baseline.settings, *nested)):
+        raise ValueError("'about' holds the wrong kind of value for the settings")
+    size = max(where.stop for where in layout.slices.values())
+    step = next(step for own in baseline.steps.values() for step in own.values())
+    widths = size, size, len(layout.training_terms), len(layout.validation_terms)
+    widths_of_norms = len(layout.trainable) if step.gradient_norms.size else 0
+    for key, width in zip(_ARRAYS, (*widths, widths_of_norms), strict=True):
+        if getattr(step, key).shape != (width,):
+            raise ValueError(f"'steps/{key}' does not fit the layout")
+    if [np.ndim(column) for column in step.losses] != [0, 0, 0, 1, 0]:
+        raise ValueError("a loss in 'steps' has the wrong number of axes")
+    if any(states.shape != (len(baseline.inputs), size) for states in baseline.initial.values()):
+        raise ValueError("'initial' does not hold one state for each replica")
+    for rule, answers in baseline.stops:
+        lengths = {len(column) for script in baseline.scripts.values() for column in script}
+        if len(answers) != len(baseline.scripts) or lengths != {rule.epochs}:
+            raise ValueError("the stops do not fit the scripts")
 
 
 def _read_losses(file: h5py.File, group: str) -> Losses:

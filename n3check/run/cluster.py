@@ -3,6 +3,7 @@
 import pickle
 import re
 import shutil
+import sys
 import threading
 import uuid
 import warnings
@@ -12,6 +13,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
+from n3check.core.environment import differences, packages_in
 from n3check.core.errors import BadInput, CouldNotRun, N3CheckError
 from n3check.core.fit import Plan, Progress
 from n3check.core.job import Job
@@ -22,13 +24,23 @@ from n3check.run.shelf import code_digest
 SLURM = "slurm"
 _CONNECT_SECONDS = 15
 _SLURM_JOBS = 10
+_POLL_SECONDS = 2
+#: A command that was killed releases nothing, so a worker's process ends after this long unused.
+_IDLE_SECONDS = 60
 
 
-def require_usable(cluster: str) -> None:
-    if cluster != SLURM and not re.fullmatch(r"((tcp|tls)://)?[^\s/]+:\d{1,5}", cluster):
+def require_usable(cluster: str, jobs: Any) -> None:
+    address = re.fullmatch(r"(?:(?:tcp|tls)://)?[^\s/]+:([0-9]{1,5})", cluster)
+    if cluster != SLURM and not (address and 0 < int(address[1]) < 1 << 16):
         raise BadInput(f"--cluster: '{cluster}' is neither `slurm` nor an address tcp://HOST:PORT")
+    if address and jobs is not None:
+        raise BadInput(
+            "--jobs: does not apply to a scheduler's address, whose workers are all used"
+        )
     if not all(map(find_spec, ("distributed", "dask_jobqueue")[: 1 + (cluster == SLURM)])):
         raise CouldNotRun('--cluster needs dask; run `pip install ".[cluster]"` in a clone')
+    if cluster == SLURM and not shutil.which("sbatch"):
+        raise CouldNotRun("--cluster slurm: there is no sbatch on the PATH")
 
 
 class Cluster:
@@ -37,25 +49,33 @@ class Cluster:
     def __init__(self, job: Job, address: str, jobs: int | None, progress: Progress) -> None:
         self._job = replace(job, executable=None, path=None, folder=None)  # those are local
         self._address, self._jobs, self._progress = address, jobs, progress
+        self._submissions: list[Exception | None] = []  # what came of each call of sbatch
 
     def run(self, plans: Mapping[int, Plan], finished: Callable[[int, Trace], None]) -> None:
-        from distributed import wait
-
-        run = uuid.uuid4().hex
-        with self._client(len(plans)) as client, warnings.catch_warnings():
+        run, code = uuid.uuid4().hex, _installation(self._job.backend)
+        with self._client() as client, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the size of the data, which go only once
             # A task and not `scatter`, so that the scheduler can make it again after a loss.
             job = client.submit(bytes, pickle.dumps(self._job), key=f"n3check-{run}")
             pending = {
-                client.submit(_run, run, code_digest(), job, pickle.dumps(plan), pure=False): n
+                client.submit(_run, run, code, job, pickle.dumps(plan), pure=False): n
                 for n, plan in plans.items()
             }
+            news = threading.Event()  # dask's own `wait` works only with the default client
+            for future in pending:
+                future.add_done_callback(lambda _: news.set())
             try:
                 while pending:
+                    if self._address == SLURM:
+                        # Asking again replaces a job whose time is up. `adapt` would not.
+                        client.cluster.scale(jobs=min(self._jobs or _SLURM_JOBS, len(plans)))
                     if not client.nthreads():
                         self._progress("waiting for the cluster's workers", 0, 0)
-                    with suppress(TimeoutError):
-                        wait(list(pending), 5, "FIRST_COMPLETED")
+                        if self._submissions and all(self._submissions):
+                            lines = str(self._submissions[0]).strip().splitlines()
+                            raise CouldNotRun(f"--cluster slurm: sbatch failed: {lines[-1]}")
+                    news.wait(_POLL_SECONDS)
+                    news.clear()
                     for future in [future for future in pending if future.done()]:
                         finished(pending.pop(future), future.result())
             finally:
@@ -64,14 +84,14 @@ class Cluster:
                     client.run(_release, run, on_error="ignore")
 
     @contextmanager
-    def _client(self, replicas: int) -> Iterator[Any]:
+    def _client(self) -> Iterator[Any]:
         from distributed import Client
 
         try:
             with ExitStack() as stack:
                 target = self._address
                 if target == SLURM:
-                    target = stack.enter_context(_slurm(min(self._jobs or _SLURM_JOBS, replicas)))
+                    target = stack.enter_context(_slurm(self._submissions))
                 yield stack.enter_context(
                     Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
                 )
@@ -83,42 +103,100 @@ class Cluster:
 
 
 @contextmanager
-def _slurm(jobs: int) -> Iterator[Any]:
+def _slurm(submissions: list[Exception | None]) -> Iterator[Any]:
     """The queue, account and time come from dask's own configuration, `jobqueue.slurm`."""
     import dask
     from dask_jobqueue import SLURMCluster
+    from dask_jobqueue.slurm import SLURMJob
+    from distributed import Status
 
-    if not shutil.which("sbatch"):
-        raise CouldNotRun("--cluster slurm: there is no sbatch on the PATH")
+    class Watched(SLURMJob):
+        """dask only logs a refusal, and would then wait for ever."""
+
+        async def start(self) -> None:
+            try:
+                await super().start()
+            except Exception as error:
+                submissions.append(error)
+                raise
+            submissions.append(None)
+
+        async def close(self) -> None:
+            await super().close()
+            self.status = Status.closed  # or the cluster's own `close` fails an assertion
+
     given = dask.config.get("jobqueue.slurm")
     size: dict[str, Any] = {
         key: given.get(key) or value for key, value in (("cores", 1), ("memory", "4GB"))
     }
     scheduler = given.get("scheduler-options") or given.get("scheduler_options") or {}
     options = {"dashboard_address": "127.0.0.1:0", "dashboard": False} | scheduler
-    with SLURMCluster(**size, scheduler_options=options) as cluster:
-        cluster.adapt(minimum_jobs=jobs, maximum_jobs=jobs)  # it replaces a job whose time is up
+    # One process a job, with a thread for each core: dask replaces only such a job when it is lost.
+    with SLURMCluster(**size, processes=1, job_cls=Watched, scheduler_options=options) as cluster:
         yield cluster
 
 
-# On dask's workers. Each thread keeps a process of n3check's for as long as a run lasts.
-
-_hands: dict[int, tuple[str, Hand]] = {}
-
-
-def _run(run: str, code: str, job: bytes, plan: bytes) -> Trace:
-    if code != code_digest():
-        raise CouldNotRun("a worker of the cluster has another n3check; install this one there")
-    thread = threading.get_ident()
-    if thread in _hands and _hands[thread][0] != run:
-        _release(_hands[thread][0], thread)
-    if thread not in _hands:
-        _hands[thread] = run, Hand(pickle.loads(job))
-    return _hands[thread][1].run(pickle.loads(plan))
+def _installation(backend: str) -> dict[str, str | None]:
+    """With other versions, a replica may not even start from the same data and weights."""
+    packages = packages_in(sys.path)
+    names = ("keras", backend, "numpy", "scipy", *(["jaxlib"] if backend == "jax" else []))
+    return {"n3check's source": code_digest()} | {name: packages.get(name) for name in names}
 
 
-def _release(run: str, only: int | None = None) -> None:
-    for thread, (owner, hand) in list(_hands.items()):
-        if owner == run and only in (None, thread):
-            _hands.pop(thread, None)
-            hand.close()
+# On dask's workers. A process of n3check's serves one job after another while its run lasts.
+
+_lock = threading.Lock()
+_hands: dict[Hand, str] = {}  # each with its run
+_idle: dict[Hand, threading.Timer] = {}
+
+
+def _run(run: str, installation: dict[str, str | None], job: bytes, plan: bytes) -> Trace:
+    hand = _idle_hand(run) or _new_hand(run, installation, job)
+    try:
+        return hand.run(pickle.loads(plan))
+    finally:
+        with _lock:
+            if hand in _hands:
+                _idle[hand] = timer = threading.Timer(_IDLE_SECONDS, _expire, (hand,))
+                timer.daemon = True
+                timer.start()
+
+
+def _idle_hand(run: str) -> Hand | None:
+    """Those of other runs make room."""
+    with _lock:
+        own = next((hand for hand in _idle if _hands[hand] == run), None)
+        if own:
+            _idle.pop(own).cancel()
+        elif _idle:
+            _close(next(iter(_idle)))
+        return own
+
+
+def _new_hand(run: str, theirs: dict[str, str | None], job: bytes) -> Hand:
+    ours = _installation("jax" if "jax" in theirs else "tensorflow")
+    if unlike := "; ".join(differences(theirs, ours)):
+        raise CouldNotRun(f"a worker of the cluster has another installation ({unlike})")
+    hand = Hand(pickle.loads(job))
+    with _lock:
+        _hands[hand] = run
+    return hand
+
+
+def _expire(hand: Hand) -> None:
+    with _lock:
+        if hand in _idle:
+            _close(hand)
+
+
+def _release(run: str) -> None:
+    with _lock:
+        for hand in [hand for hand, owner in _hands.items() if owner == run]:
+            _close(hand)
+
+
+def _close(hand: Hand) -> None:
+    del _hands[hand]
+    if timer := _idle.pop(hand, None):
+        timer.cancel()
+    hand.close()

@@ -1,8 +1,9 @@
 """Share a reference's free fits out, one replica a job: over local cores, or over a cluster.
 
-Each job runs in a worker with the same settings, so where it runs changes no bit of it.
+Each job runs in a worker with the same settings, so on like processors no bit depends on where.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
@@ -29,12 +30,12 @@ class Farm:
 
     @classmethod
     def of(cls, jobs: Any = None, cluster: str | None = None) -> Self:
-        if jobs is not None and not (str(jobs).isdecimal() and int(jobs) > 0):
+        if jobs is not None and not re.fullmatch(r"0*[1-9][0-9]{0,8}", str(jobs)):
             raise BadInput(f"--jobs: must be a whole number of at least 1, not {jobs!r}")
         if cluster is not None:
             from n3check.run.cluster import require_usable
 
-            require_usable(cluster)
+            require_usable(cluster, jobs)
         return cls(None if jobs is None else int(jobs), cluster)
 
     def require_portable(self, job: Job) -> None:
