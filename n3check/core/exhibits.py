@@ -14,6 +14,12 @@ class Curve(NamedTuple):
     values: np.ndarray
 
 
+class Night(NamedTuple):
+    time: str
+    verdict: str
+    commit: str
+
+
 @dataclass
 class Exhibits:
     """A *side* is `subject` or `reference`."""
@@ -31,6 +37,8 @@ class Exhibits:
     functions: dict[str, list[dict[str, np.ndarray]]] = field(default_factory=dict)
     #: By quantity and runcard: its value in each nightly job so far.
     history: dict[str, dict[str, Curve]] = field(default_factory=dict)
+    nights: dict[str, list[Night]] = field(default_factory=dict)  # by runcard, oldest first
+    names: dict[str, str] = field(default_factory=dict)  # of the sides, where a command has its own
     picture: Path | None = None  # a PNG that a command has drawn by itself
 
     def add(self, side: str, trace: Trace) -> None:

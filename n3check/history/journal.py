@@ -11,14 +11,18 @@ from typing import Any
 import numpy as np
 
 from n3check.core.errors import BadInput, CouldNotRun
-from n3check.core.exhibits import Curve
+from n3check.core.exhibits import Curve, Exhibits, Night
 from n3check.core.files import require_writable
-from n3check.core.result import Report
+from n3check.core.result import EXIT_STATUS, Report
 from n3check.report.json_file import as_json
 
 FORMAT = 1
 _START = b'{"format": '
-_PLACE = ("commit", "dirty", "backend", "device", "device_name", "cpu", "driver", "versions")
+_PLACE = (
+    "commit", "dirty", "working_commit", "backend", "device", "device_name", "cpu", "driver",
+    "versions",
+)  # fmt: skip
+_DAMAGED = (LookupError, TypeError, ValueError, AttributeError)
 _SHOWN = {
     "median difference / tolerance": lambda row: row["margins"]["median"],
     "ms per replica and epoch": lambda row: row["milliseconds_per_epoch"],
@@ -29,14 +33,16 @@ class Journal:
     """It only ever appends, so a full disk or a kill loses no earlier line."""
 
     def __init__(self, path: Path) -> None:
-        require_writable(path)
-        self._path = path
+        self.path = path
+
+    def require_usable(self) -> None:
+        require_writable(path := self.path)
         with suppress(OSError), path.open("rb") as file:
             if not _START.startswith(file.read(len(_START))):
                 raise BadInput(f"{path}: is not a history of n3check; name another file")
 
     def add(self, label: str, report: Report, seconds: float) -> None:
-        subject = report.about.get("subject", {})
+        subject = report.about.get("subject") or report.about.get("environment", {})
         details = {key: value for check in report.checks for key, value in check.details.items()}
         losses = next((check.details for check in report.checks if check.name == "losses"), {})
         row = {
@@ -44,6 +50,7 @@ class Journal:
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "runcard": label,
             "verdict": report.verdict,
+            "causes": sorted({d.cause for c in report.checks if (d := c.divergence) and d.cause}),
             **{key: subject.get(key) for key in _PLACE},
             **{key: losses.get(key) for key in ("margins", "steps", "chosen", "unchecked")},
             "shortest_horizon": min(details.get("horizons", {}).values(), default=None),
@@ -51,32 +58,42 @@ class Journal:
             "seconds": round(seconds, 1),
         }
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("a+b") as file:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a+b") as file:
                 file.seek(max(file.tell() - 1, 0))
                 cut_off = file.read(1) not in (b"", b"\n")
                 file.write(b"\n" * cut_off + as_json(row).encode())
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
-            raise CouldNotRun(f"{self._path}: could not be written: {error.strerror}") from None
+            raise CouldNotRun(f"{self.path}: could not be written: {error.strerror}") from None
 
-    def curves(self, labels: list[str]) -> dict[str, dict[str, Curve]]:
-        """By quantity and runcard, over the times of the jobs."""
-        points: dict[str, dict[str, list[tuple[np.datetime64, float]]]] = {}
+    def exhibits(self, labels: list[str]) -> Exhibits:
+        """Of these runcards. One that ran on several platforms has a curve for each."""
+        shown, rows = Exhibits(), []
         for row in self._rows():
-            for name, read in _SHOWN.items():
-                with suppress(LookupError, TypeError, ValueError, AttributeError):
-                    point = np.datetime64(row["time"].removesuffix("+00:00")), float(read(row))
-                    if row["runcard"] in labels:
-                        points.setdefault(name, {}).setdefault(row["runcard"], []).append(point)
-        return {
-            name: {k: Curve(*map(np.array, zip(*rows, strict=True))) for k, rows in own.items()}
-            for name, own in points.items()
-        }
+            with suppress(*_DAMAGED):
+                if row["runcard"] in labels and row["verdict"] in EXIT_STATUS:
+                    when = np.datetime64(row["time"].removesuffix("+00:00"), "s")
+                    night = Night(row["time"], row["verdict"], str(row["commit"] or ""))
+                    shown.nights.setdefault(row["runcard"], []).append(night)
+                    if row["backend"]:
+                        rows.append((row, when, f"{row['backend']}, {row['device']}"))
+        several = len({platform for *_, platform in rows}) > 1
+        for quantity, read in _SHOWN.items():
+            points: dict[str, list[tuple[np.datetime64, float]]] = {}
+            for row, when, platform in rows:
+                with suppress(*_DAMAGED):
+                    point = when, float(read(row))
+                    name = row["runcard"] + f" ({platform})" * several
+                    points.setdefault(name, []).append(point)
+            for name, own in points.items():
+                curve = Curve(*map(np.array, zip(*own, strict=True)))
+                shown.history.setdefault(quantity, {})[name] = curve
+        return shown
 
     def _rows(self) -> Iterator[Any]:
-        with suppress(OSError), self._path.open("rb") as file:
+        with suppress(OSError), self.path.open("rb") as file:
             for line in file:
                 with suppress(ValueError):  # a line that was cut off
                     yield json.loads(line)

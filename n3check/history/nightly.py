@@ -1,13 +1,16 @@
 """Check a set of runcards, go on after a failure, and write what a CI system reads."""
 
+import json
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from n3check.core.errors import BadInput, N3CheckError
+from n3check.core.errors import BadInput, CouldNotRun, N3CheckError
 from n3check.core.exhibits import Exhibits
 from n3check.core.files import require_writable, write_text
 from n3check.core.result import EXIT_BAD_INPUT, CheckResult, Report
@@ -15,11 +18,14 @@ from n3check.history.journal import Journal
 from n3check.report.json_file import report_path
 from n3check.report.junit import junit_xml
 from n3check.report.markdown import summary_markdown
-from n3check.report.store import stored
+from n3check.report.store import PAGE, stored
+from n3check.report.text import overview
+from n3check.reproducer import FILE_NAME as REPRODUCER
 
 #: Checks a runcard, and writes its report in a folder.
 Check = Callable[[Path, Path], Report]
-_WAITING = Report((CheckResult("run", "error", "the job ended before this runcard did"),))
+_JUNIT, _SUMMARY = "junit.xml", "summary.md"
+_WAITING = Report((CheckResult("run", "error", "the job did not finish this runcard"),))
 
 
 class Ending(NamedTuple):
@@ -29,61 +35,110 @@ class Ending(NamedTuple):
 
 def run_nightly(runcards: dict[str, Path], check: Check, out: Path, journal: Journal) -> Ending:
     """Files are written before the first runcard and after each, so a killed job is not green."""
-    for path in (report_path(out), out / "junit.xml", out / "summary.md"):
-        require_writable(path, filter(Path.exists, runcards.values()))
+    started = datetime.now(UTC).isoformat(timespec="seconds")
+    _remove_earlier_results(runcards, out, journal.path)
     reports, refused = dict.fromkeys(runcards, _WAITING), False
-    lost: list[str] = []
-    whole = _write(reports, out, journal, lost)
+    whole = _write(reports, out, started)
+    journal.require_usable()
     for label, path in runcards.items():
-        began = time.monotonic()
+        began, folder = time.monotonic(), out / _folder(label)
         try:
-            report = check(path, out / "runcards" / label)
+            report = check(path, folder)
         except Exception as error:
             refused |= isinstance(error, BadInput)
-            report = stored(_not_checked(error), out / "runcards" / label)
-        reports[label] = report = replace(report, _exhibits=None)
+            report = stored(_not_checked(error, path), folder)
+        report = replace(report, _exhibits=None)
+        if report.exit_status and not any(c.status in ("fail", "error") for c in report.checks):
+            report = _with_error(report, "run", report.about.get("unwritten", "too little passed"))
         try:
             journal.add(label, report, time.monotonic() - began)
         except N3CheckError as error:
-            lost.append(str(error))
-        whole = _write(reports, out, journal, lost)
+            report = _with_error(report, "history", str(error))
+        reports[label] = report
+        last = not any(own is _WAITING for own in reports.values())
+        whole = _write(reports, out, started, journal.exhibits(list(reports)) if last else None)
     bad_input = refused and whole.verdict != "disagree"
     return Ending(whole, EXIT_BAD_INPUT if bad_input else whole.exit_status)
 
 
-def _not_checked(error: Exception) -> Report:
-    if isinstance(error, N3CheckError):
-        return Report((CheckResult("run", "error", str(error)),))
-    summary, log = f"a bug in n3check: {error!r}", traceback.format_exc()
-    return Report((CheckResult("run", "error", summary, details={"log": log}),))
+def _folder(label: str) -> str:
+    """Not under `runcards/`, where a job with `--out .` has its inputs."""
+    return f"reports/{label if label.strip('.') and '/' not in label else '_'}"
 
 
-def _write(reports: dict[str, Report], out: Path, journal: Journal, lost: list[str]) -> Report:
-    results = {label: list(_results(report)) for label, report in reports.items()}
-    checks = (replace(c, name=f"{label}::{c.name}") for label, own in results.items() for c in own)
+def _remove_earlier_results(runcards: dict[str, Path], out: Path, history: Path) -> None:
+    """Only files that a job writes, and none that this one reads, as it may a reproducer."""
+    inputs = [path for path in (*runcards.values(), history) if _exists(path)]
+    files = [report_path(out), *(out / name for name in (PAGE, _JUNIT, _SUMMARY))]
+    for path in files:
+        require_writable(path, inputs)
+    folders = {out / _folder(label) for label in (*runcards, *_earlier_labels(out))}
+    for folder in folders:
+        files += [report_path(folder), folder / PAGE, folder / REPRODUCER]
+    try:
+        for path in filter(_exists, files):
+            if not any(map(path.samefile, inputs)):
+                path.unlink()
+    except OSError as error:
+        raise CouldNotRun(f"{error.filename}: could not be removed: {error.strerror}") from None
+    for folder in folders:
+        with suppress(OSError):  # it holds something else
+            folder.rmdir()
+
+
+def _exists(path: Path) -> bool:
+    with suppress(OSError, ValueError):  # such as a name that is too long
+        return path.is_file()
+    return False
+
+
+def _earlier_labels(out: Path) -> Iterator[str]:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        for row in json.loads(report_path(out).read_bytes())["runcards"]:
+            yield str(row["runcard"])
+
+
+def _not_checked(error: Exception, runcard: Path) -> Report:
+    summary, log = str(error), "\n".join(getattr(error, "__notes__", []))
+    if not isinstance(error, N3CheckError):
+        summary, log = f"a bug in n3check: {error!r}", traceback.format_exc()
+    result = CheckResult("run", "error", summary, details={"log": log})
+    return Report((result,), {"runcard": str(runcard)})
+
+
+def _with_error(report: Report, name: str, summary: str) -> Report:
+    """What is not green needs a check that says so, or the others' passes would hide it."""
+    return replace(report, checks=(*report.checks, CheckResult(name, "error", summary)))
+
+
+def _write(
+    reports: dict[str, Report], out: Path, started: str, shown: Exhibits | None = None
+) -> Report:
+    checks = (
+        replace(check, name=f"{label}::{check.name}")
+        for label, report in reports.items()
+        for check in report.checks
+    )
     listed = [
-        {"runcard": label, "verdict": own.verdict}
-        | ({} if own is _WAITING else {"folder": f"runcards/{label}"})
+        {"runcard": label, "folder": None if own is _WAITING else _folder(label)} | overview(own)
         for label, own in reports.items()
     ]
-    meanings = {"disagree": "a check failed for " + _labels(reports, "disagree")}
-    meanings["untested"] = "n3check could not tell for " + _labels(reports, "untested")
-    shown = Exhibits(history=journal.curves(list(reports)))
-    whole = Report(tuple(checks), {"runcards": listed, "meanings": meanings}, shown)
-    try:
-        write_text(out / "junit.xml", junit_xml(results))
-        write_text(out / "summary.md", summary_markdown(whole.verdict, reports))
-    except N3CheckError as error:
-        lost = [*lost, str(error)]
-    return stored(replace(whole, about=whole.about | ({"unwritten": lost[0]} if lost else {})), out)
+    meanings = {
+        "disagree": "a check failed for " + _labels(reports, "disagree"),
+        "untested": "n3check could not tell for " + _labels(reports, "untested"),
+    }
+    about: dict[str, Any] = {"started": started, "runcards": listed, "meanings": meanings}
+    whole = Report(tuple(checks), about, shown)
+    for name, text in (
+        (_JUNIT, junit_xml({label: own.checks for label, own in reports.items()}, started)),
+        (_SUMMARY, summary_markdown(whole.verdict, reports, started)),
+    ):
+        try:
+            write_text(out / name, text)
+        except N3CheckError as error:
+            whole = replace(whole, about=about | {"unwritten": str(error)})
+    return stored(whole, out)
 
 
 def _labels(reports: dict[str, Report], verdict: str) -> str:
-    return ", ".join(label for label, own in reports.items() if own.verdict == verdict) or "all"
-
-
-def _results(report: Report) -> Iterator[CheckResult]:
-    """A runcard that is not green has a check that says so, whatever the other runcards do."""
-    yield from report.checks
-    if report.exit_status and not any(c.status in ("fail", "error") for c in report.checks):
-        yield CheckResult("run", "error", report.about.get("unwritten", "no check passed"))
+    return ", ".join(label for label, own in reports.items() if own.verdict == verdict)

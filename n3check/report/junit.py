@@ -10,17 +10,18 @@ _TAGS = {"fail": "failure", "error": "error", "skip": "skipped"}
 _COUNTS = {"fail": "failures", "error": "errors", "skip": "skipped"}
 
 
-def junit_xml(suites: Mapping[str, Sequence[CheckResult]]) -> str:
+def junit_xml(suites: Mapping[str, Sequence[CheckResult]], started: str) -> str:
     everything = [result for results in suites.values() for result in results]
     root = ElementTree.Element("testsuites", _counts("n3check", everything))
     for label, results in suites.items():
         suite = ElementTree.SubElement(root, "testsuite", _counts(label, results))
+        suite.set("timestamp", started.removesuffix("+00:00"))  # the format allows no zone
         for result in results:
             names = {"classname": printable(label), "name": result.name}
             case = ElementTree.SubElement(suite, "testcase", names, time=_seconds([result]))
             if tag := _TAGS.get(result.status):
                 outcome = ElementTree.SubElement(case, tag, message=printable(result.summary))
-                outcome.text = "\n".join(explain(result))
+                outcome.text = "\n".join([printable(result.summary), *explain(result)])
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
 

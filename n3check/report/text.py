@@ -7,7 +7,7 @@ from typing import Any
 from n3check.core.result import CheckResult, Divergence, Report
 
 _SIZES = ("replicas", "datasets", "epochs")
-_LOG_LINES = 16
+_LOG_LINES, _WHY_WIDTH = 16, 160
 _MEANING = {
     "agree": "no check found a difference",
     "disagree": "the subject is not the fit that the reference trains",
@@ -92,6 +92,28 @@ def closing_lines(report: Report) -> list[str]:
     skipped = [check.name for check in report.checks if check.status == "skip"]
     note = f" (skipped: {', '.join(skipped)})" if skipped else ""
     return [*lines, f"verdict: {report.verdict}: {meaning(report)}{note}"]
+
+
+def leading(report: Report) -> CheckResult | None:
+    """The check that best explains the verdict: one with a cause, a failure, or an error."""
+    wrong = [c for status in ("fail", "error") for c in report.checks if c.status == status]
+    return next((c for c in wrong if c.divergence and c.divergence.cause), next(iter(wrong), None))
+
+
+def overview(report: Report) -> dict[str, Any]:
+    """One line of a table of runcards."""
+    why = None
+    if lead := leading(report):
+        why = (lead.divergence and lead.divergence.cause) or lead.summary.partition("\n")[0]
+        why = why[:_WHY_WIDTH] + "…" * (len(why) > _WHY_WIDTH)
+    margins = (c.details["margins"]["median"] for c in report.checks if "margins" in c.details)
+    return {
+        "verdict": report.verdict,
+        "why": why,
+        "subject": platform(report.about["subject"]) if "subject" in report.about else None,
+        "median_margin": next(margins, None),
+        "milliseconds_per_epoch": report.about.get("milliseconds_per_epoch"),
+    }
 
 
 def meaning(report: Report) -> str:

@@ -3,9 +3,11 @@
 import shlex
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
 from n3check.checks.suite import could_not_run
 from n3check.core.errors import CouldNotRun
+from n3check.core.exhibits import Exhibits
 from n3check.core.fit import Progress
 from n3check.core.result import CheckResult, Report
 from n3check.rerun.outputs import Outputs
@@ -31,10 +33,11 @@ def repeat(request: Request, progress: Progress) -> Report:
             second = straight_run(space, "second", progress)
         except CouldNotRun as error:
             return report_of(request, [could_not_run("run", error)], [], meaning)
-        logs, arrays, notes = compare_outputs(second, first, request, _ADVICE)
+        logs, arrays, notes, shown = compare_outputs(second, first, request, _ADVICE)
         alone = {*second.logs, *second.arrays} - {*first.logs, *first.arrays}
         unsure = [CheckResult("files", "error", "the runs wrote different files")] * bool(alone)
-        return report_of(request, [logs, arrays, *unsure], notes, meaning)
+        shown = shown and replace(shown, names={"subject": "second run", "reference": "first run"})
+        return report_of(request, [logs, arrays, *unsure], notes, meaning, shown)
 
 
 def straight_run(space: Workspace, name: str, progress: Progress) -> Outputs:
@@ -44,11 +47,15 @@ def straight_run(space: Workspace, name: str, progress: Progress) -> Outputs:
 
 
 def report_of(
-    request: Request, checks: Iterable[CheckResult], notes: list[str], failure: str
+    request: Request,
+    checks: Iterable[CheckResult],
+    notes: list[str],
+    failure: str,
+    shown: Exhibits | None = None,
 ) -> Report:
     about = {
         "command": shlex.join(request.words),
         "notes": notes,
         "meanings": {"disagree": failure},
     }
-    return Report(tuple(checks), about)
+    return Report(tuple(checks), about, shown)

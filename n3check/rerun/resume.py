@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from n3check.checks.suite import could_not_run
 from n3check.core.errors import CouldNotRun, Crashed
+from n3check.core.exhibits import Exhibits
 from n3check.core.fit import Progress
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.rerun.evidence import Evidence
@@ -22,6 +23,7 @@ _ADVICE = (
     "Save and restore all that a step reads: the weights, the optimizer, the schedule, the step, "
     "early stopping, every random state and the place in the data."
 )
+_NAMES = {"subject": "killed and resumed", "reference": "uninterrupted"}
 _REMEDY = "If it needs a flag to resume, give it with --resume-with"
 _DOUBTS = {
     "started over": f"started over. {_REMEDY}; if it had no checkpoint yet, kill later with --at",
@@ -35,15 +37,16 @@ def resume(request: Request, share: float, more: Sequence[str], progress: Progre
     """Kill at this `share` of the run, and restart with `more` words."""
     with workspace(request) as space:
         try:
-            checks, notes = _check(space, share, more, progress)
+            checks, notes, shown = _check(space, share, more, progress)
         except CouldNotRun as error:
-            checks, notes = [could_not_run("run", error)], []
-        return report_of(request, checks, notes, _FAILURE)
+            checks, notes, shown = [could_not_run("run", error)], [], None
+        shown = shown and replace(shown, names=_NAMES)
+        return report_of(request, checks, notes, _FAILURE, shown)
 
 
 def _check(
     space: Workspace, share: float, more: Sequence[str], progress: Progress
-) -> tuple[list[CheckResult], list[str]]:
+) -> tuple[list[CheckResult], list[str], Exhibits | None]:
     request = space.request
     with space.run("straight") as run:
         pace = Pace(run)
@@ -52,19 +55,19 @@ def _check(
     straight = Outputs.of(run, request.reading)
     itself = compare_outputs(straight, straight, request, _ADVICE)
     if "error" in (itself.logs.status, itself.arrays.status):
-        return [itself.logs, itself.arrays], itself.notes
+        return [itself.logs, itself.arrays], itself.notes, None
 
     with space.run("resumed") as run, ExitStack() as stack:
         pace = Pace(run, pace.goal(straight, share))
         if not execute(space, run, progress, pace):
-            return [CheckResult("restart", "error", _TOO_FAST)], []
+            return [CheckResult("restart", "error", _TOO_FAST)], [], None
         _drop_unfinished_lines(run)
         killed = Outputs.of(run, request.reading)
         evidence = Evidence(run, killed, pace.since, stack)
         try:
             execute(space, run, progress, evidence, more)
         except Crashed as crash:
-            return [_failed_restart(crash, killed)], []
+            return [_failed_restart(crash, killed)], [], None
         evidence()
     resumed = Outputs.of(run, request.reading)
     sameness = compare_outputs(resumed, straight, request, _ADVICE)
@@ -82,7 +85,7 @@ def _check(
                 CheckResult(r.name, "error", f"the command {reason}") if r.divergence else r
                 for r in results
             ]
-    return [replace(restart, details=details), *results], sameness.notes
+    return [replace(restart, details=details), *results], sameness.notes, sameness.shown
 
 
 def _drop_unfinished_lines(run: Run) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from n3check.core.errors import CouldNotRun
+from n3check.core.exhibits import Exhibits
 from n3check.core.result import CheckResult, Divergence
 from n3check.logs import names
 from n3check.logs.pair import Demands, compare_logs
@@ -23,6 +24,7 @@ class Sameness(NamedTuple):
     logs: CheckResult
     arrays: CheckResult
     notes: list[str]
+    shown: Exhibits | None  # the curves of the log that differs, or else of the first
 
     @property
     def differs(self) -> bool:
@@ -34,7 +36,8 @@ def compare_outputs(
 ) -> Sameness:
     """What only the subject wrote is no fault: a killed run leaves files behind."""
     notes: list[str] = []
-    logs = _check_logs(subject, reference, request, notes)
+    curves: dict[str, Exhibits | None] = {}
+    logs = _check_logs(subject, reference, request, notes, curves)
     try:
         arrays = _check_arrays(subject, reference, request, notes)
     except CouldNotRun as error:
@@ -50,7 +53,8 @@ def compare_outputs(
     ours, theirs = ({*side.logs, *side.arrays} for side in (subject, reference))
     if ours - theirs:
         notes.append(f"written by one run only, and not compared: {names.listed(ours - theirs)}")
-    return Sameness(_advised(logs, advice), _advised(arrays, advice), notes)
+    shown = curves.get(logs.details.get("file", ""), next(iter(curves.values()), None))
+    return Sameness(_advised(logs, advice), _advised(arrays, advice), notes, shown)
 
 
 def _advised(result: CheckResult, advice: str) -> CheckResult:
@@ -60,7 +64,11 @@ def _advised(result: CheckResult, advice: str) -> CheckResult:
 
 
 def _check_logs(
-    subject: Outputs, reference: Outputs, request: Request, notes: list[str]
+    subject: Outputs,
+    reference: Outputs,
+    request: Request,
+    notes: list[str],
+    curves: dict[str, Exhibits | None],
 ) -> CheckResult:
     results = [CheckResult("logs", "error", text) for text in subject.unreadable]
     results += [CheckResult("logs", "error", text) for text in reference.unreadable]
@@ -74,6 +82,7 @@ def _check_logs(
         # That two configurations agree shows nothing.
         telling = key in reference.histories or log.stops or any(map(names.is_loss, log.series))
         if telling or result.status == "fail":
+            curves[key] = report._exhibits
             details = result.details | {"file": key}
             summary = f"{key}: {result.summary}"
             results.append(replace(result, name="logs", summary=summary, details=details))

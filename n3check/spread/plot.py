@@ -67,15 +67,16 @@ def _draw_results(axes: Axes, sample: Sample) -> None:
 
 def _draw_differences(axes: Axes, study: Study) -> None:
     baseline = study.sample.settings[0]
+    name = f"against {baseline.name}"
     axes.axvline(0, c="grey", lw=0.8)
     if study.effect and study.differences:
         size = study.effect.absolute(baseline.values.mean())
-        axes.axvspan(-size, size, color="0.92", zorder=0, label=f"within {study.effect}")
-        axes.legend(loc="upper right", frameon=False)
+        axes.axvspan(-size, size, color="0.92", zorder=0)
+        name += f" (grey: within {study.effect})"
     for index, setting in enumerate(study.sample.settings):
         if found := study.differences.get(setting.name):
             _draw_interval(axes, found.interval, index, index)
-    axes.set(xlabel=label(f"against {baseline.name}"), title="Difference, with 95% interval")
+    axes.set(xlabel=label(name, 40), title="Difference, with 95% interval")
     axes.tick_params(labelleft=False)
     axes.locator_params("x", nbins=5)
 
