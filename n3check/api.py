@@ -1,4 +1,7 @@
-"""What the fronts share: from a runcard to a report, a trace or a bundle."""
+"""What the fronts share: from a runcard to a report, a trace or a bundle.
+
+What needs SciPy is imported on use, so that `compare` starts quickly.
+"""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -9,7 +12,6 @@ from typing import Any
 from n3check.checks.sides import outcomes
 from n3check.checks.suite import check_traces
 from n3check.compare.horizon import TWINS
-from n3check.comparison import Comparison
 from n3check.core.checkpoint import Checkpoint
 from n3check.core.errors import BadInput
 from n3check.core.exhibits import Exhibits
@@ -27,17 +29,14 @@ from n3check.logs.pair import Demands, compare_logs
 from n3check.logs.reader import is_hdf5, may_be_a_log, read_log
 from n3check.models.description import Models
 from n3check.models.keras_fit import KerasFit
-from n3check.pdf.problem import PdfProblem
-from n3check.pdf.source import input_files
 from n3check.report.json_file import report_path
 from n3check.report.store import stored
 from n3check.report.text import closing_lines, result_lines
 from n3check.run.farm import LOCAL, Farm
 from n3check.run.pool import Pool
+from n3check.runcard.options import bounded
 from n3check.runcard.reader import LoadedRuncard, load_runcard
 from n3check.subjects.case import Notify, quiet
-from n3check.subjects.choice import Choices, choose_case
-from n3check.subjects.own import job_of, read_data
 
 
 def check(
@@ -87,7 +86,10 @@ def check(
         BadInput: The runcard, its data or an argument is wrong. A check that fails or cannot
             run raises nothing: see the report's `verdict`.
     """
-    options = Choices(replicas, checks, device, backend, xfail, conditions)
+    from n3check.comparison import Comparison
+    from n3check.subjects.choice import Choices, choose_case
+
+    options = Choices(bounded(replicas), checks, device, backend, xfail, conditions)
     case = choose_case(
         runcard,
         subject,
@@ -120,7 +122,10 @@ def load(
     runcard: str | Path, overrides: Mapping[str, Any] | None = None, **options: Any
 ) -> LoadedRuncard:
     """Read a runcard for n3check's own fit, and let the options that were given replace its own."""
-    return load_runcard(runcard, Choices(**options).over(overrides))
+    from n3check.subjects.choice import Choices
+
+    choices = Choices(**options | {"replicas": bounded(options.get("replicas"))})
+    return load_runcard(runcard, choices.over(overrides))
 
 
 def fit(
@@ -134,6 +139,10 @@ def fit(
     farm: Farm = LOCAL,
 ) -> Trace:
     """Train in one mode, and store the trace. A sequential one holds its twins' noise."""
+    from n3check.pdf.problem import PdfProblem
+    from n3check.pdf.source import input_files
+    from n3check.subjects.own import job_of, read_data
+
     planted = None if fault is None else find_fault(fault, minibatch=False)
     require_writable(out, input_files(runcard))
     problem, options = PdfProblem.of(runcard, read_data(runcard, notify)), runcard.card.n3check
@@ -144,7 +153,7 @@ def fit(
         require_writable(checkpoint, input_files(runcard))
         run = {"mode": mode, "replicas": options.replicas, "backend": job.backend, "fault": fault}
         saved = Checkpoint(checkpoint, problem.settings | run | {"data": problem.data_digest})
-        if saved.load():
+        if saved.exists():
             notify(f"resuming from {checkpoint}")
         plan = replace(plan, checkpoint=saved)
     with Pool(progress) as pool, pool.fit_on_demand(job) as remote:

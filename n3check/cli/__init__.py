@@ -1,8 +1,11 @@
 """The `n3check` command: every way of ending has its own exit status."""
 
+import errno
+import os
 import signal
 import sys
 import traceback
+from contextlib import suppress
 from typing import NoReturn
 
 import click
@@ -15,6 +18,8 @@ from n3check.cli.spread import spread
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS
 from n3check.report.text import printable
+
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 for _command in (inspect, repeat, resume, spread, nightly, bisect, blame):
     commands.add_command(_command)
@@ -34,10 +39,21 @@ def main() -> NoReturn:
         _leave(str(error), EXIT_BAD_INPUT)
     except CouldNotRun as error:
         _leave("\n".join([str(error), *getattr(error, "__notes__", [])]), EXIT_STATUS["untested"])
-    except Exception:  # Python's own status, 1, would say that the fits disagree
+    except MemoryError:
+        _leave("out of memory", EXIT_STATUS["untested"])
+    except Exception as error:  # Python's own status, 1, would say that the fits disagree
+        if isinstance(error, OSError) and error.errno in _DISK_FULL:
+            problem = f"could not be written: {error.strerror}"
+            _leave(f"{error.filename or 'the output'}: {problem}", EXIT_STATUS["untested"])
         _leave(f"a bug in n3check:\n{traceback.format_exc()}", EXIT_STATUS["untested"])
 
 
 def _leave(message: str, status: int) -> NoReturn:
-    click.echo(f"n3check: {printable(message).rstrip()}", err=True)
+    with suppress(OSError):
+        click.echo(f"n3check: {printable(message).rstrip()}", err=True)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # it is on a full disk, and Python's last flush would change the status
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status)

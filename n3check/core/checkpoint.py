@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from n3check.core.errors import BadInput
@@ -31,19 +32,29 @@ class Checkpoint:
     fit: dict[str, Any]  # all that must be the same to go on from the file, as JSON values
     _next_write: float = field(default=0.0, init=False)
 
+    def exists(self) -> bool:
+        """Whether there is a file to go on from. One of another fit is refused."""
+        if not self.path.exists():
+            return False
+        with reading_hdf5(self.path, "checkpoint", FORMAT) as file:
+            return bool(self._names(file))
+
     def load(self) -> Arrays:
         """Nothing if there is no file yet. One of another fit is refused."""
         if not self.path.exists():
             return {}
         with reading_hdf5(self.path, "checkpoint", FORMAT) as file:
-            about = read_json(file, "about")
-            ours, theirs = json.loads(json.dumps(self.fit)), about["fit"]
-            if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
-                raise BadInput(
-                    f"{self.path}: is the checkpoint of another fit, which differs in "
-                    f"{', '.join(keys)}; name another file"
-                )
-            return {name: read_array(file, f"arrays/{name}") for name in about["arrays"]}
+            return {name: read_array(file, f"arrays/{name}") for name in self._names(file)}
+
+    def _names(self, file: h5py.File) -> list[str]:
+        about = read_json(file, "about")
+        ours, theirs = json.loads(json.dumps(self.fit)), about["fit"]
+        if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+            raise BadInput(
+                f"is the checkpoint of another fit, which differs in {', '.join(keys)}; "
+                "name another file"
+            )
+        return list(about["arrays"])
 
     def save(self, arrays: Mapping[str, np.ndarray]) -> None:
         with writing_hdf5(self.path, "checkpoint", FORMAT) as file:

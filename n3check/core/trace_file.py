@@ -1,5 +1,7 @@
 """Store a trace as one HDF5 file. docs/formats.md describes the layout."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, get_args
@@ -7,6 +9,7 @@ from typing import Any, get_args
 import h5py
 import numpy as np
 
+from n3check.core import limits
 from n3check.core.files import (
     read_array,
     read_json,
@@ -28,6 +31,8 @@ from n3check.core.trace import (
 )
 
 FORMAT = 1
+_NAME_LISTS = ("trainable", "training_terms", "validation_terms")
+_MOST_AXES = 64  # NumPy's
 
 
 def write_trace(trace: Trace, path: Path) -> None:
@@ -67,22 +72,47 @@ def read_trace(path: Path) -> Trace:
         about = read_json(file, "about")
         if about["mode"] not in get_args(Mode) or about["dtype"] not in ("float32", "float64"):
             raise ValueError("'about' names an unknown mode or dtype")
-        layout = layout_of(about["layout"])
+        _require([about["settings"], about["environment"]], "the settings", dict)
+        _require([about["seconds"]], "the seconds", int, float)
+        layout, rule = layout_of(about["layout"]), _rule_of(about["rule"])
+        for number in about["replicas"]:
+            limits.REPLICAS.require(int(number), f"replica {number}")
         replicas = {
             int(number): _read_replica(file[f"replicas/{number}"], labels, layout)
             for number, labels in about["replicas"].items()
         }
-        rule = StoppingRule(**about["rule"])
         return Trace(**about | {"layout": layout, "rule": rule, "replicas": replicas})
 
 
 def layout_of(names: dict[str, Any]) -> Layout:
     """From its JSON."""
+    size = 0
+    for name, shape in (*names["weights"].items(), *names["moments"].items()):
+        _require(shape, f"the shape of '{name}'", int)
+        if min(shape, default=0) < 0 or len(shape) > _MOST_AXES:
+            raise ValueError(f"the layout gives '{name}' an impossible shape")
+        size += math.prod(length or 1 for length in shape)
+        limits.STATE_SIZE.require(size, f"the layout, with '{name}',")
+    for key in _NAME_LISTS:
+        _require(names[key], f"the layout's '{key}'", str)
     return Layout(
         {name: tuple(shape) for name, shape in names["weights"].items()},
         {name: tuple(shape) for name, shape in names["moments"].items()},
-        *(tuple(names[key]) for key in ("trainable", "training_terms", "validation_terms")),
+        *(tuple(names[key]) for key in _NAME_LISTS),
     )
+
+
+def _rule_of(numbers: dict[str, Any]) -> StoppingRule:
+    rule = StoppingRule(**numbers)
+    _require(numbers.values(), "the rule", int, float)
+    _require([rule.epochs, rule.patience], "the rule's epochs or patience", int)
+    limits.EPOCHS.require(rule.epochs, "the rule")
+    return rule
+
+
+def _require(values: Iterable[Any], what: str, *kinds: type) -> None:
+    if any(type(value) not in kinds for value in values):
+        raise ValueError(f"'about' holds the wrong kind of value for {what}")
 
 
 def _read_replica(group: h5py.Group, labels: dict[str, Any], layout: Layout) -> ReplicaTrace:
@@ -102,6 +132,12 @@ def _read_replica(group: h5py.Group, labels: dict[str, Any], layout: Layout) -> 
         curves={name: read_array(group, f"curves/{name}") for name in labels.get("curves", [])},
         twin_noise=read_array(group, "twin_noise") if labels["twins"] else None,
     )
+    _require(replica.outcome[1:], "an epoch", int, type(None))
+    _require(replica.results.values(), "a result", int, float)
+    for invariant in replica.invariants.values():
+        _require(invariant, "an invariant", int, float)
+    if [column.ndim for column in history] != [1, 1, 1, 2, 1]:
+        raise ValueError(f"an array in '{group.name}/history' has the wrong number of axes")
     if any(len(column) != history.epochs for column in history):
         raise ValueError(f"the arrays in '{group.name}/history' differ in length")
     if not history.epochs:

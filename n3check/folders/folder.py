@@ -2,19 +2,24 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from n3check.core import limits
 from n3check.core.errors import BadInput
 from n3check.folders import runcards
-from n3check.folders.replica import Replica, Unfinished, read_replica
+from n3check.folders.replica import Replica, Unfinished, read_replica, visible_files
 from n3check.runcard.reader import blaming, read_content
 
 #: The share of the replicas that may go uncompared in a pair of fits that is said to agree.
 MOST_LOST = 0.1
+#: The files of a replica that may be read.
+_READ = ("*.exportgrid", "*.json", "*pseudodata*.csv")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,14 +62,16 @@ def read_folder(path: Path) -> FitFolder:
         started = _replica_folders(path)
     except OSError as error:
         raise BadInput(f"{error.filename or path}: cannot be read: {error.strerror}") from None
+    files = (
+        f for folder in started.values() for kind in _READ for f in visible_files(folder, kind)
+    )
+    for file in (path / "filter.yml", path / "md5fk", *files):
+        _require_bounded(file)
     with blaming(path / "filter.yml"):
         content = read_content(path / "filter.yml")
         if "fitting" not in content:
             raise BadInput("not a whole runcard of n3fit: it has no 'fitting' section")
-        try:
-            settings = runcards.training_settings(content)
-        except RecursionError:
-            raise BadInput("a section contains itself") from None
+        settings = runcards.training_settings(content)
     finished, unfinished, name = {}, {}, path.resolve().name
     for number, folder in started.items():
         try:
@@ -73,6 +80,16 @@ def read_folder(path: Path) -> FitFolder:
             unfinished[number] = str(reason)
     parallel = runcards.asks_for_parallel(content)
     return FitFolder(path, settings, parallel, _checksums(path), started, finished, unfinished)
+
+
+def _require_bounded(file: Path) -> None:
+    """One that is absent or unreadable is left to its reader, which says what that means."""
+    with suppress(OSError), blaming(file):
+        status = file.stat()
+        if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
+            raise BadInput("is not an ordinary file")
+        limit = limits.RUNCARD_SIZE if file.name == "filter.yml" else limits.FIT_FILE_SIZE
+        limit.require(status.st_size)
 
 
 def _replica_folders(path: Path) -> dict[int, Path]:

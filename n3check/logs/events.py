@@ -4,6 +4,7 @@ TensorBoard's loaders import TensorFlow where it is installed, which takes secon
 record reader that they fall back on without it.
 """
 
+import os
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from n3check.core import limits
 from n3check.core.errors import BadInput
 from n3check.logs import names
 from n3check.logs.log import Log, Reading, Series
@@ -34,6 +36,7 @@ def read_events(path: Path, reading: Reading, folder: str = "") -> Log:
         for value in event.summary.value:
             if (scalar := _scalar(value)) is not None:
                 scalars[names.canonical(value.tag)].append((event.step, scalar))
+        limits.METRICS.require(len(scalars))
     scalars.pop("hp_metric", None)  # Lightning's placeholder, at step 0 of every start
 
     series, unit = {}, "step"
@@ -50,14 +53,25 @@ def read_events(path: Path, reading: Reading, folder: str = "") -> Log:
 
 
 def _events(path: Path, notes: list[str]) -> Iterator[Any]:
+    from google.protobuf.message import DecodeError
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
 
     reader = pywrap_tensorflow.PyRecordReader_New(str(path.absolute()))
     try:
-        while True:
-            reader.GetNext()
-            yield Event.FromString(reader.record())
+        with path.open("rb") as file:
+            while True:
+                # The reader would allocate whatever length a record declares.
+                length = int.from_bytes((header := file.read(12))[:8], "little")
+                if length > limits.EVENT_SIZE.most and header[8:] == struct.pack(
+                    "<I", pywrap_tensorflow.masked_crc32c(header[:8])
+                ):
+                    raise limits.EVENT_SIZE.passed(f"the record at byte {file.tell() - 12:,}")
+                reader.GetNext()
+                file.seek(length + 4, os.SEEK_CUR)
+                yield Event.FromString(reader.record())
+    except DecodeError:
+        raise BadInput("the event file is damaged: a record is not an event") from None
     except errors.OutOfRangeError:
         return
     except errors.DataLossError as error:
@@ -74,7 +88,10 @@ def _scalar(value: Any) -> float | None:
         return None
     from tensorboard.util.tensor_util import make_ndarray
 
-    scalar = make_ndarray(value.tensor)
+    try:
+        scalar = make_ndarray(value.tensor)
+    except (TypeError, ValueError, LookupError):
+        raise BadInput(f"the event file is damaged: '{value.tag}' holds no valid tensor") from None
     return float(scalar) if scalar.dtype.kind in "fiu" else None
 
 

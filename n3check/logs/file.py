@@ -2,11 +2,13 @@
 
 import codecs
 import csv
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
+from n3check.core import limits
 from n3check.core.errors import BadInput
 from n3check.logs.console import read_by_patterns, read_n3fit
 from n3check.logs.events import is_event_file, read_events
@@ -16,6 +18,7 @@ from n3check.logs.records import Records
 from n3check.logs.table import find_header, read_table
 
 _HEAD_LINES, _LONGEST_LINE = 200, 100_000
+_BLOCK = 1 << 16
 
 
 def first_bytes(path: Path) -> bytes:
@@ -35,6 +38,7 @@ def read_file(path: Path, reading: Reading, folder: str = "") -> Log:
         if not start:
             raise NotALog("is empty")
         if is_event_file(start):
+            limits.LOG_SIZE.require(path.stat().st_size)
             return read_events(path, reading, folder)
         utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         if b"\0" in start[:64] and not utf16:
@@ -43,7 +47,40 @@ def read_file(path: Path, reading: Reading, folder: str = "") -> Log:
                 "(UTF-8, or UTF-16 with a byte-order mark)"
             )
         with path.open(encoding="utf-16" if utf16 else "utf-8-sig", errors="replace") as text:
+            if refusal := _past_limit(path):
+                # A large file that is no log must not spoil the folder or the run that holds it.
+                raise refusal if _begins_as_log(text, path, reading) else NotALog(str(refusal))
             return _read_text(text, path, reading)
+
+
+def _past_limit(path: Path) -> BadInput | None:
+    if (size := path.stat().st_size) > limits.LOG_SIZE.most:
+        return limits.LOG_SIZE.passed()
+    line = 0  # where one starts
+    with path.open("rb") as file:
+        while (end := line + limits.LINE_LENGTH.most + 1) <= size:
+            if (last := _last_line_end(file, line, end)) is None:
+                return limits.LINE_LENGTH.passed(f"the line at byte {line:,}")
+            line = last + 1
+    return None
+
+
+def _last_line_end(file: BinaryIO, start: int, end: int) -> int | None:
+    """Looking backwards, little of a sound log is read. A carriage return ends a line too."""
+    for stop in range(end, start, -_BLOCK):
+        block = file.read(stop - file.seek(max(stop - _BLOCK, start)))
+        if (found := max(block.rfind(b"\n"), block.rfind(b"\r"))) >= 0:
+            return file.tell() - len(block) + found
+    return None
+
+
+def _begins_as_log(text: TextIO, path: Path, reading: Reading) -> bool:
+    whole_lines = text.read(4 * _BLOCK).rpartition("\n")[0]
+    try:
+        _read_text(io.StringIO(f"{whole_lines}\n"), path, reading)
+    except (BadInput, csv.Error) as error:
+        return not isinstance(error, NotALog)
+    return True
 
 
 def _read_text(text: TextIO, path: Path, reading: Reading) -> Log:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
+from n3check.core import limits
 from n3check.core.errors import BadInput
 from n3check.logs import names
 from n3check.logs.events import is_event_file
@@ -17,7 +18,6 @@ from n3check.logs.log import Log, NotALog, Reading, Series
 
 #: The part of a name that changes when a run is started again: Lightning's version, or a time.
 _RESTART = re.compile(r"version_\d+|\d{8,}([-_T]\d{4,6})?|\d{2,4}([-_:.T]\d\d){2,}")
-_MOST_FILES = 2000
 
 
 def read_log(path: Path, reading: Reading) -> Log:
@@ -127,7 +127,7 @@ def _files(folder: Path) -> Iterator[Path]:
     count = 0
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        if (count := count + len(files)) > _MOST_FILES:
-            raise NotALog(f"{folder}: holds over {_MOST_FILES} files; name one run's log")
+        if (count := count + len(files)) > limits.LOG_FILES.most:
+            raise NotALog(f"{folder}: is past {limits.LOG_FILES}; name one run's log")
         paths = (Path(parent, name) for name in files if not name.startswith("."))
         yield from filter(Path.is_file, paths)

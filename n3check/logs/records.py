@@ -1,12 +1,13 @@
 """Collect the numbers of a text log, line by line, and give each its step."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import filterfalse, islice
 from pathlib import Path
 
 import numpy as np
 
+from n3check.core import limits
 from n3check.core.errors import BadInput
 from n3check.logs import names
 from n3check.logs.cells import is_absent, is_number, number
@@ -30,6 +31,9 @@ class Records:
     def wants(self, name: str) -> bool:
         needed = name in (*self._reading.step_names, *names.LABELS, "epoch", "value")
         return needed or self._reading.keeps(name)
+
+    def has_step(self, columns: Container[str]) -> bool:
+        return any(name in columns for name in self._reading.step_names)
 
     def is_text(self, name: str) -> bool:
         return name in self._ignored and name not in self._parts
@@ -145,7 +149,9 @@ class Records:
         for name, column in columns.items():
             rows = column.steps.tolist()
             tags = np.array(["/".join(found.get(row, "") for found in labels) for row in rows])
-            for tag in dict.fromkeys(tags.tolist()):
+            distinct = dict.fromkeys(tags.tolist())
+            limits.METRICS.require(len(split) + len(distinct))
+            for tag in distinct:
                 split[tag if name == "value" else f"{tag}/{name}"] = column.at(tags == tag)
         return split
 

@@ -1,6 +1,7 @@
 """Read a table with a header: Keras's and Lightning's CSV, also after a spreadsheet saved it."""
 
 import csv
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -57,7 +58,7 @@ def _counts_rows(
 
 def read_table(lines: Iterator[str], header: Header, records: Records) -> Log:
     columns = header.columns
-    if twice := [name for name in columns if name and columns.count(name) > 1]:
+    if twice := [name for name, count in Counter(columns).items() if name and count > 1]:
         raise BadInput(f"line {header.line} is ambiguous: two columns are named '{twice[0]}'")
     lines, first = islice(lines, header.line, None), header.line + 1
     marks: dict[str, str] = {}

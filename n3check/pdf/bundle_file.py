@@ -10,6 +10,7 @@ import numpy as np
 
 from n3check.core.files import (
     read_array,
+    read_attribute,
     read_json,
     reading_hdf5,
     write_array,
@@ -50,6 +51,7 @@ def read_bundle(path: Path) -> Bundle:
                 fields: dict[str, Any] = {
                     k: tuple(v) if isinstance(v, list) else v for k, v in labels.items()
                 }
+                _require_texts(labels)
                 fields |= {key: read_array(group, key).astype(float) for key in _NUMBERS}
                 fields["multiplicative"] = read_array(group, "multiplicative").astype(bool)
                 fields["observable"] = _read_observable(group)
@@ -57,8 +59,19 @@ def read_bundle(path: Path) -> Bundle:
         penalties = {}
         for index, name in enumerate(about["penalties"]):
             with _entry(file, f"penalties/{index}", name) as group:
+                _require_texts({"name": name})
                 penalties[name] = _read_observable(group)
         return Bundle(dict(about["origin"]), str(about["credit"]), tuple(datasets), penalties)
+
+
+def _require_texts(labels: dict[str, Any]) -> None:
+    for key, value in labels.items():
+        listed = key in ("cfac", "correlations")
+        if (key, value) != ("variant", None) and (
+            listed != isinstance(value, list)
+            or not all(isinstance(text, str) for text in (value if listed else [value]))
+        ):
+            raise ValueError(f"'{key}' must be {'a list of names' if listed else 'a name'}")
 
 
 @contextmanager
@@ -82,8 +95,8 @@ def _read_observable(group: h5py.Group) -> Observable:
         Table(
             read_array(table, "x").astype(np.float64),
             read_array(table, "channels"),
-            read_array(table, "values").astype(np.float64),
+            read_array(table, "values").astype(np.float64, copy=False),
         )
         for table in stored
     ]
-    return Observable(str(group.attrs["operation"]), tuple(tables))
+    return Observable(str(read_attribute(group, "operation")), tuple(tables))

@@ -4,14 +4,15 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
+from n3check.core import limits
 from n3check.runcard.options import Options
-from n3check.runcard.section import Section, Seed, Whole
+from n3check.runcard.section import Section, Seed, Whole, within
 
 
 class MinibatchParameters(Section):
     model_config = ConfigDict(extra="forbid")
 
-    epochs: Annotated[Whole, Field(ge=1, le=10_000)] = 8
+    epochs: Annotated[Whole, Field(ge=1), within(limits.MINIBATCH_EPOCHS)] = 8
     batch_size: Annotated[Whole, Field(ge=1, le=10_000)] = 16
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
     dropout_seed: Seed = 0

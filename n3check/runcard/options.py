@@ -1,10 +1,13 @@
 """The `n3check` section of a runcard, and the options that stand for its keys."""
 
 import re
+from collections.abc import Iterable
+from itertools import islice
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from n3check.core import limits
 from n3check.core.errors import suggest
 from n3check.core.job import Backend, Device
 from n3check.runcard.section import Section, Whole
@@ -14,7 +17,6 @@ DEFAULT_CHECKS = ("inputs", "losses", "stopping", "nan", "trajectory")
 RUN_CHECKS = ("repeat", "resume", "accumulate")
 CHECKS = (*DEFAULT_CHECKS, "ensemble", *RUN_CHECKS, "baseline")
 CONDITIONS = ("threads", "onednn", "xla", "determinism", "tf32", "device", "backend")
-MAX_REPLICA = 100_000
 
 
 def _parts(value: Any) -> list[str]:
@@ -26,20 +28,28 @@ def _parts(value: Any) -> list[str]:
     return [part for part in parts if part]
 
 
+def bounded(replicas: Any) -> Any:
+    """Of a range or an iterator, which may be endless, enough to be read or refused."""
+    lazy = isinstance(replicas, Iterable) and not isinstance(replicas, str | list | tuple)
+    return list(islice(replicas, limits.REPLICAS.most + 1)) if lazy else replicas
+
+
 def parse_replicas(value: Any) -> list[int]:
     """Read replica numbers such as `3`, `1-8` or `1,4-6`."""
-    numbers: list[int] = []
-    for part in _parts(value):
-        match = re.fullmatch(r"([0-9]{1,9})(?:\s*[-–]\s*([0-9]{1,9}))?", part)
+    numbers: dict[int, None] = {}
+    for part in _parts(bounded(value) if isinstance(value, range) else value):
+        match = re.fullmatch(r"([0-9]{1,100})(?:\s*[-–]\s*([0-9]{1,100}))?", part)
         if not match:
-            raise ValueError(f"'{part}' is not a replica number or a range such as 1-8")
+            raise ValueError(f"'{part:.60}' is not a replica number or a range such as 1-8")
         first, last = int(match[1]), int(match[2] or match[1])
-        if not 1 <= first <= last <= MAX_REPLICA:
-            raise ValueError(f"'{part}': replicas count upwards, from 1 to at most {MAX_REPLICA}")
-        numbers += range(first, last + 1)
-        if len(set(numbers)) < len(numbers):
+        limits.REPLICAS.require(max(first, last), f"'{part}'")
+        if not 1 <= first <= last:
+            raise ValueError(f"'{part}': replicas count upwards, from 1")
+        count = len(numbers) + last + 1 - first
+        numbers |= dict.fromkeys(range(first, last + 1))
+        if len(numbers) < count:
             raise ValueError(f"'{part}' names a replica twice")
-    return numbers
+    return list(numbers)
 
 
 def parse_checks(value: Any) -> list[str]:

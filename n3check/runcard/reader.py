@@ -2,7 +2,6 @@
 
 import codecs
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from n3check.core import limits
 from n3check.core.errors import BadInput, suggest
 from n3check.runcard.other_keys import require_known, review
 from n3check.runcard.schema import Runcard
 from n3check.runcard.section import Section
+from n3check.runcard.yaml_text import parse_yaml
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the shipped runcards inside the package; a clone holds them beside it.
@@ -54,7 +53,7 @@ def selects_minibatch(content: dict[str, Any]) -> bool:
 
 def read_content(path: Path) -> dict[str, Any]:
     """A runcard's keys as they stand, whether or not n3check's own fit supports them."""
-    content = _parse(_read_text(path))
+    content = parse_yaml(_read_text(path))
     if content is None:
         raise BadInput("the runcard is empty")
     if not isinstance(content, dict):
@@ -96,10 +95,11 @@ def overridden(
     for key, value in overrides.items():
         keys = re.sub(r"\[(\d+)\]", r".\1", key).split(".")
         try:
+            limits.NESTING.require(len(keys), "the key")
             require_known(keys, known, any_key)
             content = dict(_replaced(content, keys, value))
         except BadInput as error:
-            raise BadInput(f"cannot set {key}: {error}") from None
+            raise BadInput(f"cannot set {key:.200}: {error}") from None
     return content
 
 
@@ -142,17 +142,19 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
             if not equals or not key:
                 raise BadInput("expected KEY=VALUE, such as parameters.epochs=50")
             overrides.pop(key, None)  # a repeated key takes effect in its last position
-            overrides[key] = _parse(value)
+            overrides[key] = parse_yaml(value)
         except BadInput as error:
-            raise BadInput(f"--set {assignment}: {error}") from None
+            raise BadInput(f"--set {assignment:.200}: {error}") from None
     return overrides
 
 
 def _read_text(path: Path) -> str:
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as file:  # it may be a pipe, whose size is not known
+            raw = file.read(limits.RUNCARD_SIZE.most + 1)
     except OSError as error:
         raise BadInput(f"cannot be read: {error.strerror}") from None
+    limits.RUNCARD_SIZE.require(len(raw))
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     if b"\0" in raw and not utf16:
         raise BadInput("not a runcard: it is not a text file")
@@ -163,31 +165,16 @@ def _read_text(path: Path) -> str:
         return raw.decode("cp1252", errors="replace")
 
 
-def _parse(text: str) -> Any:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return YAML(typ="safe", pure=True).load(text)  # YAML 1.2: 1e-3 is a number
-    except MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        line = f" at line {mark.line + 1}" if mark else ""
-        began = error.context_mark
-        context = f" ({error.context}, line {began.line + 1})" if began and error.context else ""
-        if "\N{NO-BREAK SPACE}" in text:
-            context += "; the file has no-break spaces, which YAML does not take for spaces"
-        raise BadInput(f"not valid YAML{line}: {str(error.problem)[:200]}{context}") from None
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        raise BadInput(f"not valid YAML: {str(error).splitlines()[0]}") from None
-
-
 def _replaced(node: Any, keys: list[str], value: Any) -> Any:
     """Copy along the path, since YAML aliases may share a node with other keys."""
     if not keys:
         return value
     key, rest = keys[0], keys[1:]
     if isinstance(node, list):
-        if not key.isdecimal() or int(key) >= len(node):
-            raise BadInput(f"'{key}' is not an index into a list of {len(node)}, counted from 0")
+        if not key.isdecimal() or len(key) > limits.DIGITS.most or int(key) >= len(node):
+            raise BadInput(
+                f"'{key:.40}' is not an index into a list of {len(node)}, counted from 0"
+            )
         return [_replaced(v, rest, value) if i == int(key) else v for i, v in enumerate(node)]
     if key.isdecimal() or not isinstance(node, dict | None):
         raise BadInput(f"there is no '{key}' there")

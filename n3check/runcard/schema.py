@@ -4,10 +4,11 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from n3check.core import limits
 from n3check.core.errors import suggest
 from n3check.core.job import StoppingRule, Training
 from n3check.runcard.options import Options
-from n3check.runcard.section import Section, Seed, Whole
+from n3check.runcard.section import Section, Seed, Whole, within
 
 SEEDS = ("trvlseed", "nnseed", "mcseed")
 #: The penalties' multipliers grow after every so many epochs.
@@ -114,7 +115,7 @@ class TrainingKeys(Section):
     """The keys under `parameters` that say how any model is trained and stopped."""
 
     optimizer: Optimizer
-    epochs: Annotated[Whole, Field(ge=1, le=10_000_000)]
+    epochs: Annotated[Whole, Field(ge=1), within(limits.EPOCHS)]
     stopping_patience: Annotated[float, Field(ge=0, le=1e6)]
     threshold_chi2: Threshold = 10.0
     stopping_delta: Annotated[float, Field(ge=0, le=1e38)] = 0.0

@@ -2,7 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from n3check.core.limits import Limit
 
 
 def _whole(value: Any) -> Any:
@@ -12,6 +14,10 @@ def _whole(value: Any) -> Any:
 
 Whole = Annotated[int, BeforeValidator(_whole)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
+
+
+def within(limit: Limit) -> AfterValidator:
+    return AfterValidator(lambda number: limit.require(number))
 
 
 class Section(BaseModel):
