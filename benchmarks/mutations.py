@@ -24,15 +24,16 @@ from n3check.run.pool import Pool
 #: By module and class.
 _FUNCTIONS = {
     ("stacked.multidense", "MultiDense."): "call",
-    ("stacked.optimizer", ""): "replica_norms clip StackedOptimizer.apply",
+    ("stacked.optimizer", ""): "replica_norms clip JoinedOptimizer.apply",
     ("stacked.stopper", ""): "broken",
     ("stacked.stopper", "StackedStopper."): "observe outcomes returned_weights",
     ("stacked.loop", "TrainingLoop."): "_one_pass",
     ("stacked.recorder", ""): "_losses_of step_of",
     ("pdf.stacked_pdf", "StackedPdf."): "__init__ constants __call__ _fitted _normalisations",
     ("pdf.stacked_model", "StackedPdfModel."): (
-        "_multipliers losses _lambdas _luminosity _chi2 _penalties results"
+        "_multipliers losses _lambdas _chi2 _penalties results"
     ),
+    ("pdf.stacked_tables", ""): "StackedTables._places StackedTables._quadratic_form _quadratic",
 }
 _OPERATORS: dict[type, type] = {
     ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Div, ast.Div: ast.Mult, ast.Pow: ast.Mult,

@@ -31,8 +31,8 @@ def draw_overrides(draw: int) -> dict[str, Any]:
 
     long = draw % _LONG_EVERY == 0
     epochs = int(between(2010, 2600) if long else between(1, 600))
-    first, count = pick(1, int(random.integers(2, 500))), pick(1, 2, 3, 4, 6)
-    count = min(count, 2) if epochs > 150 else count
+    first, count = pick(1, int(random.integers(2, 500))), pick(1, 2, 3, 4, 6, 11)
+    count = min(count, 2 if epochs > 150 else 6 if epochs > 40 else 11)
     hidden = random.integers(2, 26, pick(1, 2, 2)).tolist()
     name = pick(*OPTIMIZERS)
     rate = between(0.03, 1) if name == "Adadelta" else between(1e-4, 3e-2)

@@ -26,7 +26,7 @@ class Scaled:
 
         from n3check.pdf.stacked_model import StackedPdfModel
         from n3check.stacked.multidense import MultiDense
-        from n3check.stacked.optimizer import StackedOptimizer
+        from n3check.stacked.optimizer import JoinedOptimizer
 
         def layer(right: Any, own: Any, inputs: Any, **_: Any) -> Any:
             return right(own, inputs) * (1 + self.error * (own.name == "dense_1"))
@@ -46,7 +46,7 @@ class Scaled:
         return {
             "layer": swap(MultiDense, "call", layer),
             "term": swap(StackedPdfModel, "_chi2", term),
-            "update": swap(StackedOptimizer, "apply", update),
+            "update": swap(JoinedOptimizer, "apply", update),
         }[self.name]
 
 

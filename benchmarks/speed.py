@@ -1,59 +1,149 @@
-"""Time per replica and epoch, stacked against sequential, in one run and on the same cores.
+"""n3check's stacked fit beside the real n3fit, on one runcard and the same cores and precision.
 
-    python benchmarks/speed.py [RUNCARD] [--replicas 1 10 100] [--backend jax] [--device gpu]
+    python benchmarks/speed.py RUNCARD --replicas 100 [--backends tensorflow jax] [--device gpu]
 
-Start-up and compilation are left out, and no replica stops early. The two modes take turns, and
-each figure is the median of the turns. The sequential fit is n3check's reference.
+n3fit's commands must be on the PATH, unless --alone leaves it out. The programs take turns, and no
+replica stops early. *Per epoch* is the wall time for each replica and epoch once all is compiled.
+*Outside* is the rest of a whole command; it leaves out `vp-setupfit`, and our bundle is cached.
+Sequential n3fit is one replica in a job of its own, as it is usually run.
 """
 
 import argparse
+import json
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import get_args
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
 
+from arithmetic import operations
 from harness import problem_of
+from ruamel.yaml import YAML
 
 from n3check.core.environment import available_cores
-from n3check.core.fit import Fit, Plan
+from n3check.core.fit import Plan
 from n3check.core.job import Backend, Device, Job
+from n3check.pdf.installation import find_interpreter
 from n3check.report.text import platform
 from n3check.run.remote import Worker
-from n3check.run.settings import default_backend
+from n3check.runcard.reader import find_runcard, overridden, read_content
 
-EPOCHS = 30
-TURNS = 3
+EPOCHS = 100  # n3fit runs fewer than this in a slower way
+_WARM_UP = 5
+PARALLEL = "n3fit, parallel"
 
 
-def milliseconds(fit: Fit, replicas: int, epochs: int) -> float:
-    trace = fit.run(Plan(tuple(range(1, replicas + 1)), until=epochs))
-    return 1e3 * trace.seconds / sum(replica.history.epochs for replica in trace.replicas.values())
+class Times(NamedTuple):
+    per_epoch: float  # and replica, in seconds
+    outside: float
+
+
+def seconds_of(folder: Path, *command: Any, **variables: str) -> float:
+    began = time.perf_counter()
+    words, environment = list(map(str, command)), os.environ | variables
+    ended = subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
+    if ended.returncode:
+        sys.exit(f"{' '.join(words)} failed:\n{ended.stdout[-2000:]}{ended.stderr[-2000:]}")
+    return time.perf_counter() - began
+
+
+def time_n3fit(card: Path, replicas: int, device: str) -> Times:
+    script, stamps = Path(__file__).with_name("timed_n3fit.py"), card.with_name("times.json")
+    command = find_interpreter(), script.absolute(), stamps, card, 1, "-r", replicas, "--no-net"
+    whole = seconds_of(
+        card.parent, *command, **({"CUDA_VISIBLE_DEVICES": "-1"} if device == "cpu" else {})
+    )
+    ends = json.loads(stamps.read_text())
+    epoch = (ends[-1] - ends[_WARM_UP]) / (len(ends) - 1 - _WARM_UP)
+    return Times(epoch / replicas, whole - len(ends) * epoch)
+
+
+def time_n3check(card: Path, replicas: int, job: Job, warm: Any) -> Times:
+    """`warm` is the same fit in a worker that has compiled it."""
+    options = "--replicas", f"1-{replicas}", "--backend", job.backend, "--device", job.device
+    command = sys.executable, "-m", "n3check", "fit", card, "--mode", "parallel", *options
+    whole = seconds_of(card.parent, *command, "--out", "trace.h5")
+    trace = warm.run(Plan(tuple(range(1, replicas + 1))))
+    steps = sum(replica.history.epochs for replica in trace.replicas.values())
+    return Times(trace.seconds / steps, whole - trace.seconds)
+
+
+def spread(values: list[float]) -> str:
+    return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
+
+
+def prepared(runcard: str, folder: Path, peer: bool) -> Path:
+    changes = {"parameters.epochs": EPOCHS, "parameters.stopping_patience": 1.0}
+    changes |= {"parallel_models": True, "maxcores": available_cores()}
+    path = find_runcard(runcard)
+    folder.mkdir(parents=True, exist_ok=True)
+    card = folder.absolute() / path.name
+    if card.exists() and card.samefile(path):
+        sys.exit("--work must be another folder than the runcard's")
+    YAML(typ="safe", pure=True).dump(overridden(read_content(path), changes), card)
+    if peer and not (folder / card.stem / "md5").exists():
+        seconds_of(folder, "vp-setupfit", card, "--no-net", "--no-eko-download")
+    return card
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("runcard", nargs="?", default="production.yml")
-    parser.add_argument("--replicas", nargs="+", type=int, default=[1, 10, 100])
-    parser.add_argument("--backend", choices=get_args(Backend), default=default_backend())
+    parser.add_argument("runcard")
+    parser.add_argument("--replicas", type=int, default=10)
+    parser.add_argument("--backends", nargs="+", choices=get_args(Backend), default=["tensorflow"])
     parser.add_argument("--device", choices=get_args(Device), default="auto")
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--alone", action="store_true", help="without n3fit")
+    parser.add_argument("--work", type=Path, help="keep what vp-setupfit writes here, for later")
     options = parser.parse_args()
 
-    problem = problem_of(options.runcard, {"parameters.stopping_patience": 1})
-    job = Job(problem, "parallel", options.backend, options.device, threads=available_cores())
-    alone = replace(job, mode="sequential", backend=default_backend(), device="cpu")
-    with Worker(job) as first, Worker(alone) as second:
-        fits = first.fit(job), second.fit(alone)
-        print(f"stacked: {platform(fits[0].environment())}; {available_cores()} cores")
-        print("replicas  stacked ms  sequential ms  ratio (lowest, highest)")
-        for replicas in options.replicas:
-            for fit in fits:
-                milliseconds(fit, replicas, 1)  # compiles
-            turns = [[milliseconds(fit, replicas, EPOCHS) for fit in fits] for _ in range(TURNS)]
-            stacked, sequential = map(statistics.median, zip(*turns, strict=True))
-            ratios = sorted(theirs / ours for ours, theirs in turns)
-            print(
-                f"{replicas:8}  {stacked:10.2f}  {sequential:13.2f}  "
-                f"{statistics.median(ratios):5.1f} ({ratios[0]:.1f}, {ratios[-1]:.1f})"
-            )
+    with ExitStack() as stack:
+        folder = options.work or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        card, replicas = prepared(options.runcard, folder, not options.alone), options.replicas
+        problem, rates = problem_of(str(card), {}), []
+        sides: dict[str, Callable[[], Times]] = {}
+        if not options.alone:
+            sides[PARALLEL] = partial(time_n3fit, card, replicas, options.device)
+        for backend in options.backends if options.turns else ():
+            job = Job(problem, "parallel", backend, options.device, threads=available_cores())
+            with Worker(products := replace(job, fit="arithmetic:Products")) as worker:
+                rates.append(worker.fit(products).rate())
+            warm = stack.enter_context(Worker(job)).fit(job)
+            ran = warm.run(Plan(tuple(range(1, replicas + 1)), until=1)).environment
+            sides[f"n3check, {platform(ran)}"] = partial(time_n3check, card, replicas, job, warm)
+        if not options.alone:
+            sides["n3fit, sequential"] = partial(time_n3fit, card, 1, "cpu")
+
+        times: dict[str, list[Times]] = {name: [] for name in sides}
+        for turn in range(options.turns):
+            for name, side in sides.items():
+                times[name].append(side())
+                print(f"turn {turn + 1}, {name}: {times[name][-1]}", flush=True)
+    if options.turns:
+        report(times, operations(problem), max(rates))
+
+
+def report(times: dict[str, list[Times]], needed: int, rate: float) -> None:
+    print(f"\n{available_cores()} cores; medians, with the lowest and highest turn")
+    print(f"limit: {needed:.3g} operations at {rate:.3g} a second, {1e3 * needed / rate:.3g} ms")
+    for name, turns in times.items():
+        print(f"\n{name}")
+        print(f"  ms per replica and epoch  {spread([1e3 * own.per_epoch for own in turns])}")
+        print(f"  times the limit           {spread([t.per_epoch * rate / needed for t in turns])}")
+        print(f"  seconds outside           {spread([own.outside for own in turns])}")
+        for peer in (other for other in times if "n3fit" in other and "n3check" in name):
+            pairs = list(zip(times[peer], turns, strict=True))
+            ratios = spread([theirs.per_epoch / ours.per_epoch for theirs, ours in pairs])
+            print(f"  faster than {peer}: per epoch {ratios}", end="")
+            outside = spread([theirs.outside / ours.outside for theirs, ours in pairs])
+            print(f", outside {outside}" if peer == PARALLEL else "")
 
 
 if __name__ == "__main__":

@@ -139,13 +139,17 @@ def fit(
     farm: Farm = LOCAL,
 ) -> Trace:
     """Train in one mode, and store the trace. A sequential one holds its twins' noise."""
+    from n3check.pdf.footprint import require_memory
     from n3check.pdf.problem import PdfProblem
     from n3check.pdf.source import input_files
     from n3check.subjects.own import job_of, read_data
 
     planted = None if fault is None else find_fault(fault, minibatch=False)
     require_writable(out, input_files(runcard))
-    problem, options = PdfProblem.of(runcard, read_data(runcard, notify)), runcard.card.n3check
+    bundle = read_data(runcard, notify)
+    if mode == "parallel":
+        require_memory(runcard, bundle)
+    problem, options = PdfProblem.of(runcard, bundle), runcard.card.n3check
     job, plan = job_of(problem, options, mode, planted), Plan(tuple(options.replicas), twins=TWINS)
     if checkpoint:
         if checkpoint.resolve() == out.resolve():

@@ -65,6 +65,7 @@ def open_sides(
             audit_steps=options.audit_steps,
             fixed=Fixed(**options.tolerances.model_dump()) if options.tolerances else None,
             progress=pool.progress,
+            in_stages=jobs.subject.fit is None and same_code,  # an older commit's may not be
             conditions=tuple(options.conditions),
         )
 

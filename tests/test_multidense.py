@@ -106,3 +106,23 @@ def test_only_the_public_keras_api_is_used():
     for path in Path(n3check.__file__).parent.rglob("*.py"):
         if "keras" in (source := path.read_text()):
             assert not private.findall(source), path
+
+
+@pytest.mark.parametrize("activation", ["tanh", "softmax"])
+@pytest.mark.parametrize(
+    ("shape", "shared"), [((2, 4), True), ((2, 5, 4), True), ((2, 3, 5, 6, 4), False)]
+)
+def test_features_first_moves_one_axis_and_nothing_else(shape, shared, activation):
+    options = {
+        "activation": activation,
+        "shared_input": shared,
+        "bias_initializer": "random_normal",
+    }
+    inputs, plain = numbers(*shape), MultiDense(7, SEEDS, **options)
+    moved = MultiDense.from_config(
+        MultiDense(7, SEEDS, features_first=True, **options).get_config()
+    )
+    turned = np.moveaxis(inputs, -1, 1 if shared else 2)
+    expected = np.moveaxis(plain(inputs), -1, 2)
+    np.testing.assert_allclose(moved(turned), expected, rtol=1e-5, atol=1e-6)
+    assert moved.compute_output_shape(turned.shape) == expected.shape

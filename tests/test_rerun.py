@@ -148,6 +148,13 @@ def test_a_pickle_is_never_opened(tmp_path):
     assert not (tmp_path / "opened").exists()
 
 
+def test_an_array_in_another_file_is_not_passed_over(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["near"], file["far"] = [1.0], h5py.ExternalLink("other.h5", "weights")
+    status, text = shell(f"cp {tmp_path}/a.h5 .")
+    assert (status, "a.h5: 'far' links to another file" in text) == (2, True), text
+
+
 def test_arrays_are_found_by_content_and_damage_is_named(tmp_path):
     with h5py.File(tmp_path / "model.weights.h5", "w") as file:
         file["layer/kernel"] = [1.0, 2.0]

@@ -1,13 +1,13 @@
 """The part of `losses` that looks across epochs, for an error too small to see in one step."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import compress
-from typing import NamedTuple
+from functools import cache
+from itertools import compress, groupby
 
 import numpy as np
 
 from n3check.checks.sides import Sides
+from n3check.checks.steps import Judged
 from n3check.compare.step import StepJudge
 from n3check.compare.tolerance import CLOSE_TWINS
 from n3check.core.fit import Twin
@@ -28,63 +28,48 @@ _ADVICE = (
 )
 
 
-class _Row(NamedTuple):
-    epoch: int
-    replica: int
-    reference: Step
-    validated_at: np.ndarray
-    errors: np.ndarray  # for each quantity
-    optimizers: np.ndarray  # the share of them that two stock optimizers may differ by
+def bias_divergences(sides: Sides, judge: StepJudge, rows: list[Judged]) -> Iterator[Divergence]:
+    """All replicas together, then each alone, whose own rounding does not average out."""
+    if sides.fixed:
+        return
+    least = SMALLEST[sides.training.dtype]
+    alone = [list(own) for _, own in groupby(rows, lambda row: row.replica)]
+    if len(alone) > 1:
+        yield from _biases(sides, judge, rows, least)
+    for own in alone:
+        yield from _biases(sides, judge, own, _ALONE * least)
 
 
-class SignedErrors:
-    """Collects each quantity's relative errors, over all steps of all replicas."""
+def _biases(
+    sides: Sides, judge: StepJudge, rows: list[Judged], least: float
+) -> Iterator[Divergence]:
+    @cache
+    def step(index: int, twin: Twin | None) -> Step:
+        replica, epoch, own, *_ = rows[index]
+        return sides.reference.step(replica, epoch, own.before, own.after, twin)
 
-    def __init__(self, sides: Sides, judge: StepJudge) -> None:
-        self._sides, self._judge = sides, judge
-        self._rows: dict[int, list[_Row]] = {}
-
-    def add(self, replica: int, epoch: int, subject: Step, reference: Step) -> None:
-        errors = self._judge.signed_errors(subject, reference)
-        reference = replace(reference, before=subject.before)  # one copy is enough
-        row = _Row(epoch, replica, reference, subject.after, *errors)
-        self._rows.setdefault(replica, []).append(row)
-
-    def divergences(self) -> Iterator[Divergence]:
-        """All replicas together, then each alone, whose own rounding does not average out."""
-        if self._sides.fixed:
-            return
-        least = SMALLEST[self._sides.training.dtype]
-        if len(self._rows) > 1:
-            yield from self._biases([row for own in self._rows.values() for row in own], least)
-        for own in self._rows.values():
-            yield from self._biases(own, _ALONE * least)
-
-    def _biases(self, rows: list[_Row], least: float) -> Iterator[Divergence]:
-        errors = np.array([row.errors for row in rows]).T
-        allowed = np.array([row.optimizers for row in rows]).T + least
-        suspects, measured = list(range(len(errors))), np.zeros(len(errors))
-        for twin in (None, *CLOSE_TWINS):  # each is run only while a bias is unexplained
-            if twin and suspects:
-                measured = np.maximum(measured, _MULTIPLE * self._twin_bias(rows, twin))
-            suspects = [k for k in suspects if _one_sided(errors[k], allowed[k] + measured[k])]
-        for part in suspects:
-            known = errors[part][np.isfinite(errors[part])]
-            bias = float(np.median(known))
-            showing = errors[part] * np.sign(bias) > allowed[part] + measured[part]
-            epoch, replica = min(row[:2] for row in compress(rows, showing))
-            quantity = f"{self._judge.quantities.names[part]} (median ratio of {len(known)} steps)"
-            tolerance = least + float(measured[part])
-            yield Divergence(replica, epoch, quantity, 1 + bias, 1.0, _ADVICE, abs(bias), tolerance)
-
-    def _twin_bias(self, rows: list[_Row], twin: Twin) -> np.ndarray:
+    def twin_bias(twin: Twin) -> np.ndarray:
         """The size of each quantity's median error, on steps spread over the fit."""
-        self._sides.progress("measuring the bias of rounding", 0, 0)
-        errors = []
-        for epoch, replica, plain, after, *_ in rows[:: len(rows) // _TWIN_STEPS + 1]:
-            step = self._sides.reference.step(replica, epoch, plain.before, after, twin)
-            errors.append(self._judge.signed_errors(step, plain)[0])
+        sides.progress("measuring the bias of rounding", 0, 0)
+        spread = range(0, len(rows), len(rows) // _TWIN_STEPS + 1)
+        errors = [judge.signed_errors(step(index, twin), step(index, None))[0] for index in spread]
         return abs(np.ma.median(np.ma.masked_invalid(errors), axis=0)).filled(np.inf)
+
+    errors = np.array([row.errors for row in rows]).T
+    allowed = np.array([row.optimizers for row in rows]).T + least
+    suspects, measured = list(range(len(errors))), np.zeros(len(errors))
+    for twin in (None, *CLOSE_TWINS):  # each is run only while a bias is unexplained
+        if twin and suspects:
+            measured = np.maximum(measured, _MULTIPLE * twin_bias(twin))
+        suspects = [k for k in suspects if _one_sided(errors[k], allowed[k] + measured[k])]
+    for part in suspects:
+        known = errors[part][np.isfinite(errors[part])]
+        bias = float(np.median(known))
+        showing = errors[part] * np.sign(bias) > allowed[part] + measured[part]
+        epoch, replica = min((row.epoch, row.replica) for row in compress(rows, showing))
+        quantity = f"{judge.quantities.names[part]} (median ratio of {len(known)} steps)"
+        tolerance = least + float(measured[part])
+        yield Divergence(replica, epoch, quantity, 1 + bias, 1.0, _ADVICE, abs(bias), tolerance)
 
 
 def _one_sided(errors: np.ndarray, allowed: np.ndarray) -> bool:

@@ -1,17 +1,17 @@
 """`losses`: from the subject's state at each epoch, the reference takes the same step."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from n3check.checks.bias import SignedErrors
+from n3check.checks.bias import bias_divergences
 from n3check.checks.inputs import array_divergences, layout_divergences
 from n3check.checks.sides import Sides
+from n3check.checks.steps import Examiner, Judged
 from n3check.compare.tolerance import FLOOR
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Trace
@@ -41,30 +41,25 @@ _FIXED = " This tolerance is the runcard's; without n3check.tolerances it would 
 def run(sides: Sides) -> CheckResult:
     if reason := sides.problem.abilities.random_steps:
         return CheckResult(NAME, "error", reason)
-    trace, bias = sides.trace, sides.optimizer_bias
-    if divergence := next(layout_divergences(trace.layout, sides.reference.layout()), None):
+    bias, examine = sides.optimizer_bias, Examiner.of(sides)
+    if divergence := next(
+        layout_divergences(sides.subject.layout(), sides.reference.layout()), None
+    ):
         return CheckResult.failed(NAME, divergence)
-    judge = sides.step_judge(trace.replicas[sides.replicas[0]].steps[0])
-    errors = SignedErrors(sides, judge)
+    trace = sides.follow(examine.follow)
     chosen = sum(len(replica.steps) for replica in trace.replicas.values())
     first: Divergence | None = None
-    counts: Counter[str] = Counter()
+    judged: list[Judged] = []
     unchecked: list[dict[str, Any]] = []
-    margins, stepped = sides.exhibits.margins, sides.exhibits.stepped
     # Replica by replica, since the reference then keeps its data. The earliest epoch is reported.
     for number, replica in trace.replicas.items():
         for epoch, step in replica.steps.items():
             if first and epoch >= (first.epoch or 0):
                 break
-            sides.progress("checking steps", counts["judged"], chosen)
-            step = replace(step, losses=replica.history.at(epoch))  # what the stopper was given
-            reference = cache(partial(sides.reference.step, number, epoch, step.before, step.after))
-            status, mismatch, margin = judge(step, reference)
-            margins.setdefault(number, {})[epoch] = margin
-            stepped.setdefault(number, {})[epoch] = float(reference(None).losses.validation)
-            errors.add(number, epoch, step, reference(None))
-            counts["judged"] += 1
-            counts["finite"] += status == "equal" and bool(np.isfinite(step.losses.training))
+            sides.progress("checking steps", len(judged), chosen)
+            given = replica.history.at(epoch)  # to the stopper
+            judged.append(examine(number, epoch, replace(step, losses=given)))
+            status, mismatch, _ = judged[-1].judgement
             if mismatch and status == "different":
                 advice = _ADVICE[mismatch.quantity.split()[0]] + (_FIXED if sides.fixed else "")
                 first = Divergence(number, epoch, advice=advice, **mismatch._asdict())
@@ -78,17 +73,20 @@ def run(sides: Sides) -> CheckResult:
     details = {
         "steps": steps,
         "chosen": chosen,
-        "compared": counts["judged"],
+        "compared": len(judged),
         "unchecked": len(unchecked),
         "in_float64": doubtful - len(unchecked),
         "first_unchecked": unchecked[:20],
         "optimizer_bias": bias,
-        "margins": _quantiles([margin for own in margins.values() for margin in own.values()]),
+        "margins": _quantiles([own.judgement.margin for own in judged]),
     }
-    others = chain(_changed_inputs(sides), _broken_invariants(trace), errors.divergences())
+    biases = bias_divergences(sides, examine.judge, judged)
+    others = chain(_changed_inputs(sides), _broken_invariants(trace), biases)
     if first := first or next(others, None):
         return CheckResult.failed(NAME, first, **details)
-    if not counts["finite"]:
+    if not any(
+        o.judgement.status == "equal" and np.isfinite(o.step.losses.training) for o in judged
+    ):
         return CheckResult(NAME, "error", "no step had a finite loss to compare", details=details)
     share = len(unchecked) / chosen
     coverage = f"all {steps} steps" if chosen == steps else f"{chosen} of {steps} steps"

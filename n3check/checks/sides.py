@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from n3check.checks.audit import choose_epochs
+from n3check.checks.audit import choose_epochs, run_in_stages
 from n3check.compare.step import StepJudge, optimizer_bias
 from n3check.compare.tolerance import Fixed
 from n3check.core.errors import CouldNotRun
 from n3check.core.exhibits import Exhibits
-from n3check.core.fit import Plan, Progress, Reference, Subject, no_progress
+from n3check.core.fit import Plan, Progress, Reference, Steps, Subject, no_progress
 from n3check.core.job import Problem, Training
 from n3check.core.trace import Start, Step, Trace
 
@@ -38,6 +38,7 @@ class Sides:
     fixed: Fixed | None = None
     progress: Progress = no_progress
     until: int | None = None  # the subject's fit leaves off after this many epochs
+    in_stages: bool = False  # whether the subject is `Staged`, in a worker
     conditions: tuple[str, ...] = ()  # those that `repeat` tries
     #: By check: what it compared, if its diagnosis cannot get that again.
     evidence: dict[str, Any] = field(default_factory=dict)
@@ -61,6 +62,16 @@ class Sides:
     @cached_property
     def trace(self) -> Trace:
         """The subject's fit, with the audited steps."""
+        return self._fit(self.subject.run)
+
+    def follow(self, watch: Callable[[Steps], None]) -> Trace:
+        """The trace. If a long fit has yet to run, `watch` gets its steps while it does."""
+        long = self.training.rule.epochs * len(self.replicas) > self.audit_steps
+        if self.in_stages and long and not self.until and "trace" not in vars(self):
+            self.trace = self._fit(partial(run_in_stages, self.subject, watch, self.training))
+        return self.trace
+
+    def _fit(self, run: Callable[[Plan], Trace]) -> Trace:
         if self._failure:
             raise CouldNotRun(str(self._failure))  # its log has been reported
         step_bytes = 2 * self.starts[self.replicas[0]].state.nbytes
@@ -68,7 +79,7 @@ class Sides:
         if self.until:
             audit = dict.fromkeys(self.replicas, frozenset(range(self.until)))
         try:
-            trace = self.subject.run(Plan(self.replicas, self.until, audit=audit))
+            trace = run(Plan(self.replicas, self.until, audit=audit))
         except CouldNotRun as error:
             self._failure = error
             raise

@@ -48,7 +48,8 @@ class Baseline:
 
 def write_baseline(baseline: Baseline, path: Path) -> None:
     steps = [step for own in baseline.steps.values() for step in own.values()]
-    about = {key: getattr(baseline, key) for key in ("dtype", "settings", "environment")} | {
+    about: dict[str, Any] = {
+        **{key: getattr(baseline, key) for key in ("dtype", "settings", "environment")},
         "rule": asdict(baseline.rule),
         "layout": asdict(baseline.layout),
         "replicas": list(baseline.inputs),

@@ -15,6 +15,9 @@ from n3check.core.trace import Layout, Losses, Outcome, Start, Step, Trace
 #: Called with what is being done, how much of it is done, and how much there is (0 if unknown).
 Progress = Callable[[str, int, int], None]
 
+#: By replica and epoch.
+Steps = dict[int, dict[int, Step]]
+
 #: A subject runs at most this many epochs between two visits to the host.
 CHUNK = 64
 
@@ -103,6 +106,18 @@ class Subject(Fit, Protocol):
         self, replica: int, states: Mapping[int, np.ndarray]
     ) -> dict[str, np.ndarray]:
         """One replica's values on the way to its loss, as `Reference.intermediates` names them."""
+
+
+class Staged(Protocol):
+    """A subject whose `run` can also be taken in stages, with the same result."""
+
+    def begin(self, plan: Plan) -> None: ...
+
+    def go_on(self, epochs: int) -> Steps | None:
+        """Train about so many more, and hand their audited steps over. None once it has ended."""
+
+    def finish(self) -> Trace:
+        """Without the steps that were handed over."""
 
 
 class Reference(Fit, Protocol):

@@ -23,7 +23,11 @@ def _limits() -> Iterator[int]:
             yield int(free[1]) << 10
     for file in _group_files():
         with suppress(OSError, ValueError):  # it is absent, or says `max`
-            yield int(file.read_text())
+            limit = int(file.read_text())
+            held = re.search(
+                r"^(?:anon|total_rss) (\d+)", file.with_name("memory.stat").read_text(), re.M
+            )
+            yield max(limit - (int(held[1]) if held else 0), 0)
 
 
 def _group_files() -> Iterator[Path]:

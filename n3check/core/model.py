@@ -54,7 +54,12 @@ class StackedModel(Model, Protocol):
     """Built from a problem and its replicas. Weights and losses lead with the replica axis."""
 
     data: dict[str, Tensor]  # all that the losses read besides the weights
+    #: Keys of the data that lead with the replica axis. `losses` may get a large one as a tuple.
+    own_data: tuple[str, ...]
     penalty_count: int
+
+    def narrowed(self, replicas: int) -> "StackedModel":
+        """The same for `losses` of so many replicas, whose weights and data the caller supplies."""
 
     def losses(self, data: Data, updates: Tensor) -> tuple[Tensor, Validation]:
         """From one forward pass: epoch `updates`' training terms, and the validation before it."""

@@ -139,5 +139,12 @@ class Trace:
 
 def digest(weights: np.ndarray) -> np.uint64:
     """Identify weights by their bits. Adding zero makes -0.0 and 0.0 alike."""
-    plain = np.where(np.isnan(weights), np.nan, weights + 0).astype(weights.dtype)
-    return np.frombuffer(hashlib.blake2b(plain.tobytes(), digest_size=8).digest(), "<u8")[0]
+    return digests_of(weights.reshape(1, weights.size))[0]
+
+
+def digests_of(rows: np.ndarray) -> np.ndarray:
+    plain = np.ascontiguousarray(rows + 0)
+    if np.isnan(plain).any():
+        plain = np.where(np.isnan(plain), np.nan, plain).astype(rows.dtype)
+    hashes = (hashlib.blake2b(row.data, digest_size=8).digest() for row in plain)
+    return np.frombuffer(b"".join(hashes), "<u8")

@@ -13,7 +13,9 @@ from n3check.core.trace import Losses
 from n3check.faults.swap import Planted, swap
 from n3check.pdf.bundle import Table
 from n3check.pdf.stacked_model import StackedPdfModel
-from n3check.stacked import backend, optimizer
+from n3check.pdf.stacked_tables import StackedTables
+from n3check.stacked import optimizer
+from n3check.stacked.loop import TrainingLoop
 from n3check.stacked.recorder import Recorder
 
 _KERAS_EPOCH = 100  # n3fit runs this many of its epochs as the batches of one of Keras's
@@ -38,14 +40,11 @@ def global_clip_norm() -> Planted:
 
 
 def mean_over_replicas() -> Planted:
-    def gradients(right: Any, objective: Any, weights: Sequence[Any]) -> Any:
-        def mean() -> tuple[Tensor, Any]:
-            total, extra = objective()
-            return total / weights[0].shape[0], extra
+    def differentiate(right: Any, *arguments: Any) -> Any:
+        gradients, losses = right(*arguments)
+        return [gradient / gradient.shape[0] for gradient in gradients], losses
 
-        return right(mean, weights)
-
-    return swap(backend, "gradients", gradients)
+    return swap(TrainingLoop, "_differentiate", differentiate)
 
 
 def first_replica_point_count() -> Planted:
@@ -57,14 +56,10 @@ def first_replica_point_count() -> Planted:
 
 
 def swapped_x_axes() -> Planted:
-    def luminosity(right: Any, model: Any, table: Table, rows: Tensor) -> Tensor:
-        flat = right(model, table, rows)
-        if not table.hadronic:
-            return flat
-        shaped = ops.reshape(flat, (-1, *table.values.shape[1:]))
-        return ops.reshape(ops.swapaxes(shaped, 2, 3), flat.shape)
+    def form(right: Any, tables: Any, table: Table, reads: np.ndarray) -> np.ndarray:
+        return right(tables, replace(table, values=table.values.swapaxes(2, 3)), reads)
 
-    return swap(StackedPdfModel, "_luminosity", luminosity)
+    return swap(StackedTables, "_quadratic_form", form)
 
 
 def running_mean_losses() -> Planted:

@@ -145,7 +145,7 @@ class Records:
         labels = [found for found in self._labels.values() if len(set(found.values())) > 1]
         if not labels or len(np.unique(steps)) == len(steps):
             return columns
-        split = {}
+        split: dict[str, Series] = {}
         for name, column in columns.items():
             rows = column.steps.tolist()
             tags = np.array(["/".join(found.get(row, "") for found in labels) for row in rows])

@@ -31,4 +31,9 @@ def kernel_initializer(name: str, seed: int | None = None) -> Any:
 
 def bounded(lowest: float, highest: float) -> Callable[[Tensor], Tensor]:
     """n3fit's constraint on an exponent. It is a clip, less about 1e-7."""
-    return lambda w: w * (ops.clip(w, lowest, highest) / (w + 1e-7))
+
+    class Bounded(keras.constraints.Constraint):  # older releases of Keras take no function
+        def __call__(self, w: Tensor) -> Tensor:
+            return w * (ops.clip(w, lowest, highest) / (w + 1e-7))
+
+    return Bounded()

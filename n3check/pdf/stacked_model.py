@@ -1,59 +1,72 @@
 """The NNPDF fit of all replicas at once: predictions and losses. Replicas are the first axis."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from typing import Self
 
 import numpy as np
 from keras import ops
 
 from n3check.core.model import Data, Tensor, Validation
 from n3check.core.trace import Invariant
-from n3check.pdf.bundle import FLAVOURS, INDEPENDENT, Table
+from n3check.pdf.bundle import INDEPENDENT
 from n3check.pdf.problem import PdfProblem
 from n3check.pdf.replica import Sample
 from n3check.pdf.stacked_pdf import StackedPdf
+from n3check.pdf.stacked_tables import EXPANSION, StackedTables
 from n3check.runcard.schema import GROWTH_PERIOD
+from n3check.stacked.rows import pieces
+
+#: With a multiple of this many rows, TensorFlow slices a replica's matrix out without a copy.
+_ALIGNED = 16
 
 
 class StackedPdfModel:
     def __init__(self, problem: PdfProblem, replicas: Sequence[int]) -> None:
         self.problem, self._dtype = problem, problem.training.dtype
-        self._observables = problem.observables
         self.training_terms = self.validation_terms = problem.term_names
         self.penalty_count = len(problem.positivity)
-        tables = {
-            f"{name}/{index}": table
-            for name, observable in self._observables.items()
-            for index, table in enumerate(observable.tables)
-        }
-        self._nodes = np.array(sorted({x for table in tables.values() for x in table.x}))
-        self._pdf = StackedPdf(problem, replicas, self._nodes)
-        self.weights = self._pdf.weights
+        self._tables = StackedTables(problem.observables)
+        self.pdf = StackedPdf(problem, replicas, self._tables.nodes)
+        self.weights = self.pdf.weights
+        sets = (*problem.positivity, *problem.integrability)
+        #: The index of each penalised point's set.
+        self._sets = np.repeat(np.arange(len(sets)), [own.observable.points for own in sets])
 
-        arrays = self._pdf.constants() | self._stack_samples(replicas) | self._multipliers()
-        arrays |= {key: t.values.reshape(len(t.values), -1).T for key, t in tables.items()}
+        arrays = self._stack_samples(replicas)
+        self.own_data = tuple(arrays)
+        arrays |= self.pdf.constants() | self._tables.constants() | self._multipliers()
+        if problem.card.diagonal_basis:  # all replicas share the eigenmodes
+            arrays["whitening/0"] = problem.groups[0].whitening.T
         with np.errstate(over="ignore"):  # a multiplier may outgrow single precision
-            self.data = {
-                key: ops.convert_to_tensor(array.astype(self._dtype, copy=False), self._dtype)
-                for key, array in arrays.items()
+            self.data = {  # one by one, so that no more than one array is held twice
+                key: ops.convert_to_tensor(np.asarray(arrays.pop(key), self._dtype), self._dtype)
+                for key in list(arrays)
             }
+
+    def narrowed(self, replicas: int) -> Self:
+        model = copy(self)
+        model.pdf = StackedPdf(self.problem, [1] * replicas, self._tables.nodes)
+        model.weights = model.pdf.weights
+        return model
 
     def _samples(self, replicas: Sequence[int]) -> Iterator[list[Sample]]:
         return map(self.problem.samples, replicas)
 
     def _stack_samples(self, replicas: Sequence[int]) -> dict[str, np.ndarray]:
-        columns: dict[str, list[np.ndarray]] = {}
-        for samples in self._samples(replicas):
+        arrays: dict[str, np.ndarray] = {}
+        for slot, samples in enumerate(self._samples(replicas)):
             own = {"counts": np.sum([(s.training_count, s.validation_count) for s in samples], 0)}
             for index, sample in enumerate(samples):
                 own[f"pseudodata/{index}"] = sample.pseudodata
                 own[f"masks/{index}"] = np.stack([sample.training, sample.validation])
                 if not self.problem.card.diagonal_basis:
-                    own[f"whitening/{index}"] = sample.whitening
+                    spare = -len(sample.whitening) % _ALIGNED
+                    own[f"whitening/{index}"] = np.pad(sample.whitening, [(0, spare), (0, 0)])
             for key, array in own.items():
-                columns.setdefault(key, []).append(array.astype(self._dtype))
-        arrays = {key: np.stack(rows) for key, rows in columns.items()}
-        if self.problem.card.diagonal_basis:  # all replicas share the eigenmodes
-            arrays["whitening/0"] = self.problem.groups[0].whitening.T
+                if not slot:
+                    arrays[key] = np.empty((len(replicas), *array.shape), self._dtype)
+                arrays[key][slot] = array
         return arrays
 
     def _multipliers(self) -> dict[str, np.ndarray]:
@@ -66,6 +79,7 @@ class StackedPdfModel:
         return {
             "lambdas": grown,
             "validation lambdas": initial * (np.arange(len(penalties)) < self.penalty_count),
+            "members": self._sets[:, None] == np.arange(len(penalties)),
         }
 
     def losses(self, data: Data, updates: Tensor) -> tuple[Tensor, Validation]:
@@ -77,8 +91,10 @@ class StackedPdfModel:
 
         now, before = (self._lambdas(data, e) for e in (updates, ops.maximum(updates - 1, 0)))
         fixed = ops.where(data["counts"][:, 1:] > 0, data["validation lambdas"][None], before)
-        penalties = self._penalties(predictions, fixed)
-        training = ops.concatenate([training_chi2, self._penalties(predictions, now)], axis=1)
+        names = self.training_terms[len(self.problem.groups) :]
+        points = ops.concatenate([predictions[name] for name in names], axis=1)
+        penalties = self._penalties(data, points, fixed)
+        training = ops.concatenate([training_chi2, self._penalties(data, points, now)], axis=1)
         validation = ops.concatenate([validation_chi2, penalties], axis=1)
         return training, Validation(validation, score, penalties[:, : self.penalty_count])
 
@@ -87,27 +103,7 @@ class StackedPdfModel:
         return ops.take(data["lambdas"], epoch // GROWTH_PERIOD, axis=0)[None]
 
     def _predict(self, data: Data) -> dict[str, Tensor]:
-        pdf = self._pdf(data)
-        rows = ops.transpose(ops.reshape(pdf, (pdf.shape[0], -1)))  # (nodes × 14, replicas)
-        predictions = {}
-        for name, observable in self._observables.items():
-            operands = [
-                ops.matmul(self._luminosity(table, rows), data[f"{name}/{index}"])
-                for index, table in enumerate(observable.tables)
-            ]
-            predictions[name] = _combine(observable.operation, operands)
-        return predictions
-
-    def _luminosity(self, table: Table, rows: Tensor) -> Tensor:
-        """What multiplies each of a table's entries: (replicas, entries)."""
-        offsets = np.searchsorted(self._nodes, table.x) * len(FLAVOURS)
-        product, *target = (
-            ops.take(rows, flavours.astype(int)[:, None] + offsets, axis=0)
-            for flavours in table.channels.T
-        )
-        if target:
-            product = ops.expand_dims(product, 2) * ops.expand_dims(target[0], 1)
-        return ops.transpose(ops.reshape(product, (-1, rows.shape[1])))
+        return self._tables(data, self.pdf(data))
 
     def _by_group(self, predictions: dict[str, Tensor]) -> list[Tensor]:
         names = [[f"data {d.name}" for d in group.datasets] for group in self.problem.groups]
@@ -120,14 +116,7 @@ class StackedPdfModel:
         """Training and validation χ², (replicas, groups), and their points, (replicas, 2)."""
         sums = []
         for index, predicted in enumerate(self._by_group(predictions)):
-            residuals, whitening = (
-                data[f"pseudodata/{index}"] - predicted,
-                data[f"whitening/{index}"],
-            )
-            if len(whitening.shape) == 2:
-                pulls = ops.matmul(residuals, whitening)
-            else:
-                pulls = ops.squeeze(ops.matmul(whitening, ops.expand_dims(residuals, 2)), 2)
+            pulls = _whitened(data[f"pseudodata/{index}"] - predicted, data[f"whitening/{index}"])
             masked = ops.expand_dims(pulls, 1) * data[f"masks/{index}"]
             sums.append(ops.sum(ops.square(masked), axis=2))
         training, validation = ops.unstack(ops.stack(sums, axis=2), axis=1)
@@ -136,20 +125,17 @@ class StackedPdfModel:
         points = ops.maximum(ops.where(validates, counts, counts[:, :1]), 1)
         return training, ops.where(validates, validation, training), points
 
-    def _penalties(self, predictions: dict[str, Tensor], lambdas: Tensor) -> Tensor:
+    def _penalties(self, data: Data, points: Tensor, lambdas: Tensor) -> Tensor:
         """(replicas, sets), for multipliers of shape (replicas or 1, sets)."""
-        names, columns = self.training_terms[len(self.problem.groups) :], []
-        for index, name in enumerate(names):
-            scaled = predictions[name] * lambdas[:, index : index + 1]
-            if index < self.penalty_count:
-                values = ops.relu(-scaled) + 1e-7 * ops.expm1(-ops.maximum(scaled, 0))
-            else:
-                values = ops.square(scaled)
-            columns.append(ops.sum(values, axis=1))
-        return ops.stack(columns, axis=1)
+        scaled = points * ops.take(lambdas, self._sets, axis=1)
+        positive = int(np.sum(self._sets < self.penalty_count))  # these points come first
+        signed, integrals = pieces(scaled, [positive, len(self._sets) - positive])
+        barriers = ops.relu(-signed) + 1e-7 * ops.expm1(-ops.maximum(signed, 0))
+        values = ops.concatenate([barriers, ops.square(integrals)], axis=1)
+        return ops.matmul(values, data["members"])
 
     def set_replica_weights(self, slot: int, weights: Mapping[str, np.ndarray]) -> None:
-        self._pdf.set_replica_weights(slot, weights)
+        self.pdf.set_replica_weights(slot, weights)
 
     def inputs(self) -> dict[str, np.ndarray]:
         pseudodata, masks = (
@@ -175,32 +161,33 @@ class StackedPdfModel:
             }
 
     def intermediates(self) -> dict[str, np.ndarray]:
-        layers, predictions = self._pdf.layer_outputs(self.data), self._predict(self.data)
+        layers, predictions = self.pdf.layer_outputs(self.data), self._predict(self.data)
         return {
-            **{f"layer output: {name}": np.array(values) for name, values in layers.items()},
-            "PDF": np.array(self._pdf(self.data)).swapaxes(1, 2),
+            **{
+                f"layer output: {k}": np.array(values).swapaxes(1, 2)
+                for k, values in layers.items()
+            },
+            "PDF": EXPANSION.T.astype(self._dtype) @ np.array(self.pdf(self.data)),
             **{f"prediction: {name}": np.array(values) for name, values in predictions.items()},
         }
 
     def curves(self) -> dict[str, np.ndarray]:
-        pdf = np.array(self._pdf(self.data))
-        grid = np.broadcast_to(self._nodes, pdf.shape[:2])
-        return {"x": grid} | {name: pdf[..., FLAVOURS.index(name)] for name in INDEPENDENT}
+        pdf = np.array(self.pdf(self.data))
+        grid = np.broadcast_to(self._tables.nodes, pdf[:, 0].shape)
+        return {"x": grid} | dict(zip(INDEPENDENT, pdf.swapaxes(0, 1), strict=True))
 
     def invariants(self) -> list[dict[str, Invariant]]:
-        return self._pdf.sum_rules(self.data)
+        return self.pdf.sum_rules(self.data)
 
 
-def _combine(operation: str, operands: list[Tensor]) -> Tensor:
-    def total(parts: list[Tensor]) -> Tensor:
-        return sum(parts[1:], start=parts[0])
-
-    if operation in ("NULL", "ADD", "SMT"):
-        return total(operands)
-    half = len(operands) // 2
-    first, second = total(operands[:half]), total(operands[half:])
-    if operation in ("RATIO", "SMN", "COM"):
-        return first / second
-    if operation == "ASY":
-        return (first - second) / (first + second)
-    return first - ops.abs(second)  # SUBTRACT_ABS and SUBTRACT_ABSPAIR
+def _whitened(residuals: Tensor, whitening: Tensor | tuple[Tensor, ...]) -> Tensor:
+    """(replicas, points). One matrix serves all replicas, or each has its own."""
+    columns = ops.expand_dims(residuals, 2)
+    if isinstance(whitening, tuple):
+        pairs = zip(whitening, ops.unstack(columns), strict=True)
+        pulls = ops.stack([ops.matmul(matrix, column) for matrix, column in pairs])
+    elif len(whitening.shape) == 3:
+        pulls = ops.matmul(whitening, columns)
+    else:
+        return ops.matmul(residuals, whitening)
+    return pulls[:, : residuals.shape[1], 0]

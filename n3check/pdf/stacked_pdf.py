@@ -8,13 +8,13 @@ from keras import ops
 
 from n3check.core.model import Data, Tensor
 from n3check.core.trace import Invariant
-from n3check.pdf.bundle import FLAVOURS
+from n3check.pdf.bundle import INDEPENDENT
 from n3check.pdf.keras_parts import activation, bounded, kernel_initializer
 from n3check.pdf.problem import PdfProblem, integration_grid
 from n3check.stacked.multidense import MultiDense, draw_per_replica
 
 #: The integral of each valence combination: its number of quarks.
-_VALENCE = {"v": 3, "v3": 1, "v8": 3, "v15": 3, "v24": 3, "v35": 3}
+_VALENCE = {"v": 3, "v3": 1, "v8": 3}
 #: What each fitted flavour adds to the evolution basis, where that is not just itself.
 _CONTENT = {
     "sng": {"sng": 1, "t15": 1},
@@ -27,18 +27,17 @@ _CONTENT = {
     "sbar": {"sng": 1, "v": -1, "v8": 2, "t8": -2, "t15": 1},
     "c": {"sng": 2, "t15": -6},
 }
-_COPIES = {"v15": "v", "v24": "v", "v35": "v", "t24": "sng", "t35": "sng"}
 
 
 def rotation(fitted: Sequence[str]) -> np.ndarray:
-    """(fitted flavours, 14): from the fit basis to the tables' flavours."""
+    """(independent flavours, fitted flavours): from the fit basis to the evolution basis."""
     contents = _CONTENT | ({"sng": {"sng": 1}} if "t15" in fitted else {})
     rows = [contents.get(name, {name: 1}) for name in fitted]
-    return np.array([[row.get(_COPIES.get(f, f), 0) for f in FLAVOURS] for row in rows], float)
+    return np.array([[row.get(name, 0) for row in rows] for name in INDEPENDENT], float)
 
 
 class StackedPdf:
-    """Evaluates on the given nodes followed by the integration grid."""
+    """Evaluates on the given nodes followed by the integration grid. x is the last axis."""
 
     def __init__(self, problem: PdfProblem, replicas: Sequence[int], nodes: np.ndarray) -> None:
         parameters, fitting = problem.card.parameters, problem.card.fitting
@@ -48,7 +47,7 @@ class StackedPdf:
 
         self._layers = []
         self.weights: dict[str, keras.Variable] = {}
-        shape: tuple[int | None, ...] = (1, None, 2)
+        shape: tuple[int | None, ...] = (1, 2, None)
         for index, units in enumerate(parameters.nodes_per_layer):
             layer = MultiDense(
                 units,
@@ -56,6 +55,7 @@ class StackedPdf:
                 activation=activation(parameters.activation_per_layer[index]),
                 kernel_initializer=kernel_initializer(parameters.initializer),
                 shared_input=index == 0,
+                features_first=True,
                 name=f"dense_{index}",
                 dtype=self._dtype,
             )
@@ -87,20 +87,20 @@ class StackedPdf:
         # third column stands in for ln 0, and carries no gradient.
         logs = [np.log(x), np.log1p(-np.where(at_one, 0, x)), -1e30 * at_one]
         return {
-            "features": np.stack([x, np.log(x)], axis=1)[None],
-            "logs": np.stack(logs, axis=1)[None],
-            "measures": np.pad([dx, dx / grid], [(0, 0), (len(self._nodes), 0)])[None],
-            "rotation": rotation(self._flavours),
+            "features": np.stack([x, np.log(x)])[None],
+            "logs": np.stack(logs),
+            "measures": np.pad([dx, dx / grid], [(0, 0), (len(self._nodes), 0)]).T,
+            "rotation": rotation(self._flavours)[None],
         }
 
     def __call__(self, data: Data) -> Tensor:
-        """x f(x) at the nodes: (replicas, nodes, 14)."""
+        """x f(x) at the nodes: (replicas, independent flavours, nodes)."""
         fitted = self._fitted(data)
-        rotated = ops.matmul(fitted[:, : len(self._nodes)], data["rotation"])
-        return rotated * self._normalisations(data, fitted)[:, None, :]
+        rotated = ops.matmul(data["rotation"], fitted[:, :, : len(self._nodes)])
+        return rotated * self._normalisations(data, fitted)[:, :, None]
 
     def layer_outputs(self, data: Data) -> dict[str, Tensor]:
-        """By the layer's name: (replicas, x, units)."""
+        """By the layer's name: (replicas, units, x)."""
         outputs, values = {}, data["features"]
         for layer in self._layers:
             values = layer(values)
@@ -108,21 +108,22 @@ class StackedPdf:
         return outputs
 
     def _fitted(self, data: Data) -> Tensor:
-        """Unnormalised, in the fit basis: (replicas, x, fitted flavours)."""
+        """Unnormalised, in the fit basis: (replicas, fitted flavours, x)."""
         *_, outputs = self.layer_outputs(data).values()
         alpha, beta = (
             ops.concatenate([self._exponents[f"{kind}/{name}"] for name in self._flavours], axis=1)
             for kind in ("alpha", "beta")
         )
-        powers = ops.stack([1 - alpha, beta, ops.stop_gradient(beta)], axis=1)
-        return ops.exp(ops.matmul(data["logs"], powers)) * outputs
+        powers = ops.reshape(ops.stack([1 - alpha, beta, ops.stop_gradient(beta)], axis=2), (-1, 3))
+        return ops.reshape(ops.exp(ops.matmul(powers, data["logs"])), outputs.shape) * outputs
 
     def _normalisations(self, data: Data, fitted: Tensor) -> Tensor:
-        """(replicas, 14)"""
-        integrals = ops.matmul(ops.matmul(data["measures"], fitted), data["rotation"])
+        """(replicas, independent flavours)"""
+        integrals = ops.matmul(ops.reshape(fitted, (-1, fitted.shape[2])), data["measures"])
+        integrals = ops.matmul(data["rotation"], ops.reshape(integrals, (*fitted.shape[:2], 2)))
         momentum, number = (
-            dict(zip(FLAVOURS, ops.unstack(row, axis=1), strict=True))
-            for row in ops.unstack(integrals, axis=1)
+            dict(zip(INDEPENDENT, ops.unstack(row, axis=1), strict=True))
+            for row in ops.unstack(integrals, axis=2)
         )
         factors = {}
         if self._rules in ("ALL", "MSR"):
@@ -130,7 +131,7 @@ class StackedPdf:
         if self._rules in ("ALL", "VSR"):
             factors |= {name: quarks / number[name] for name, quarks in _VALENCE.items()}
         one = ops.ones(fitted.shape[:1], self._dtype)
-        return ops.stack([factors.get(name, one) for name in FLAVOURS], axis=1)
+        return ops.stack([factors.get(name, one) for name in INDEPENDENT], axis=1)
 
     def set_replica_weights(self, slot: int, weights: Mapping[str, np.ndarray]) -> None:
         for layer in self._layers:
@@ -144,22 +145,23 @@ class StackedPdf:
     def sum_rules(self, data: Data) -> list[dict[str, Invariant]]:
         """Integrate each replica's normalised PDF anew, on the host and in double precision."""
         tensor = self._fitted(data)
-        factors = np.array(self._normalisations(data, tensor), float)[:, None, :]
-        fitted, matrix = np.array(tensor, float)[:, len(self._nodes) :], rotation(self._flavours)
+        factors = np.array(self._normalisations(data, tensor), float)[:, :, None]
+        fitted, matrix = np.asarray(tensor)[:, :, len(self._nodes) :], rotation(self._flavours)
         x = integration_grid()[0]
         wanted: dict[str, tuple[list[str], np.ndarray, int]] = {}
         if self._rules in ("ALL", "MSR"):
             wanted["momentum sum rule"] = (["sng", "g"], np.ones_like(x), 1)
         if self._rules in ("ALL", "VSR"):
-            for name, quarks in (("v", 3), ("v3", 1), ("v8", 3), ("v15", 3)):
+            for name, quarks in (("v", 3), ("v3", 1), ("v8", 3)):
                 wanted[f"valence sum rule {name}"] = ([name], 1 / x, quarks)
 
         invariants: list[dict[str, Invariant]] = [{} for _ in fitted]
         with np.errstate(all="ignore"):  # a replica may have stopped on a NaN
-            both = (fitted @ matrix * factors, abs(fitted) @ abs(matrix) * abs(factors))
             for label, (names, weight, target) in wanted.items():
-                columns = [FLAVOURS.index(name) for name in names]
-                values, scales = (np.trapezoid(xf[..., columns].sum(-1) * weight, x) for xf in both)
+                rows = [INDEPENDENT.index(name) for name in names]
+                parts = matrix[rows], fitted, factors[:, rows]
+                both = (m @ f * n for m, f, n in (parts, map(abs, parts)))
+                values, scales = (np.trapezoid(xf.sum(axis=1) * weight, x) for xf in both)
                 for own, value, scale in zip(invariants, values, scales, strict=True):
                     own[label] = Invariant(float(value), target, float(scale))
         return invariants

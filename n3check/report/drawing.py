@@ -78,7 +78,7 @@ def add_legend(figure: Figure, columns: int = 6) -> None:
     for axes in figure.axes:
         for handle, name in zip(*axes.get_legend_handles_labels(), strict=True):
             entries.setdefault(name, handle)
-    place = {"loc": "upper left", "bbox_to_anchor": (0.05, 1), "borderaxespad": 0}
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (0.05, 1), "borderaxespad": 0}
     figure.legend(list(entries.values()), list(entries), ncols=columns, frameon=False, **place)
 
 

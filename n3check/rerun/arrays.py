@@ -12,7 +12,8 @@ import h5py
 import numpy as np
 from numpy.lib import format as npy
 
-from n3check.core.errors import CouldNotRun
+from n3check.core.errors import BadInput, CouldNotRun
+from n3check.core.files import require_within_limits
 from n3check.logs.file import first_bytes
 
 _NPY, _HDF5, _ZIP = b"\x93NUMPY", b"\x89HDF", b"PK\x03\x04"
@@ -46,6 +47,8 @@ def opened(path: Path, label: str) -> Iterator[Loaders]:
     try:
         with ExitStack() as stack:
             yield _loaders(stack.enter_context(path.open("rb")), stack)
+    except BadInput as error:
+        raise BadInput(f"{label}: {error}") from None
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise CouldNotRun(f"{label} is truncated or damaged: {error}") from None
 
@@ -58,6 +61,7 @@ def _loaders(file: IO[bytes], stack: ExitStack) -> Loaders:
     loaders: Loaders = {}
     if start.startswith(_HDF5):
         root = stack.enter_context(h5py.File(file, "r"))
+        require_within_limits(root)
 
         def collect(name: str, item: Any) -> None:
             # In n3check's own files, `about` holds the time that the fit took.

@@ -132,7 +132,8 @@ def _slurm(submissions: list[Exception | None]) -> Iterator[Any]:
     scheduler = given.get("scheduler-options") or given.get("scheduler_options") or {}
     options = {"dashboard_address": "127.0.0.1:0", "dashboard": False} | scheduler
     # One process a job, with a thread for each core: dask replaces only such a job when it is lost.
-    with SLURMCluster(**size, processes=1, job_cls=Watched, scheduler_options=options) as cluster:
+    size |= {"processes": 1, "job_cls": Watched}
+    with SLURMCluster(**size, scheduler_options=options) as cluster:
         yield cluster
 
 

@@ -38,8 +38,9 @@ class Pool:
     def fit(self, job: Job, beside: Job | None = None) -> Iterator[Any]:
         """The job's fit, in a worker with its own settings or with those of the job `beside`."""
         host = beside or job
+        threads = host.threads, host.threads > 1 and host.fit is None  # how many, and for what
         kind = _Kind(
-            (host.mode, host.backend, host.device, host.threads, host.problem.training.dtype),
+            (host.mode, host.backend, host.device, threads, host.problem.training.dtype),
             (host.python, host.executable, host.path, host.folder),
         )
         if kind in self._workers and self._workers[kind].dead:

@@ -129,6 +129,10 @@ class _RemoteFit:
         job, self._unsent = self._unsent, None
         self._worker.ask(self._key, job, method, *arguments)
 
+    def answer(self) -> Any:
+        """That of the latest call `ahead`."""
+        return self._worker.answer()
+
     def _call(self, method: str, *arguments: Any) -> Any:
         self.ahead(method, *arguments)
-        return self._worker.answer()
+        return self.answer()

@@ -20,6 +20,11 @@ from n3check.core.job import Backend, Interpreter, Job
 
 #: Keras and TensorFlow import these if they can, which takes a third of a worker's start.
 _UNUSED = {"jax", "matplotlib", "pandas", "sklearn"}
+#: For the stacked loop on a CPU, these passes of TensorFlow's take time and gain none.
+_SLOW_PASSES = (
+    "constant_folding", "dependency_optimization", "shape_optimization", "layout_optimizer",
+    "remapping", "loop_optimization",
+)  # fmt: skip
 
 
 def default_backend() -> Backend:
@@ -139,14 +144,17 @@ def _start_tensorflow(job: Job) -> bool:
 
     if job.python:
         return bool(tf.config.list_physical_devices("GPU"))
-    tf.config.threading.set_inter_op_parallelism_threads(1)
-    tf.config.threading.set_intra_op_parallelism_threads(job.threads)
+    # n3check's own fit gives each core a block of replicas. Other models share each operation out.
+    tf.config.threading.set_inter_op_parallelism_threads(1 if job.fit else job.threads)
+    tf.config.threading.set_intra_op_parallelism_threads(job.threads if job.fit else 1)
     tf.config.experimental.enable_tensor_float_32_execution(
         ("NVIDIA_TF32_OVERRIDE", "1") in job.variables
     )
     if job.device == "cpu":
         tf.config.set_visible_devices([], "GPU")
     has_gpu = bool(tf.config.get_visible_devices("GPU"))
+    if job.mode == "parallel" and not (has_gpu or job.fit):
+        tf.config.optimizer.set_experimental_options(dict.fromkeys(_SLOW_PASSES, False))
     # The `nan` check compares two runs bit for bit.
     if has_gpu and ("TF_DETERMINISTIC_OPS", "0") not in job.variables:
         tf.config.experimental.enable_op_determinism()

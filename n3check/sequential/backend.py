@@ -40,7 +40,26 @@ else:
     import tensorflow as tf
 
     def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-        return tf.function(function, autograph=False)
+        """As `tf.function` for nested arrays, whose own look at them takes as long as a step."""
+        graphs: dict[tuple[Any, ...], Any] = {}
+
+        def call(*arguments: Any) -> Any:
+            inputs = list(map(tf.convert_to_tensor, tf.nest.flatten(arguments)))
+            kinds = tuple((tuple(tensor.shape), tensor.dtype) for tensor in inputs)
+            if kinds not in graphs:
+                graphs[kinds] = tf.function(
+                    lambda *flat: function(*tf.nest.pack_sequence_as(arguments, flat)),
+                    autograph=False,
+                ).get_concrete_function(*inputs)
+            graph = graphs[kinds]
+            outputs = tf.raw_ops.StatefulPartitionedCall(
+                args=[*inputs, *graph.captured_inputs],
+                Tout=[t.dtype for t in graph.outputs],
+                f=graph,
+            )
+            return tf.nest.pack_sequence_as(graph.structured_outputs, outputs)
+
+        return call
 
     def differentiate(terms: Callable[[], Tensor], weights: Sequence[Any]) -> tuple[Tensor, Any]:
         with tf.GradientTape() as tape:

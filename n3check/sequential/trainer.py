@@ -103,5 +103,6 @@ class Trainer:
     def _load(self, vector: Tensor) -> None:
         """Assign a state, or its weights alone, to the Keras variables."""
         ends = [where.stop for where in self.layout.slices.values() if where.stop < vector.shape[0]]
-        for variable, values in zip(self._state.values(), ops.split(vector, ends), strict=False):
+        parts = ops.split(vector, ends) if ends else [vector]
+        for variable, values in zip(self._state.values(), parts, strict=False):
             variable.assign(ops.reshape(values, variable.shape))

@@ -1,12 +1,14 @@
 """Make the reference's twins, whose differences from it measure rounding noise."""
 
+from functools import lru_cache
+
 import numpy as np
 from keras import ops
 
 from n3check.core.fit import Twin
-from n3check.core.model import Data, SingleModel
+from n3check.core.model import Data, SingleModel, Tensor
 
-_CACHE_BYTES = 1 << 30
+_CACHE_BYTES = 1 << 28
 
 
 def nudge_state(state: np.ndarray, twin: Twin | None) -> np.ndarray:
@@ -24,36 +26,40 @@ def _nudged(values: np.ndarray, ulps: float, random: np.random.Generator) -> np.
 
 
 class TwinData:
-    """The data of one replica at a time, as tensors, for the reference and for its twins."""
+    """Each replica's data as tensors, for the reference and for its twins.
+
+    The most recent ones are kept. An array that all replicas share is converted only once.
+    """
 
     def __init__(self, model: SingleModel, dtype: str) -> None:
         self._model, self._dtype = model, dtype
-        self._replica: int | None = None
-        self._arrays: dict[str, np.ndarray] = {}
-        self._tensors: dict[tuple[Twin | None, tuple[str, ...]], Data] = {}
+        self._arrays = lru_cache(1)(model.data)
+        self._kept: dict[tuple[int, Twin | None, tuple[str, ...]], tuple[Data, int]] = {}
+        self._last: dict[tuple[str, Twin | None, bool], tuple[np.ndarray, Tensor]] = {}
 
     def of(self, replica: int, twin: Twin | None = None, rounded: tuple[str, ...] = ()) -> Data:
         """The arrays named in `rounded` pass through single precision."""
-        if replica != self._replica:
-            self._arrays, self._tensors, self._replica = self._model.data(replica), {}, replica
-        if (twin, rounded) not in self._tensors:
-            size = (
-                sum(array.size for array in self._arrays.values()) * np.dtype(self._dtype).itemsize
-            )
-            if len(self._tensors) > 10 and len(self._tensors) * size > _CACHE_BYTES:
-                self._tensors.popitem()
-            self._tensors[twin, rounded] = self._convert(twin, rounded)
-        return self._tensors[twin, rounded]
+        key = replica, twin, rounded
+        self._kept[key] = self._kept.pop(key) if key in self._kept else self._convert(*key)
+        while len(self._kept) > 1 and sum(n for _, n in self._kept.values()) > _CACHE_BYTES:
+            del self._kept[next(iter(self._kept))]
+        return self._kept[key][0]
 
-    def _convert(self, twin: Twin | None, rounded: tuple[str, ...]) -> Data:
-        random = np.random.default_rng([twin.seed if twin else 0, 1])
-        tensors = {}
-        for name, array in self._arrays.items():
-            if name in rounded:
-                array = array.astype(np.float32).astype(array.dtype)
-            if array.dtype.kind == "f" and not (twin and twin.float64):
-                array = array.astype(self._dtype)
-                if twin:
-                    array = _nudged(array, twin.ulps, random)
-            tensors[name] = ops.convert_to_tensor(array, array.dtype.name)
-        return tensors
+    def _convert(
+        self, replica: int, twin: Twin | None, rounded: tuple[str, ...]
+    ) -> tuple[Data, int]:
+        """With the bytes that are this replica's own."""
+        tensors, size = {}, 0
+        for index, (name, array) in enumerate(self._arrays(replica).items()):
+            key = name, twin, name in rounded
+            if key not in self._last or self._last[key][0] is not array:
+                values = array.astype(np.float32).astype(array.dtype) if name in rounded else array
+                if array.dtype.kind == "f" and not (twin and twin.float64):
+                    values = values.astype(self._dtype)
+                    if twin:
+                        random = np.random.default_rng([twin.seed, 1, index])
+                        values = _nudged(values, twin.ulps, random)
+                self._last[key] = array, ops.convert_to_tensor(values, values.dtype.name)
+                size += values.nbytes
+            tensors[name] = self._last[key][1]
+        return tensors, size

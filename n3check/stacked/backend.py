@@ -1,4 +1,4 @@
-"""The three things that Keras leaves to its backend: gradients, a compiled loop and devices.
+"""What Keras leaves to its backend: gradients, compiling, loops and devices.
 
 Callers write ordinary Keras code that reads and assigns variables.
 """
@@ -57,6 +57,17 @@ if keras.backend.backend() == "jax":
 
         return loop
 
+    def gather_calls(
+        function: Callable[[Tensor], Tensor], count: Tensor, shape: tuple[int, ...], dtype: str
+    ) -> Tensor:
+        """Inside a loop: the first `count` rows are the function of their index, and the rest 0."""
+        return jax.lax.fori_loop(
+            0,
+            count,
+            lambda index, rows: rows.at[index].set(function(index)),
+            jnp.zeros(shape, dtype),
+        )
+
     def device_of(tensor: Tensor) -> tuple[str, str]:
         """The kind of device that holds a tensor, `cpu` or `gpu`, and a GPU's name."""
         (device,) = tensor.devices()
@@ -68,9 +79,10 @@ else:
     def gradients(
         objective: Callable[[], tuple[Tensor, Any]], weights: Sequence[Any]
     ) -> tuple[list[Tensor], Any]:
-        with tf.GradientTape() as tape:
-            total, extra = objective()
         trainable = [weight.value for weight in weights if weight.trainable]
+        with tf.GradientTape() as tape:
+            tape.watch(trainable)  # in a `StatelessScope` they are plain tensors
+            total, extra = objective()
         return tape.gradient(total, trainable, unconnected_gradients="zero"), extra
 
     def compile_loop(
@@ -91,6 +103,17 @@ else:
             return tuple(record.stack() for record in records)
 
         return lambda data, count: passes(data, tf.constant(count))
+
+    def gather_calls(
+        function: Callable[[Tensor], Tensor], count: Tensor, shape: tuple[int, ...], dtype: str
+    ) -> Tensor:
+        _, rows = tf.while_loop(
+            lambda index, _: index < count,
+            lambda index, rows: (index + 1, rows.write(index, function(index))),
+            (0, tf.TensorArray(dtype, size=shape[0], element_shape=shape[1:])),
+            parallel_iterations=shape[0],
+        )
+        return tf.ensure_shape(rows.stack(), shape)
 
     def device_of(tensor: Tensor) -> tuple[str, str]:
         place = tf.DeviceSpec.from_string(tensor.device)

@@ -1,6 +1,5 @@
 """The stacked fit, behind the interface of a subject."""
 
-import time
 from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any
@@ -9,7 +8,7 @@ import keras
 import numpy as np
 
 from n3check.core.environment import describe
-from n3check.core.fit import Plan, Progress, no_progress
+from n3check.core.fit import Plan, Progress, Steps, no_progress
 from n3check.core.job import Modelled, StoppingRule
 from n3check.core.leg import Leg
 from n3check.core.record import Record
@@ -52,7 +51,21 @@ class StackedFit:
         return dict(zip(replicas, _starts(loop, loop.state()), strict=True))
 
     def run(self, plan: Plan) -> Trace:
-        return self._trace(Run(self._loop(plan.replicas), plan, self._problem.training.rule.epochs))
+        self.begin(plan)
+        return self.finish()
+
+    def begin(self, plan: Plan) -> None:
+        self._run = Run(self._loop(plan.replicas), plan, self._problem.training.rule.epochs)
+
+    def go_on(self, epochs: int) -> Steps | None:
+        if self._run.last is not None:
+            return None
+        self._run.train(self._progress, epochs)
+        recorders = zip(self._run.plan.replicas, self._run.recorders, strict=True)
+        return {replica: recorder.hand_over() for replica, recorder in recorders}
+
+    def finish(self) -> Trace:
+        return self._trace(vars(self).pop("_run"))
 
     def record(self, leg: Leg) -> Record:
         self._loops.clear()
@@ -67,11 +80,9 @@ class StackedFit:
 
     def _trace(self, run: Run) -> Trace:
         loop, plan, recorders, training = run.loop, run.plan, run.recorders, self._problem.training
-        began = time.perf_counter()
-        last = run.train(self._progress)
-        seconds = time.perf_counter() - began
-
-        weights = loop.stopper.returned_weights(last[:, : loop.layout.weight_count])
+        run.train(self._progress)
+        assert run.last is not None
+        weights = loop.stopper.returned_weights(run.last[:, : loop.layout.weight_count])
         loop.load(weights)
         results, invariants = loop.model.results(), loop.model.invariants()
         curves = loop.model.curves()
@@ -93,7 +104,7 @@ class StackedFit:
         environment = describe(keras.backend.backend(), *loop.device)
         return Trace(
             "parallel", training.dtype, training.rule, self._problem.settings,
-            environment, loop.layout, replicas, seconds, run.variable_norms,
+            environment, loop.layout, replicas, run.seconds, run.variable_norms,
         )  # fmt: skip
 
     def step(self, epoch: int, states: Mapping[int, np.ndarray]) -> dict[int, Step]:

@@ -21,8 +21,12 @@ from n3check.core.model import Data, StackedModel, Tensor, unnumbered
 from n3check.core.record import Key
 from n3check.core.trace import Layout, Losses
 from n3check.stacked import backend
-from n3check.stacked.optimizer import StackedOptimizer, replica_norms
+from n3check.stacked.blocks import LANES, Blocks, Derivatives, differentiate
+from n3check.stacked.optimizer import JoinedOptimizer, replica_norms
+from n3check.stacked.rows import as_rows
 from n3check.stacked.stopper import StackedStopper
+
+_CHUNK_BYTES = 1 << 26
 
 
 class Records(NamedTuple):
@@ -47,7 +51,7 @@ class Records(NamedTuple):
 class TrainingLoop:
     def __init__(self, model: StackedModel, training: Training, replicas: int) -> None:
         self.model, self._dtype, self._replicas = model, training.dtype, replicas
-        self._optimizer = optimizer = StackedOptimizer(training, model.weights)
+        self._optimizer = optimizer = JoinedOptimizer(training, model.weights)
         self.layout = Layout(
             weights={name: tuple(w.shape[1:]) for name, w in model.weights.items()},
             moments={name: tuple(m.shape[1:]) for name, m in optimizer.moments.items()},
@@ -85,23 +89,23 @@ class TrainingLoop:
             "validation_terms": len(model.validation_terms),
             "penalties": model.penalty_count,
         }
-        shapes = [(CHUNK, replicas, width) for width in widths.values()]
+        #: The most passes in one call. It divides `CHUNK`.
+        self.chunk = CHUNK
+        while self.chunk > 2 and self.chunk * self.state().nbytes > _CHUNK_BYTES:
+            self.chunk //= 2
+        shapes = [(self.chunk, replicas, width) for width in widths.values()]
         self._loop = backend.compile_loop(self._one_pass, self._variables, shapes, self._dtype)
         self.device = backend.device_of(self._last_training.value)
+        # A GPU is fastest with the whole stack, and would have to tell the host who has stopped.
+        in_blocks = self.device[0] == "cpu" and replicas > LANES
+        self._blocks = Blocks(model, replicas, self._dtype) if in_blocks else None
 
     def _one_pass(self, data: Data) -> tuple[Tensor, ...]:
         updates = ops.copy(self._updates)
-
-        def objective() -> tuple[Tensor, tuple[Tensor, ...]]:
-            terms, validation = self.model.losses(data, updates)
-            return ops.sum(terms), (terms, *validation)
-
-        weights = list(self.model.weights.values())
-        gradients, (terms, validation_terms, score, penalties) = backend.gradients(
-            objective, weights
-        )
-        state = self._rows([*weights, *self._optimizer.moments.values()])
+        state = as_rows([*self.model.weights.values(), *self._optimizer.moments.values()])
         flat_weights = state[:, : self.layout.weight_count]
+        gradients, losses = self._differentiate(data, updates, flat_weights)
+        terms, validation_terms, score, penalties = losses
         training = ops.sum(terms, axis=1)
         ended = Losses(
             training=ops.copy(self._last_training),
@@ -126,13 +130,15 @@ class TrainingLoop:
             for record in records
         )
 
-    def _rows(self, variables: list[keras.Variable]) -> Tensor:
-        return ops.concatenate([ops.reshape(v, (self._replicas, -1)) for v in variables], axis=1)
+    def _differentiate(self, data: Data, updates: Tensor, weights: Tensor) -> Derivatives:
+        if self._blocks:
+            return self._blocks(data, updates, weights, ops.copy(self.stopper.active))
+        return differentiate(self.model, data, updates)
 
     def advance(self, passes: int) -> Records:
         records = self._loop(self.model.data, passes)
         self.device = backend.device_of(records[0])
-        return Records(*(np.array(record) for record in records))
+        return Records(*(np.asarray(record) for record in records))
 
     def state(self) -> np.ndarray:
         variables = [*self.model.weights.values(), *self._optimizer.moments.values()]

@@ -9,6 +9,8 @@ import numpy as np
 from keras import ops
 
 Shape = tuple[int | None, ...]
+#: Any other activation may treat the last axis as that of the units.
+_ELEMENTWISE = tuple(map(keras.activations.get, ("linear", "tanh", "sigmoid", "relu", "elu")))
 
 
 def draw_per_replica(initializer: Any, seeds: Sequence[int]) -> Callable[..., Any]:
@@ -23,6 +25,8 @@ def draw_per_replica(initializer: Any, seeds: Sequence[int]) -> Callable[..., An
         return initializer.from_config(config | {"seed": seed}) if "seed" in config else initializer
 
     def draw(shape: tuple[int, ...], dtype: str | None = None) -> Any:
+        if isinstance(initializer, keras.initializers.Zeros):
+            return initializer(shape, dtype=dtype)
         return ops.stack([seeded(seed)(tuple(shape[1:]), dtype=dtype) for seed in seeds])
 
     return draw
@@ -42,6 +46,8 @@ class MultiDense(keras.layers.Layer):
         shared_input: Whether all replicas read one input of shape `(batch, ..., features)`,
             or each its own from `(batch, replicas, ..., features)`. By default an input with two
             axes is shared, and one with more is not.
+        features_first: Whether features, and units, come before the axes `...` and not after
+            them. With few features and many points, a CPU is faster that way.
 
     The output has shape `(batch, replicas, ..., units)`.
     """
@@ -56,6 +62,7 @@ class MultiDense(keras.layers.Layer):
         kernel_initializer: Any = "glorot_uniform",
         bias_initializer: Any = "zeros",
         shared_input: bool | None = None,
+        features_first: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -79,17 +86,17 @@ class MultiDense(keras.layers.Layer):
                     f"MultiDense cannot give {initializer!r} each replica's seed; "
                     "pass a keras.initializers.Initializer or the name of one"
                 )
-        self.shared_input = shared_input
+        self.shared_input, self.features_first = shared_input, features_first
 
     @property
     def replicas(self) -> int:
         return len(self.seeds)
 
     def build(self, input_shape: Shape) -> None:
-        self.compute_output_shape(input_shape)
+        axis = self._feature_axis(input_shape)
         self.kernel = self.add_weight(
             name="kernel",
-            shape=(self.replicas, input_shape[-1], self.units),
+            shape=(self.replicas, input_shape[axis], self.units),
             initializer=draw_per_replica(self.kernel_initializer, self.seeds),
         )
         self.bias = None
@@ -99,23 +106,42 @@ class MultiDense(keras.layers.Layer):
                 shape=(self.replicas, self.units),
                 initializer=draw_per_replica(self.bias_initializer, self.seeds),
             )
-        self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: input_shape[-1]})
+        self.input_spec = keras.InputSpec(min_ndim=2, axes={axis: input_shape[axis]})
         self.built = True
 
     def call(self, inputs: Any) -> Any:
         shared = self._is_shared(tuple(inputs.shape))
         by_replica = ops.expand_dims(inputs, 0) if shared else ops.swapaxes(inputs, 0, 1)
-        rows = ops.reshape(by_replica, (1 if shared else self.replicas, -1, self.kernel.shape[1]))
-        outputs = ops.matmul(rows, self.kernel)
+        stack, features = 1 if shared else self.replicas, self.kernel.shape[1]
+        outer = ops.shape(by_replica)[1:]
+        if self.features_first:
+            columns = ops.reshape(ops.swapaxes(by_replica, 1, 2), (stack, features, -1))
+            outputs = ops.matmul(ops.swapaxes(self.kernel, 1, 2), columns)
+        else:
+            outputs = ops.matmul(ops.reshape(by_replica, (stack, -1, features)), self.kernel)
         if self.bias is not None:
-            outputs = outputs + ops.expand_dims(self.bias, 1)
-        outputs = self.activation(outputs)
-        outputs = ops.reshape(outputs, (self.replicas, *ops.shape(by_replica)[1:-1], self.units))
+            outputs = outputs + ops.expand_dims(self.bias, 2 if self.features_first else 1)
+        outputs = self._activated(outputs)
+        if self.features_first:
+            outputs = ops.reshape(outputs, (self.replicas, self.units, outer[0], *outer[2:]))
+            outputs = ops.swapaxes(outputs, 1, 2)
+        else:
+            outputs = ops.reshape(outputs, (self.replicas, *outer[:-1], self.units))
         return ops.swapaxes(outputs, 0, 1)
 
+    def _activated(self, outputs: Any) -> Any:
+        if self.features_first and self.activation not in _ELEMENTWISE:
+            return ops.swapaxes(self.activation(ops.swapaxes(outputs, 1, 2)), 1, 2)
+        return self.activation(outputs)
+
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        inner = input_shape[1:-1] if self._is_shared(input_shape) else input_shape[2:-1]
-        return (input_shape[0], self.replicas, *inner, self.units)
+        own = input_shape[1:] if self._is_shared(input_shape) else input_shape[2:]
+        own = (self.units, *own[1:]) if self.features_first else (*own[:-1], self.units)
+        return (input_shape[0], self.replicas, *own)
+
+    def _feature_axis(self, shape: Shape) -> int:
+        first = 1 if self._is_shared(shape) else 2
+        return first if self.features_first else -1
 
     def _is_shared(self, shape: Shape) -> bool:
         """Decide by the number of axes, never by a length that might equal the replica count."""
@@ -160,4 +186,5 @@ class MultiDense(keras.layers.Layer):
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
             "bias_initializer": keras.initializers.serialize(self.bias_initializer),
             "shared_input": self.shared_input,
+            "features_first": self.features_first,
         }

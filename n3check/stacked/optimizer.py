@@ -12,6 +12,7 @@ from keras import ops
 from n3check.core.job import Training
 from n3check.core.model import Tensor, moments_of
 from n3check.stacked import backend
+from n3check.stacked.rows import as_rows, from_rows
 
 
 def per_replica(values: Tensor, like: Tensor) -> Tensor:
@@ -35,6 +36,10 @@ def clip_together(gradients: Sequence[Tensor], clipnorm: float) -> list[Tensor]:
     limit = ops.convert_to_tensor(clipnorm, norms.dtype)
     scales = limit / ops.maximum(norms, limit) + (norms - norms)  # an overflow gives NaN
     return [gradient * per_replica(scales, gradient) for gradient in gradients]
+
+
+def _scalars(variables: Sequence[Any]) -> list[Any]:
+    return [variable for variable in variables if variable.ndim == 0]
 
 
 class StackedOptimizer:
@@ -75,7 +80,7 @@ class StackedOptimizer:
             variable.assign(value)
         if updates:
             loop((), updates)
-        ours, theirs = ([v for v in o.variables if not v.shape] for o in (self, spare))
+        ours, theirs = (_scalars(own.variables) for own in (self, spare))
         for variable, source in zip(ours, theirs, strict=True):
             variable.assign(source.numpy())
 
@@ -92,3 +97,36 @@ class StackedOptimizer:
 
         loop = backend.compile_loop(update, [dummy, *spare.variables], [], dtype)
         return spare, [np.array(variable.numpy()) for variable in spare.variables], loop
+
+
+class JoinedOptimizer(StackedOptimizer):
+    """For many small weights: the stock rule runs once, on all of them side by side.
+
+    That halves the time to compile. The weights and their moments stay variables of their own.
+    """
+
+    def __init__(self, training: Training, weights: Mapping[str, Any]) -> None:
+        super().__init__(training, weights)
+        own = list(self.trainable.values())
+        joined = keras.Variable(as_rows(own), dtype=training.dtype)
+        self._optimizer = keras.optimizers.get(training.optimizer)
+        self._optimizer.build([joined])
+        (kinds,) = moments_of([joined], self._optimizer)
+        #: Each joined variable with those that it stands for, the weights first.
+        self._joins = [(joined, own)] + [
+            (moment, [self.moments[f"{name} {kind}"] for name in self.trainable])
+            for kind, moment in kinds.items()
+        ]
+        self.variables = [*_scalars(self._optimizer.variables), *self.moments.values()]
+
+    def apply(self, gradients: Sequence[Tensor], active: Tensor) -> None:
+        before = [as_rows(parts) for _, parts in self._joins]
+        for (joined, _), rows in zip(self._joins, before, strict=True):
+            joined.assign(rows)
+        self._optimizer.apply([as_rows(self._clipped(gradients))], [self._joins[0][0]])
+        for (joined, parts), old in zip(self._joins, before, strict=True):
+            rows = ops.where(active[:, None], ops.copy(joined), old)
+            for part, new in zip(parts, from_rows(rows, [p.shape[1:] for p in parts]), strict=True):
+                if part.constraint:
+                    new = ops.where(per_replica(active, new), part.constraint(new), new)
+                part.assign(new)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from n3check.core.checkpoint import Arrays, under, within
-from n3check.core.trace import Losses, Step, digest
+from n3check.core.trace import Losses, Step, digests_of
 from n3check.stacked.loop import Records
 
 
@@ -38,19 +38,23 @@ class Recorder:
     def __init__(self, weight_count: int, audit: Collection[int] | None) -> None:
         self._weight_count, self._audit = weight_count, audit
         self._previous: Records | None = None
+        self._epochs = 0
         self._parts: list[Losses] = []
-        self._digests: list[np.uint64] = []
+        self._digests: list[np.ndarray] = []
         self._steps: dict[int, Step] = {}
         self._latest: dict[str, tuple[int, Step]] = {}  # the best and the last step so far
 
     def add(self, records: Records, best_epoch: int | None) -> None:
         """Take the next passes of this replica, with axes (passes, values)."""
         if self._previous is not None:
+            if not self._previous.trains.any():  # it has stopped
+                return
             records = Records(*map(np.concatenate, zip(self._previous, records, strict=True)))
         self._previous = Records(*(column[-1:].copy() for column in records))
-        count, first = int(records.trains[:-1].sum()), len(self._digests)
+        count, first = int(records.trains[:-1].sum()), self._epochs
         self._parts.append(_losses_of(records, np.arange(count)))
-        self._digests += [digest(row[: self._weight_count]) for row in records.state[1 : count + 1]]
+        self._digests.append(digests_of(records.state[1 : count + 1, : self._weight_count]))
+        self._epochs += count
         if self._audit is None:
             return
         epochs = range(first, first + count)
@@ -68,14 +72,22 @@ class Recorder:
         return arrays | {"digests": self.digests()}
 
     def restore(self, arrays: Arrays) -> None:
-        self._previous = Records(**within("last pass", arrays))
-        self._parts, self._digests = [Losses(**within("history", arrays))], list(arrays["digests"])
+        self._previous, self._epochs = (
+            Records(**within("last pass", arrays)),
+            len(arrays["digests"]),
+        )
+        self._parts, self._digests = [Losses(**within("history", arrays))], [arrays["digests"]]
 
     def history(self) -> Losses:
         return Losses(*map(np.concatenate, zip(*self._parts, strict=True)))
 
     def digests(self) -> np.ndarray:
-        return np.array(self._digests, np.uint64)
+        return np.concatenate(self._digests)
+
+    def hand_over(self) -> dict[int, Step]:
+        """The audited steps so far, which it then forgets."""
+        steps, self._steps = self._steps, {}
+        return steps
 
     def steps(self) -> dict[int, Step]:
         return dict(sorted((dict(self._latest.values()) | self._steps).items()))

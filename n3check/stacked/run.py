@@ -1,11 +1,12 @@
 """One run of the stacked loop: its visits to the host, its checkpoints, and a planted NaN."""
 
 import threading
+import time
 
 import numpy as np
 
 from n3check.core.checkpoint import Arrays, Checkpoint, under, within
-from n3check.core.fit import CHUNK, Plan, Progress
+from n3check.core.fit import Plan, Progress
 from n3check.core.leg import Leg, die
 from n3check.core.record import Record
 from n3check.stacked.loop import Records, TrainingLoop
@@ -27,21 +28,24 @@ class Run:
             loop.restore({key: saved[_name(key)] for key in loop.parts})
             for replica, recorder in zip(plan.replicas, self.recorders, strict=True):
                 recorder.restore(within(f"replicas/{replica}", saved))
-        self.first_pass = loop.passes
+        self.first_pass, self.seconds = loop.passes, 0.0
+        self.last: np.ndarray | None = None  # the states, once it has ended
 
-    def train(self, progress: Progress) -> np.ndarray:
-        """Run until every replica has stopped, and return their last states."""
+    def train(self, progress: Progress, passes: int | None = None) -> None:
+        """Run until every replica has stopped, or else for at least so many passes."""
         label = "stacked fit with a planted NaN" if self.plan.poison else "stacked fit"
-        done, stops = self.first_pass, {self._passes, *self._stops()}
-        while True:
+        done, stops, began = self.loop.passes, {self._passes, *self._stops()}, time.perf_counter()
+        pause = done + (passes or self._passes)
+        while self.last is None and done < pause:
             progress(label, done, self._passes - 1)
             self._visit(done)
-            count = min(CHUNK, *(stop - done for stop in stops if stop > done))
+            count = min(self.loop.chunk, *(stop - done for stop in stops if stop > done))
             records = self.loop.advance(count)
             self._take(done, records)
             done += count
             if done == self._passes or not records.trains[-1].any():
-                return records.state[-1]
+                self.last = records.state[-1].copy()
+        self.seconds += time.perf_counter() - began
 
     @property
     def variable_norms(self) -> np.ndarray | None:
@@ -96,7 +100,7 @@ class RecordedRun(Run):
         self._checkpoint.save(self._saved())
         if fatal:
             threading.Timer(1e-3, die).start()
-            self.loop.advance(CHUNK)
+            self.loop.advance(self.loop.chunk)
             die()
 
     def _take(self, done: int, records: Records) -> None:

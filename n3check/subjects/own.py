@@ -10,6 +10,7 @@ from n3check.core.job import Job, Mode, Problem, Swap, Training
 from n3check.core.result import Divergence
 from n3check.diagnose.shrink import Changes
 from n3check.pdf.bundle import Bundle
+from n3check.pdf.footprint import require_memory
 from n3check.pdf.problem import PdfProblem
 from n3check.pdf.source import bundle_path, load_data
 from n3check.run.pool import Pool
@@ -88,6 +89,7 @@ class OwnFit:
     def problem(self, pool: Pool, notify: Notify) -> PdfProblem:
         self._bundle = self._bundle or read_data(self.runcard, notify)
         self.source.require_n3check()
+        require_memory(self.runcard, self._data())
         return PdfProblem.of(self.runcard, self._data())
 
     def _data(self) -> Bundle:

@@ -1,0 +1,73 @@
+"""Judge single steps for `losses`, and none twice: they may be met while the fit runs and after."""
+
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from n3check.checks.sides import Sides
+from n3check.compare.step import StepJudge
+from n3check.compare.tolerance import Judgement
+from n3check.core.trace import Step
+
+
+class Judged(NamedTuple):
+    replica: int
+    epoch: int
+    step: Step
+    judgement: Judgement
+    errors: np.ndarray  # each quantity's, relative and with its sign
+    optimizers: np.ndarray  # the share of them that two stock optimizers may differ by
+
+
+class Examiner:
+    def __init__(self, sides: Sides) -> None:
+        self._sides, self._judged = sides, dict[tuple[int, int], Judged]()
+        self._judge: StepJudge | None = None
+        self._failure = ""
+
+    @classmethod
+    def of(cls, sides: Sides) -> Self:
+        """A look at the first epochs shares it with the whole check, if their reference is one."""
+        known = sides.evidence.get("steps")
+        if not (known and known._sides.reference is sides.reference):
+            sides.evidence["steps"] = known = cls(sides)
+        return known
+
+    @property
+    def judge(self) -> StepJudge:
+        assert self._judge
+        return self._judge
+
+    def __call__(self, replica: int, epoch: int, step: Step) -> Judged:
+        self._judge = judge = self._judge or self._sides.step_judge(step)
+        known = self._judged.get((replica, epoch))
+        if known and all(map(_same, self._numbers(known.step), self._numbers(step))):
+            return known
+        plain = partial(self._sides.reference.step, replica, epoch, step.before, step.after)
+        judgement = judge(step, reference := cache(plain))
+        errors = judge.signed_errors(step, reference(None))
+        self._judged[replica, epoch] = judged = Judged(replica, epoch, step, judgement, *errors)
+        shown = self._sides.exhibits
+        shown.margins.setdefault(replica, {})[epoch] = judgement.margin
+        shown.stepped.setdefault(replica, {})[epoch] = float(reference(None).losses.validation)
+        return judged
+
+    def _numbers(self, step: Step) -> tuple[np.ndarray, ...]:
+        return step.before, self.judge.values(step)
+
+    def follow(self, steps: Mapping[int, Mapping[int, Step]]) -> None:
+        """Take a running fit's latest steps. After a failure it runs on, for the other checks."""
+        for replica, epoch in ((n, epoch) for n, own in steps.items() for epoch in own):
+            if self._failure:
+                self._sides.progress(self._failure, 0, 0)
+                return
+            self._sides.progress(f"auditing epoch {epoch}; steps so far", len(self._judged), 0)
+            status, mismatch, _ = self(replica, epoch, steps[replica][epoch]).judgement
+            if mismatch and status == "different":
+                self._failure = f"replica {replica}, epoch {epoch}: {mismatch.quantity} differs"
+
+
+def _same(first: np.ndarray, second: np.ndarray) -> bool:
+    return np.array_equal(first, second, equal_nan=True)

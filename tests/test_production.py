@@ -1,0 +1,125 @@
+"""A stack that is trained in blocks, audited while it runs, or too large for the memory."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from in_process import n3check
+from support import problem_of, sides_of
+
+from n3check.checks.suite import run_check
+from n3check.core.fit import Plan, Poison
+from n3check.stacked import blocks
+from n3check.stacked.fit import StackedFit
+
+#: Three blocks, of which the last is not full. The replicas stop at many different epochs.
+PROBLEM = problem_of(
+    "quick.yml",
+    {
+        "n3check.replicas": "1-12",
+        "parameters.epochs": 200,
+        "parameters.stopping_patience": 0.15,
+        "parameters.optimizer.learning_rate": 0.05,
+    },
+)
+REPLICAS = tuple(PROBLEM.card.n3check.replicas)
+
+
+class InProcess:
+    """What a worker offers for a fit in stages. It notes what happens, and may spoil a step."""
+
+    def __init__(self, fit, spoil=lambda steps: None):
+        self._fit, self._spoil, self.events = fit, spoil, []
+
+    def __getattr__(self, method):
+        return getattr(self._fit, method)
+
+    def ahead(self, method, *arguments):
+        self.events.append("training")
+        self._answer = getattr(self._fit, method)(*arguments)
+        self._spoil(self._answer or {})
+
+    def answer(self):
+        return self._answer
+
+
+@pytest.fixture(scope="module")
+def sides():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "_LARGE", 2000)  # one group's matrices are sliced, not copied
+        sides = sides_of(PROBLEM, audit_steps=240)
+        sides.trace  # noqa: B018
+    return sides
+
+
+def staged(sides, subject):
+    def progress(label, done, total):
+        subject.events.append(label)
+
+    return replace(sides, subject=subject, in_stages=True, progress=progress, evidence={})
+
+
+@pytest.mark.parametrize("check", ["losses", "stopping", "nan"])
+def test_replicas_in_blocks_pass(sides, check):
+    assert len({own.outcome.stop_epoch for own in sides.trace.replicas.values()}) > 5
+    result = run_check(check, sides)
+    assert result.status == "pass", result
+
+
+def test_a_replica_that_moves_to_another_block_keeps_every_bit(sides):
+    without = sides.subject.run(Plan(REPLICAS, poison=Poison(1, 0))).replicas
+    assert without[1].outcome.stop_epoch == 0
+    for number in REPLICAS[1:]:
+        np.testing.assert_array_equal(without[number].digests, sides.trace.replicas[number].digests)
+
+
+def test_blocks_of_stopped_replicas_are_not_computed(monkeypatch):
+    calls, right = [], blocks.backend.gather_calls
+
+    def counting(function, count, *others):
+        import tensorflow as tf
+
+        tf.numpy_function(calls.append, [count], [])
+        return right(function, count, *others)
+
+    monkeypatch.setattr(blocks.backend, "gather_calls", counting)
+    StackedFit(PROBLEM).run(Plan(REPLICAS))
+    assert calls[0] == 3
+    assert calls[-1] <= 1
+    assert calls == sorted(calls, reverse=True)
+
+
+def test_an_audit_in_stages_sees_the_same_fit_and_the_same_steps(sides):
+    subject = InProcess(sides.subject)
+    result = run_check("losses", followed := staged(sides, subject))
+    assert result.status == "pass", result
+    assert result.details["chosen"] < result.details["steps"]
+    audits = [i for i, event in enumerate(subject.events) if event.startswith("auditing")]
+    assert "training" in subject.events[audits[0] :]
+    for number, own in sides.trace.replicas.items():
+        np.testing.assert_array_equal(followed.trace.replicas[number].digests, own.digests)
+        assert list(followed.trace.replicas[number].steps) == list(own.steps)
+
+
+def test_an_audit_in_stages_finds_one_late_wrong_step(sides):
+    spoiled = []
+
+    def spoil(steps):
+        for number, epoch in ((n, e) for n, own in steps.items() for e in own if not spoiled):
+            steps[number][epoch].after[0] *= 1.01
+            spoiled.append((number, epoch))
+
+    subject = InProcess(sides.subject, spoil)
+    divergence = run_check("losses", staged(sides, subject)).divergence
+    assert [(divergence.replica, divergence.epoch)] == spoiled
+    assert divergence.epoch >= 63
+
+
+@pytest.mark.parametrize("words", [["run"], ["fit", "--mode=parallel", "--out=trace.h5"]])
+def test_a_fit_that_cannot_fit_in_memory_says_so_at_once(words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    huge = "--replicas=1-10000", "--set=parameters.nodes_per_layer=[10000,10000,8]"
+    status, text = n3check(*words, "basic.yml", *huge)
+    assert status == 2
+    assert "10,000 replicas needs at least" in text
+    assert "mostly for the weights" in text
