@@ -155,6 +155,8 @@ def runcard_cases() -> Iterator[Case]:
         yield Case(f"{name} in filter.yml", limit, partial(fit_folder, "filter.yml", text, 0))
     yield Case("a deep key in --set", limits.NESTING, quick("--set", "meta" + ".a" * 5000 + "=1"))
     yield Case("replicas", limits.REPLICAS, quick("--replicas", "1-1000000000000"))
+    fit: Words = ["fit", "quick.yml", "--mode=parallel", "--replicas=1-10001", "--out"]
+    yield Case("replicas of a fit", limits.TRACE_REPLICAS, lambda folder: [*fit, folder / "t.h5"])
     yield Case("epochs", limits.EPOCHS, quick("--set", "parameters.epochs=1e12"))
     words = options("minibatch.yml", "--set", "parameters.epochs=10001")
     yield Case("minibatch epochs", limits.MINIBATCH_EPOCHS, words)

@@ -12,6 +12,7 @@ from n3check.runcard.schema import INITIALIZERS, OPTIMIZERS
 
 _ACTIVATIONS = ("tanh", "tanh", "relu", "relu", "sigmoid", "elu", "leaky_relu", "softplus")
 _LONG_EVERY = 20  # such a draw runs for over 2,000 epochs
+_AUDITED_EVERY = 7  # such a draw is trained in blocks, and audited in stages
 
 
 def tasks(draws: range) -> Iterator[Task]:
@@ -33,6 +34,9 @@ def draw_overrides(draw: int) -> dict[str, Any]:
     epochs = int(between(2010, 2600) if long else between(1, 600))
     first, count = pick(1, int(random.integers(2, 500))), pick(1, 2, 3, 4, 6, 11)
     count = min(count, 2 if epochs > 150 else 6 if epochs > 40 else 11)
+    audited = not long and draw % _AUDITED_EVERY == 0
+    if audited:
+        count, epochs = pick(6, 7, 11), int(between(70, 300))
     hidden = random.integers(2, 26, pick(1, 2, 2)).tolist()
     name = pick(*OPTIMIZERS)
     rate = between(0.03, 1) if name == "Adadelta" else between(1e-4, 3e-2)
@@ -50,6 +54,7 @@ def draw_overrides(draw: int) -> dict[str, Any]:
         "n3check.replicas": f"{first}-{first + count - 1}",
         "n3check.backend": pick(*["tensorflow"] * 5, "jax"),
         "n3check.diagnose": False,
+        **({"n3check.audit_steps": 300} if audited else {}),
         "dataset_inputs": [datasets[index] for index in chosen],
         "diagonal_basis": pick(True, False),
         "double_precision": pick(False, False, True),

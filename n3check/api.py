@@ -18,6 +18,7 @@ from n3check.core.exhibits import Exhibits
 from n3check.core.files import require_writable
 from n3check.core.fit import Plan, Progress, no_progress
 from n3check.core.job import Backend, Device, Mode
+from n3check.core.limits import TRACE_REPLICAS
 from n3check.core.result import Report
 from n3check.core.trace import Trace
 from n3check.core.trace_file import read_trace, write_trace
@@ -34,6 +35,7 @@ from n3check.report.store import stored
 from n3check.report.text import closing_lines, result_lines
 from n3check.run.farm import LOCAL, Farm
 from n3check.run.pool import Pool
+from n3check.run.shelf import Shelf
 from n3check.runcard.options import bounded
 from n3check.runcard.reader import LoadedRuncard, load_runcard
 from n3check.subjects.case import Notify, quiet
@@ -145,6 +147,8 @@ def fit(
     from n3check.subjects.own import job_of, read_data
 
     planted = None if fault is None else find_fault(fault, minibatch=False)
+    count = len(runcard.card.n3check.replicas)
+    TRACE_REPLICAS.require(count, f"a fit of {count:,} replicas")
     require_writable(out, input_files(runcard))
     bundle = read_data(runcard, notify)
     if mode == "parallel":
@@ -160,12 +164,15 @@ def fit(
         if saved.exists():
             notify(f"resuming from {checkpoint}")
         plan = replace(plan, checkpoint=saved)
+    shelves: list[Shelf] = []
     with Pool(progress) as pool, pool.fit_on_demand(job) as remote:
         progress("starting", 0, 0)
-        trace = farm.around(remote, job, progress).run(plan)
+        trace = farm.around(remote, job, progress, shelves.append).run(plan)
     if reused := trace.environment.get("reused_replicas"):
         notify(f"{len(reused)} finished replicas were kept from an interrupted run")
     write_trace(trace, out)
+    for shelf in shelves:  # only now, so that a full disk costs no finished replica
+        shelf.clear()
     return trace
 
 

@@ -1,7 +1,7 @@
 """Join a subject, its workers, the checks and their diagnosis."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -32,9 +32,15 @@ from n3check.subjects.case import Case, Notify, quiet
 
 @contextmanager
 def open_sides(
-    pool: Pool, case: Case, problem: Problem, farm: Farm = LOCAL, *, ahead: bool = True
+    pool: Pool,
+    case: Case,
+    problem: Problem,
+    farm: Farm = LOCAL,
+    *,
+    checks: Collection[str] = (),
+    ahead: bool = True,
 ) -> Iterator[Sides]:
-    """`ahead`: the reference sets its replicas up while the subject starts."""
+    """`checks` run beside the case's. `ahead`: the reference starts while the subject does."""
     jobs, options = case.jobs(problem), case.options
 
     @contextmanager
@@ -43,7 +49,7 @@ def open_sides(
         with Worker(job, pool.progress) as worker:
             yield worker.fit(job)
 
-    needs_reference = problem.abilities.stacks and not set(options.checks) <= set(RUN_CHECKS)
+    needs_reference = problem.abilities.stacks and not {*options.checks, *checks} <= set(RUN_CHECKS)
     same_code = jobs.stock.path == jobs.subject.path
     with (
         pool.fit(jobs.subject) as subject,
@@ -59,13 +65,14 @@ def open_sides(
             reference=farm.around(reference, jobs.reference, pool.progress),
             stock=stock,
             fresh_subject=fresh_subject,
-            vary=lambda other: open_sides(pool, case, other, farm, ahead=False),
+            vary=lambda other: open_sides(pool, case, other, farm, checks=checks, ahead=False),
             problem=problem,
             replicas=tuple(options.replicas),
             audit_steps=options.audit_steps,
             fixed=Fixed(**options.tolerances.model_dump()) if options.tolerances else None,
             progress=pool.progress,
-            in_stages=jobs.subject.fit is None and same_code,  # an older commit's may not be
+            # An older commit's fit may have no stages, and one worker cannot train and audit.
+            in_stages=jobs.subject.fit is None and same_code and needs_reference,
             conditions=tuple(options.conditions),
         )
 
@@ -138,7 +145,7 @@ class Comparison:
         if self._failure:
             return self.results.setdefault(name, could_not_run(name, self._failure))
         if not self._clinic:
-            opened = open_sides(self._pool, self.case, self._problem, self._farm)
+            opened = open_sides(self._pool, self.case, self._problem, self._farm, checks=self.names)
             self._clinic = Clinic(
                 sides := self._fits.enter_context(opened), self.case.options.xfail
             )

@@ -69,6 +69,14 @@ def test_steps_that_are_not_the_fits_are_not_recorded(sides, tmp_path, monkeypat
     assert not list(tmp_path.iterdir())
 
 
+def test_a_right_fit_that_skips_to_an_epoch_wrongly_is_not_failed(sides, sample, monkeypatch):
+    step = sides.subject.step
+    monkeypatch.setattr(sides.subject, "step", lambda epoch, states: step(0, states))
+    result = Keeper(SAMPLE, regenerate=False).run(sides, [])
+    assert result.status == "error"
+    assert result.summary.startswith("cannot be judged: taken on its own")
+
+
 @pytest.mark.parametrize("status", ["fail", "error"])
 def test_a_fit_that_did_not_pass_replaces_nothing(sides, tmp_path, status):
     (file := tmp_path / "b.h5").write_bytes(SAMPLE.read_bytes())
@@ -194,6 +202,15 @@ def test_pytest_records_and_then_catches_another_learning_rate(pytester):
     assert pytester.runpytest_subprocess(*words, rate, "--n3check-out=.").ret == 1
     changed = read_report(pytester.path)["checks"]["baseline"]["details"]["changed"]
     assert "parameters.optimizer.learning_rate: 0.02 -> 0.0202" in changed
+
+
+@pytest.mark.slow
+def test_a_baseline_brings_its_own_reference_to_an_audited_fit(tmp_path):
+    words = "--checks=repeat", "--set=n3check.audit_steps=12", "--regenerate", "--out", tmp_path
+    status, text = n3check("run", "quick.yml", "--baseline", tmp_path / "b.h5", *words)
+    assert status == 0, text
+    details = read_report(tmp_path)["checks"]["losses"]["details"]
+    assert details["chosen"] < details["steps"]
 
 
 @pytest.mark.slow

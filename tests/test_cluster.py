@@ -39,7 +39,7 @@ class Workers:
         self.started, self.closed, self.trained = [], [], []
         self.before = lambda number: None
 
-    def __call__(self, job):
+    def __call__(self, job, progress=None):
         self.started.append(job)
         return self
 
@@ -144,6 +144,22 @@ def test_a_restart_redoes_only_what_is_missing_or_damaged(workers, job, tmp_path
     workers.trained.clear()
     assert_whole(trace := shared_out(workers, job, jobs=1))
     assert (workers.trained, trace.environment["reused_replicas"]) == ([1, 2], [3, 7])
+    assert not list(tmp_path.glob("cache/jobs/*"))
+
+
+def test_a_full_disk_costs_no_finished_replica(workers, tmp_path, monkeypatch):
+    def full(trace, path):
+        raise CouldNotRun("no space left")
+
+    monkeypatch.setattr("n3check.run.pool.Worker", workers)
+    workers.dead, workers.ahead = False, lambda method: None
+    words = "fit", "quick.yml", "--mode=sequential", "--jobs=1", "--out", tmp_path / "t.h5"
+    with monkeypatch.context() as patch:
+        patch.setattr("n3check.api.write_trace", full)
+        with pytest.raises(CouldNotRun, match="no space"):
+            n3check(*words)
+    assert n3check(*words)[0] == 0
+    assert workers.trained == [4, 5, 6]
     assert not list(tmp_path.glob("cache/jobs/*"))
 
 

@@ -7,8 +7,11 @@ import pytest
 from in_process import n3check
 from support import problem_of, sides_of
 
+from n3check.checks import baseline
 from n3check.checks.suite import run_check
 from n3check.core.fit import Plan, Poison
+from n3check.diagnose import clinic
+from n3check.diagnose.doctor import Doctor
 from n3check.stacked import blocks
 from n3check.stacked.fit import StackedFit
 
@@ -47,7 +50,7 @@ class InProcess:
 def sides():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(blocks, "_LARGE", 2000)  # one group's matrices are sliced, not copied
-        sides = sides_of(PROBLEM, audit_steps=240)
+        sides = sides_of(PROBLEM, audit_steps=216)
         sides.trace  # noqa: B018
     return sides
 
@@ -113,6 +116,32 @@ def test_an_audit_in_stages_finds_one_late_wrong_step(sides):
     divergence = run_check("losses", staged(sides, subject)).divergence
     assert [(divergence.replica, divergence.epoch)] == spoiled
     assert divergence.epoch >= 63
+
+
+def test_a_baseline_steps_within_the_whole_stack(sides, monkeypatch):
+    stacks, step = set(), sides.subject.step
+    monkeypatch.setattr(
+        sides.subject, "step", lambda e, own: stacks.add(tuple(own)) or step(e, own)
+    )
+    recorded = baseline.record(sides)
+    assert baseline.run(sides, recorded).status == "pass"
+    assert (tuple(recorded.inputs), stacks) == (REPLICAS[:4], {REPLICAS})
+
+
+def test_a_difference_in_the_first_look_stands_though_the_audit_leaves_it_out(sides, monkeypatch):
+    def run(plan, right=sides.subject.run):
+        if not plan.until:
+            return sides.trace
+        trace = right(plan)
+        trace.replicas[2].steps[epoch].after[0] *= 1.01
+        return trace
+
+    epoch = max(set(range(10)) - set(sides.trace.replicas[2].steps))
+    monkeypatch.setattr(sides.subject, "run", run)
+    monkeypatch.setattr(clinic, "_LONG_FIT", 100)
+    monkeypatch.setattr(Doctor, "diagnosed", Doctor.result)
+    divergence = clinic.Clinic(replace(sides, evidence={}), ()).examine("losses").divergence
+    assert (divergence.replica, divergence.epoch) == (2, epoch)
 
 
 @pytest.mark.parametrize("words", [["run"], ["fit", "--mode=parallel", "--out=trace.h5"]])

@@ -11,7 +11,7 @@ from n3check.core.fit import CHUNK, Plan, Steps
 from n3check.core.job import Training
 from n3check.core.trace import Trace
 
-_FIRST_EPOCHS = 10
+FIRST_EPOCHS = 10
 _MOST_BYTES = 1 << 29
 #: In each, the reference may have to prepare every replica's data again.
 _STAGES = 25
@@ -37,7 +37,7 @@ def choose_epochs(
     pairs = each // 4  # half of the budget, which replicas spend on the edges in turn
     audit = {}
     for slot, replica in enumerate(replicas):
-        chosen = set(range(min(_FIRST_EPOCHS, each // 2)))
+        chosen = set(range(min(FIRST_EPOCHS, each // 2)))
         for edge in islice(cycle(edges), slot * pairs, (slot + 1) * pairs):
             chosen |= {edge - 1, edge}
         sample = np.random.default_rng(replica).choice(epochs, each, replace=False).tolist()
@@ -49,7 +49,7 @@ def choose_epochs(
 def run_in_stages(
     subject: Any, watch: Callable[[Steps], None], training: Training, plan: Plan
 ) -> Trace:
-    """`subject` is a `Staged` in a worker. It trains the next stage while `watch` has the last."""
+    """`subject` is a `StackedFit` in a worker. It trains on while `watch` has the last stage."""
     passes = CHUNK * -(-training.rule.epochs // (CHUNK * _STAGES))
     seen: Steps = {replica: {} for replica in plan.replicas}
     subject.begin(plan)

@@ -21,6 +21,7 @@ from n3check.compare.tolerance import FLOOR, Judgement
 from n3check.core.baseline import Baseline, Stops
 from n3check.core.environment import changes, differences
 from n3check.core.errors import CouldNotRun
+from n3check.core.exhibits import Exhibits
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Start, Step
 
@@ -47,9 +48,10 @@ def record(sides: Sides) -> Baseline:
     steps = {}
     for epoch in _chosen_epochs(sides, replicas):
         nearest = {n: min(own, key=lambda e: abs(e - epoch)) for n, own in kept.items()}
-        steps[epoch] = sides.subject.step(epoch, {n: kept[n][e].before for n, e in nearest.items()})
-    _require_true_steps(sides, list(steps))
-    starts = sides.subject.start(replicas)
+        states = {n: kept[n][e].before for n, e in nearest.items()}
+        steps[epoch] = _steps_in_stack(sides, sides.starts, epoch, states)
+    _require_true_steps(sides, list(steps), "not recorded")
+    starts = {number: sides.starts[number] for number in replicas}
     initial = {sides.reference.environment()["backend"]: sides.reference.start(replicas)}
     initial[trace.environment["backend"]] = starts
     scripts = stopping_scripts(trace.dtype) | nan_scripts(trace.dtype)
@@ -64,7 +66,15 @@ def record(sides: Sides) -> Baseline:
     )  # fmt: skip
 
 
-def _require_true_steps(sides: Sides, epochs: list[int]) -> None:
+def _steps_in_stack(
+    sides: Sides, stack: dict[int, Start], epoch: int, states: dict[int, np.ndarray]
+) -> dict[int, Step]:
+    """A large stack may run other code than a small one, so its other replicas step too."""
+    taken = sides.subject.step(epoch, {n: start.state for n, start in stack.items()} | states)
+    return {number: taken[number] for number in states}
+
+
+def _require_true_steps(sides: Sides, epochs: list[int], outcome: str) -> None:
     """`losses` vouches for the steps of the fit, and not for those that are taken on their own."""
     fitted = sides.trace.replicas
     epoch = max(e for e in (0, *epochs) if all(e in own.steps for own in fitted.values()))
@@ -75,7 +85,7 @@ def _require_true_steps(sides: Sides, epochs: list[int]) -> None:
         found = _judged(sides, judge, number, epoch, taken, fitted[number].steps[epoch])
         if found.mismatch and found.status == "different":
             raise CouldNotRun(
-                f"not recorded: taken on its own, epoch {epoch} of replica {number} gives another "
+                f"{outcome}: taken on its own, epoch {epoch} of replica {number} gives another "
                 f"{found.mismatch.quantity} than in the fit"
             )
 
@@ -95,7 +105,8 @@ def run(sides: Sides, baseline: Baseline) -> CheckResult:
     if reason := sides.problem.abilities.random_steps:
         return CheckResult(NAME, "error", reason)
     sides.progress("checking the baseline", 0, 0)
-    starts = sides.subject.start(tuple(baseline.inputs))
+    recorded = tuple(baseline.inputs)
+    starts = sides.subject.start(sides.replicas if {*recorded} <= {*sides.replicas} else recorded)
     environment = sides.about.setdefault("subject", sides.subject.environment())
     settings = _settings(sides)
     changed = [
@@ -107,7 +118,7 @@ def run(sides: Sides, baseline: Baseline) -> CheckResult:
     divergences = chain(
         _unlike_fits(sides, baseline),
         _start_divergences(sides, baseline, starts, unseen),
-        _step_divergences(sides, baseline, judgements, unseen),
+        _step_divergences(sides, baseline, starts, judgements, unseen),
         _stop_divergences(sides, baseline),
     )
     if divergence := next(divergences, None):
@@ -157,7 +168,10 @@ def _start_divergences(
         own, backend = backend, sides.reference.environment()["backend"]
         outcome = "those are not compared"
         if backend in baseline.initial:
-            drawn, outcome = sides.reference.start(list(starts)), "the reference's are compared"
+            drawn, outcome = (
+                sides.reference.start(list(baseline.inputs)),
+                "the reference's are compared",
+            )
         unseen.append(f"it holds no initial weights of {own}, so {outcome}")
     for slot, (number, inputs) in enumerate(baseline.inputs.items()):
         ours = Start(starts[number].inputs, drawn[number].state)
@@ -166,7 +180,11 @@ def _start_divergences(
 
 
 def _step_divergences(
-    sides: Sides, baseline: Baseline, judgements: list[Judgement], unseen: list[str]
+    sides: Sides,
+    baseline: Baseline,
+    stack: dict[int, Start],
+    judgements: list[Judgement],
+    unseen: list[str],
 ) -> Iterator[Divergence]:
     bias = 0.0
     if not same_platform(sides.about["subject"], baseline.environment):
@@ -176,13 +194,16 @@ def _step_divergences(
             f"the platforms' optimizers differ, so updates are checked to {bias:.0e} only"
         )
     for epoch, recorded in baseline.steps.items():
-        taken = sides.subject.step(epoch, {n: step.before for n, step in recorded.items()})
+        taken = _steps_in_stack(sides, stack, epoch, {n: s.before for n, s in recorded.items()})
         for number, step in recorded.items():
             penalties = len(step.losses.penalties)
             judge = StepJudge(baseline.layout, penalties, baseline.dtype, sides.fixed, bias)
             judgements.append(_judged(sides, judge, number, epoch, taken[number], step))
             status, mismatch, _ = judgements[-1]
             if mismatch and status == "different":
+                if epoch:  # a right fit may still skip to an epoch wrongly
+                    short = replace(sides, until=2, about={}, exhibits=Exhibits())
+                    _require_true_steps(short, [1], "cannot be judged")
                 yield Divergence(number, epoch, advice="", **mismatch._asdict())
 
 

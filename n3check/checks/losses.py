@@ -84,9 +84,9 @@ def run(sides: Sides) -> CheckResult:
     others = chain(_changed_inputs(sides), _broken_invariants(trace), biases)
     if first := first or next(others, None):
         return CheckResult.failed(NAME, first, **details)
-    if not any(
-        o.judgement.status == "equal" and np.isfinite(o.step.losses.training) for o in judged
-    ):
+    in_doubt = {(place["replica"], place["epoch"]) for place in unchecked}
+    agreed = (own for own in judged if (own.replica, own.epoch) not in in_doubt)
+    if not any(np.isfinite(own.step.losses.training) for own in agreed):
         return CheckResult(NAME, "error", "no step had a finite loss to compare", details=details)
     share = len(unchecked) / chosen
     coverage = f"all {steps} steps" if chosen == steps else f"{chosen} of {steps} steps"

@@ -38,7 +38,7 @@ class Sides:
     fixed: Fixed | None = None
     progress: Progress = no_progress
     until: int | None = None  # the subject's fit leaves off after this many epochs
-    in_stages: bool = False  # whether the subject is `Staged`, in a worker
+    in_stages: bool = False  # whether `run_in_stages` can drive the subject
     conditions: tuple[str, ...] = ()  # those that `repeat` tries
     #: By check: what it compared, if its diagnosis cannot get that again.
     evidence: dict[str, Any] = field(default_factory=dict)

@@ -18,7 +18,7 @@ from n3check.checks import (
     trajectory,
 )
 from n3check.checks.sides import Sides
-from n3check.core.errors import BadInput, CouldNotRun
+from n3check.core.errors import BadInput, CouldNotRun, log_of
 from n3check.core.result import CheckResult
 from n3check.core.trace import Trace
 
@@ -58,8 +58,7 @@ def check_traces(subject: Trace, reference: Trace) -> list[CheckResult]:
 
 
 def could_not_run(name: str, error: CouldNotRun) -> CheckResult:
-    log = "\n".join(getattr(error, "__notes__", []))
-    return CheckResult(name, "error", str(error), details={"log": log})
+    return CheckResult(name, "error", str(error), details={"log": log_of(error)})
 
 
 def attempt(name: str, check: Callable[[], CheckResult]) -> CheckResult:

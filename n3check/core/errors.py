@@ -20,6 +20,11 @@ class Crashed(CouldNotRun):
     """A fit raised an exception, or its process died of its own fault."""
 
 
+def log_of(error: BaseException) -> str:
+    """Its notes, such as a worker's last output."""
+    return "\n".join(getattr(error, "__notes__", []))
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return the end of a message about an unknown word: the nearest known one, or all."""
     names = list(known)

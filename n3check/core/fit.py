@@ -108,18 +108,6 @@ class Subject(Fit, Protocol):
         """One replica's values on the way to its loss, as `Reference.intermediates` names them."""
 
 
-class Staged(Protocol):
-    """A subject whose `run` can also be taken in stages, with the same result."""
-
-    def begin(self, plan: Plan) -> None: ...
-
-    def go_on(self, epochs: int) -> Steps | None:
-        """Train about so many more, and hand their audited steps over. None once it has ended."""
-
-    def finish(self) -> Trace:
-        """Without the steps that were handed over."""
-
-
 class Reference(Fit, Protocol):
     """The fit that is trusted."""
 

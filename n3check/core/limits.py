@@ -37,6 +37,7 @@ ALIASES = Limit("the text that aliases stand for", 256 * _KB, in_bytes=True)
 NESTING = Limit("levels of nesting", 50)
 DIGITS = Limit("a whole number's digits", 100)
 REPLICAS = Limit("replica numbers", 100_000)
+TRACE_REPLICAS = Limit("replicas in one trace", 10_000)  # so that it stays within `ENTRIES`
 EPOCHS = Limit("epochs", 10_000_000)
 MINIBATCH_EPOCHS = Limit("the minibatch fit's epochs", 10_000)
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import asdict, replace
 
+from n3check.checks.audit import FIRST_EPOCHS
 from n3check.checks.sides import Sides
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose.allowances import allowing, sees_past
@@ -10,7 +11,6 @@ from n3check.diagnose.doctor import Doctor
 
 #: A longer fit first gets a look at its first epochs, where most faults already show.
 _LONG_FIT = 2000
-_FIRST_EPOCHS = 10
 
 
 class Clinic:
@@ -19,7 +19,7 @@ class Clinic:
     def __init__(self, sides: Sides, accepted: Collection[str], *, survey: bool = True) -> None:
         self._accepted, self._survey = accepted, survey
         self._doctors = {frozenset[str](): Doctor(sides, survey=survey)}
-        self._first_look = Doctor(replace(sides, until=_FIRST_EPOCHS), survey=False)
+        self._first_look = Doctor(replace(sides, until=FIRST_EPOCHS), survey=False)
         self._long = sides.training.rule.epochs > _LONG_FIT
         self._last = self.plain
 
@@ -28,13 +28,19 @@ class Clinic:
         return self._doctors[frozenset()]
 
     def examine(self, name: str) -> CheckResult:
-        if self._long and name in ("losses", "nan"):
-            self._last = self._first_look
-            result = self._last.diagnosed(name)
-            cause = result.divergence and result.divergence.cause
-            if cause and cause not in self._accepted:
-                return result
+        if not (self._long and name in ("losses", "nan")):
+            return self._examine_whole(name)
+        early = self._first_look.diagnosed(name)
+        cause = early.divergence and early.divergence.cause
+        if not cause or cause in self._accepted:
+            whole = self._examine_whole(name)
+            explained = cause or whole.divergence or "accepted" in whole.details
+            if explained or not early.divergence:  # otherwise the audit left that step out
+                return whole
+        self._last = self._first_look
+        return early
 
+    def _examine_whole(self, name: str) -> CheckResult:
         found: dict[str, Divergence] = {}
         while True:
             causes = frozenset(found)

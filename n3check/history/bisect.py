@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, Protocol
 
-from n3check.core.errors import CouldNotRun
+from n3check.core.errors import CouldNotRun, log_of
 from n3check.core.result import CheckResult, Report
 from n3check.history.trials import Status, Trial, Tribunal, Version
 from n3check.subjects.source import HERE
@@ -42,7 +42,7 @@ def bisect(search: Search, tribunal: Tribunal) -> Report:
 
 
 def blameless(kind: str, error: CouldNotRun, about: dict[str, Any]) -> Report:
-    result = CheckResult("bisect", "error", str(error), details={"log": _log(error)})
+    result = CheckResult("bisect", "error", str(error), details={"log": log_of(error)})
     nothing: dict[str, Any] = {"first_bad": None, "suspects": [], "trials": []}
     return Report((result,), nothing | about | {"conclusion": f"no {kind} is blamed: {error}"})
 
@@ -102,7 +102,3 @@ def _require_ends(good: Trial, bad: Trial) -> None:
         for trial in found.values():
             error.add_note(trial.decisive.details.get("log", "") if trial.decisive else "")
         raise error
-
-
-def _log(error: Exception) -> str:
-    return "\n".join(getattr(error, "__notes__", []))

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from n3check.core.errors import BadInput, CouldNotRun, N3CheckError
+from n3check.core.errors import BadInput, CouldNotRun, N3CheckError, log_of
 from n3check.core.exhibits import Exhibits
 from n3check.core.files import require_writable, write_text
 from n3check.core.result import EXIT_BAD_INPUT, CheckResult, Report
@@ -99,7 +99,7 @@ def _earlier_labels(out: Path) -> Iterator[str]:
 
 
 def _not_checked(error: Exception, runcard: Path) -> Report:
-    summary, log = str(error), "\n".join(getattr(error, "__notes__", []))
+    summary, log = str(error), log_of(error)
     if not isinstance(error, N3CheckError):
         summary, log = f"a bug in n3check: {error!r}", traceback.format_exc()
     result = CheckResult("run", "error", summary, details={"log": log})

@@ -152,7 +152,7 @@ class StackedPdf:
         if self._rules in ("ALL", "MSR"):
             wanted["momentum sum rule"] = (["sng", "g"], np.ones_like(x), 1)
         if self._rules in ("ALL", "VSR"):
-            for name, quarks in (("v", 3), ("v3", 1), ("v8", 3)):
+            for name, quarks in (("v", 3), ("v3", 1), ("v8", 3)):  # not the fit's own numbers
                 wanted[f"valence sum rule {name}"] = ([name], 1 / x, quarks)
 
         invariants: list[dict[str, Invariant]] = [{} for _ in fitted]

@@ -45,9 +45,11 @@ class Farm:
                 "for n3fit, add --reference independent"
             )
 
-    def around(self, fit: Any, job: Job, progress: Progress) -> Any:
-        """The job's fit, with a `run` that shares its replicas out."""
-        return _SharedOut(self, fit, job, progress) if _is_own(job) else fit
+    def around(
+        self, fit: Any, job: Job, progress: Progress, done: Callable[[Shelf], None] = Shelf.clear
+    ) -> Any:
+        """The job's fit, with a `run` that shares its replicas out. `done` gets the full shelf."""
+        return _SharedOut(self, fit, job, progress, done) if _is_own(job) else fit
 
 
 LOCAL = Farm()
@@ -59,8 +61,11 @@ def _is_own(job: Job) -> bool:
 
 
 class _SharedOut:
-    def __init__(self, farm: Farm, fit: Any, job: Job, progress: Progress) -> None:
+    def __init__(
+        self, farm: Farm, fit: Any, job: Job, progress: Progress, done: Callable[[Shelf], None]
+    ) -> None:
         self._farm, self._fit, self._job, self._progress = farm, fit, job, progress
+        self._done = done
 
     def __getattr__(self, method: str) -> Any:
         return getattr(self._fit, method)
@@ -85,7 +90,7 @@ class _SharedOut:
 
         if todo := {n: own for n, own in plans.items() if n not in traces}:
             self._executor().run(todo, finished)
-        shelf.clear()
+        self._done(shelf)
         return _joined([traces[n] for n in plan.replicas], reused)
 
     def _executor(self) -> Executor:

@@ -75,6 +75,7 @@ class Worker:
         """That of the latest call."""
         if self._death:
             raise self._death
+        assert self._unanswered, "another call has taken this answer"
         while True:
             try:
                 kind, content = pickle.load(self._process.stdout)  # type: ignore[arg-type]

@@ -9,6 +9,8 @@ from n3check.core.fit import Twin
 from n3check.core.model import Data, SingleModel, Tensor
 
 _CACHE_BYTES = 1 << 28
+#: So many take turns in a free fit, or at a step. However large their tables, they stay.
+_TWINS_KEPT = 10
 
 
 def nudge_state(state: np.ndarray, twin: Twin | None) -> np.ndarray:
@@ -35,31 +37,39 @@ class TwinData:
         self._model, self._dtype = model, dtype
         self._arrays = lru_cache(1)(model.data)
         self._kept: dict[tuple[int, Twin | None, tuple[str, ...]], tuple[Data, int]] = {}
-        self._last: dict[tuple[str, Twin | None, bool], tuple[np.ndarray, Tensor]] = {}
+        self._last: dict[Twin | None, dict[tuple[str, bool], tuple[np.ndarray, Tensor]]] = {}
 
     def of(self, replica: int, twin: Twin | None = None, rounded: tuple[str, ...] = ()) -> Data:
         """The arrays named in `rounded` pass through single precision."""
         key = replica, twin, rounded
+        self._last[twin] = self._last.pop(twin, {})
         self._kept[key] = self._kept.pop(key) if key in self._kept else self._convert(*key)
         while len(self._kept) > 1 and sum(n for _, n in self._kept.values()) > _CACHE_BYTES:
             del self._kept[next(iter(self._kept))]
+        while len(self._last) > _TWINS_KEPT and self._last_bytes() > _CACHE_BYTES:
+            del self._last[oldest := next(iter(self._last))]
+            self._kept = {own: data for own, data in self._kept.items() if own[1] != oldest}
         return self._kept[key][0]
+
+    def _last_bytes(self) -> int:
+        numbers = sum(array.size for own in self._last.values() for array, _ in own.values())
+        return numbers * np.dtype(self._dtype).itemsize
 
     def _convert(
         self, replica: int, twin: Twin | None, rounded: tuple[str, ...]
     ) -> tuple[Data, int]:
         """With the bytes that are this replica's own."""
-        tensors, size = {}, 0
+        tensors, size, last = {}, 0, self._last[twin]
         for index, (name, array) in enumerate(self._arrays(replica).items()):
-            key = name, twin, name in rounded
-            if key not in self._last or self._last[key][0] is not array:
+            key = name, name in rounded
+            if key not in last or last[key][0] is not array:
                 values = array.astype(np.float32).astype(array.dtype) if name in rounded else array
                 if array.dtype.kind == "f" and not (twin and twin.float64):
                     values = values.astype(self._dtype)
                     if twin:
                         random = np.random.default_rng([twin.seed, 1, index])
                         values = _nudged(values, twin.ulps, random)
-                self._last[key] = array, ops.convert_to_tensor(values, values.dtype.name)
+                last[key] = array, ops.convert_to_tensor(values, values.dtype.name)
                 size += values.nbytes
-            tensors[name] = self._last[key][1]
+            tensors[name] = last[key][1]
         return tensors, size

@@ -58,6 +58,7 @@ class StackedFit:
         self._run = Run(self._loop(plan.replicas), plan, self._problem.training.rule.epochs)
 
     def go_on(self, epochs: int) -> Steps | None:
+        """Train about so many more, and hand their audited steps over. None once it has ended."""
         if self._run.last is not None:
             return None
         self._run.train(self._progress, epochs)
@@ -65,6 +66,7 @@ class StackedFit:
         return {replica: recorder.hand_over() for replica, recorder in recorders}
 
     def finish(self) -> Trace:
+        """Without the steps that were handed over."""
         return self._trace(vars(self).pop("_run"))
 
     def record(self, leg: Leg) -> Record:

@@ -109,7 +109,7 @@ class JoinedOptimizer(StackedOptimizer):
         super().__init__(training, weights)
         own = list(self.trainable.values())
         joined = keras.Variable(as_rows(own), dtype=training.dtype)
-        self._optimizer = keras.optimizers.get(training.optimizer)
+        self._optimizer = keras.optimizers.get(self._training.optimizer)
         self._optimizer.build([joined])
         (kinds,) = moments_of([joined], self._optimizer)
         #: Each joined variable with those that it stands for, the weights first.
