@@ -1,6 +1,6 @@
 """What a fit of production size costs: its audit, its memory, and how both grow.
 
-    python benchmarks/production.py audit RUNCARD [--epochs 5000]
+    python benchmarks/production.py audit RUNCARD [--epochs 5000] [--turns 2]
     python benchmarks/production.py memory RUNCARD [--epochs 200]
     python benchmarks/production.py scaling
     python benchmarks/production.py stops
@@ -68,12 +68,15 @@ def audited(runcard: str, folder: Path, checks: str, **size: int) -> Cost:
     return cost
 
 
-def audit(runcard: str, folder: Path, epochs: int) -> None:
+def audit(runcard: str, folder: Path, epochs: int, turns: int) -> None:
+    problem_of(runcard, {})  # so that both find the bundle cached
     size = {"replicas": 100, "epochs": epochs}
-    plain = cost_of("fit", runcard, "--mode=parallel", "--out", folder / "trace.h5", **size)
-    print(f"the fit alone: {plain}", flush=True)
-    checked = audited(runcard, folder, "losses", **size)
-    print(f"audited: {checked}; the audit adds {checked.seconds / plain.seconds - 1:.0%}")
+    for _ in range(turns):
+        plain = cost_of("fit", runcard, "--mode=parallel", "--out", folder / "trace.h5", **size)
+        print(f"the fit alone: {plain}", flush=True)
+        checked = audited(runcard, folder, "losses", **size)
+        added = checked.seconds / plain.seconds - 1
+        print(f"audited: {checked}; the audit adds {added:.0%}", flush=True)
 
 
 def copies_of_basic(folder: Path, copies: int) -> Path:
@@ -120,10 +123,11 @@ def main() -> None:
     parser.add_argument("part", choices=("audit", "memory", "scaling", "stops"))
     parser.add_argument("runcard", nargs="?", default="production.yml")
     parser.add_argument("--epochs", type=int)
+    parser.add_argument("--turns", type=int, default=2, help="of `audit`")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         if options.part == "audit":
-            audit(options.runcard, Path(name), options.epochs or 5000)
+            audit(options.runcard, Path(name), options.epochs or 5000, options.turns)
         elif options.part == "memory":
             size = {"replicas": 100, "epochs": options.epochs or 200}
             print(audited(options.runcard, Path(name), "inputs,losses,stopping", **size))

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+from n3check.checks.audit import default_steps
 from n3check.checks.sides import Sides
 from n3check.checks.suite import could_not_run
 from n3check.compare.tolerance import Fixed
@@ -68,7 +69,7 @@ def open_sides(
             vary=lambda other: open_sides(pool, case, other, farm, checks=checks, ahead=False),
             problem=problem,
             replicas=tuple(options.replicas),
-            audit_steps=options.audit_steps,
+            audit_steps=options.audit_steps or default_steps(problem.training, options.replicas),
             fixed=Fixed(**options.tolerances.model_dump()) if options.tolerances else None,
             progress=pool.progress,
             # An older commit's fit may have no stages, and one worker cannot train and audit.

@@ -8,8 +8,9 @@ from in_process import n3check
 from support import problem_of, sides_of
 
 from n3check.checks import baseline
+from n3check.checks.audit import choose_epochs, default_steps
 from n3check.checks.suite import run_check
-from n3check.core.fit import Plan, Poison
+from n3check.core.fit import CHUNK, Plan, Poison
 from n3check.diagnose import clinic
 from n3check.diagnose.doctor import Doctor
 from n3check.stacked import blocks
@@ -50,7 +51,7 @@ class InProcess:
 def sides():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(blocks, "_LARGE", 2000)  # one group's matrices are sliced, not copied
-        sides = sides_of(PROBLEM, audit_steps=216)
+        sides = sides_of(PROBLEM, audit_steps=240)
         sides.trace  # noqa: B018
     return sides
 
@@ -118,6 +119,16 @@ def test_an_audit_in_stages_finds_one_late_wrong_step(sides):
     assert divergence.epoch >= 63
 
 
+@pytest.mark.parametrize(("count", "epochs"), [(100, 5000), (100, 17_000), (4, 17_000)])
+def test_a_production_audit_meets_every_edge_and_every_replica(count, epochs):
+    training, replicas = PROBLEM.lasting(epochs).training, range(1, count + 1)
+    audit = choose_epochs(training, replicas, default_steps(training, replicas), step_bytes=20_000)
+    assert sum(map(len, audit.values())) <= epochs / 4
+    assert all({0, 1} <= own for own in audit.values())
+    for edge in {*range(CHUNK, epochs, CHUNK), *training.schedule}:
+        assert any({edge - 1, edge} <= own for own in audit.values())
+
+
 def test_a_baseline_steps_within_the_whole_stack(sides, monkeypatch):
     stacks, step = set(), sides.subject.step
     monkeypatch.setattr(
@@ -136,9 +147,11 @@ def test_a_difference_in_the_first_look_stands_though_the_audit_leaves_it_out(si
         trace.replicas[2].steps[epoch].after[0] *= 1.01
         return trace
 
-    epoch = max(set(range(10)) - set(sides.trace.replicas[2].steps))
+    epoch = 9
+    assert epoch not in sides.trace.replicas[2].steps
     monkeypatch.setattr(sides.subject, "run", run)
     monkeypatch.setattr(clinic, "_LONG_FIT", 100)
+    monkeypatch.setattr(clinic, "first_epochs", lambda steps: 10)
     monkeypatch.setattr(Doctor, "diagnosed", Doctor.result)
     divergence = clinic.Clinic(replace(sides, evidence={}), ()).examine("losses").divergence
     assert (divergence.replica, divergence.epoch) == (2, epoch)

@@ -11,10 +11,26 @@ from n3check.core.fit import CHUNK, Plan, Steps
 from n3check.core.job import Training
 from n3check.core.trace import Trace
 
-FIRST_EPOCHS = 10
+_MOST_STEPS, _FEWEST_STEPS = 12_000, 1_200
+#: A checked step costs about 80 stacked ones on a CPU, and an audit must cost less than its fit.
+_ONE_STEP_IN = 400
+_FULL_STACK = 100  # fewer replicas get as many steps, since they have as many edges to audit
 _MOST_BYTES = 1 << 29
 #: In each, the reference may have to prepare every replica's data again.
 _STAGES = 25
+
+
+def default_steps(training: Training, replicas: Sequence[int]) -> int:
+    """Every step of a small fit, and a share of those of a large one."""
+    if training.rule.epochs * len(replicas) <= _MOST_STEPS:
+        return _MOST_STEPS
+    share = training.rule.epochs * max(len(replicas), _FULL_STACK) // _ONE_STEP_IN
+    return min(max(share, _FEWEST_STEPS), _MOST_STEPS)
+
+
+def first_epochs(steps_each: int) -> int:
+    """So many are audited in every replica."""
+    return min(max(steps_each // 6, 2), steps_each // 2, 10)
 
 
 def choose_epochs(
@@ -37,7 +53,7 @@ def choose_epochs(
     pairs = each // 4  # half of the budget, which replicas spend on the edges in turn
     audit = {}
     for slot, replica in enumerate(replicas):
-        chosen = set(range(min(FIRST_EPOCHS, each // 2)))
+        chosen = set(range(first_epochs(each)))
         for edge in islice(cycle(edges), slot * pairs, (slot + 1) * pairs):
             chosen |= {edge - 1, edge}
         sample = np.random.default_rng(replica).choice(epochs, each, replace=False).tolist()

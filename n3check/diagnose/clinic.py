@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import asdict, replace
 
-from n3check.checks.audit import FIRST_EPOCHS
+from n3check.checks.audit import first_epochs
 from n3check.checks.sides import Sides
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose.allowances import allowing, sees_past
@@ -19,7 +19,8 @@ class Clinic:
     def __init__(self, sides: Sides, accepted: Collection[str], *, survey: bool = True) -> None:
         self._accepted, self._survey = accepted, survey
         self._doctors = {frozenset[str](): Doctor(sides, survey=survey)}
-        self._first_look = Doctor(replace(sides, until=FIRST_EPOCHS), survey=False)
+        until = max(first_epochs(sides.audit_steps // len(sides.replicas)), 2)
+        self._first_look = Doctor(replace(sides, until=until), survey=False)
         self._long = sides.training.rule.epochs > _LONG_FIT
         self._last = self.plain
 

@@ -95,7 +95,7 @@ class Options(Section):
     tolerances: Tolerances | None = None
     device: Device = "auto"
     backend: Backend | None = None
-    audit_steps: Annotated[Whole, Field(ge=1)] = 12_000
+    audit_steps: Annotated[Whole, Field(ge=1)] | None = None
     diagnose: bool = True
     xfail: Annotated[list[str], BeforeValidator(parse_causes)] = []
     fit: Literal["pdf", "minibatch"] = "pdf"
