@@ -11,6 +11,7 @@ from n3check.checks import baseline
 from n3check.checks.audit import choose_epochs, default_steps
 from n3check.checks.suite import run_check
 from n3check.core.fit import CHUNK, Plan, Poison
+from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose import clinic
 from n3check.diagnose.doctor import Doctor
 from n3check.stacked import blocks
@@ -27,6 +28,7 @@ PROBLEM = problem_of(
     },
 )
 REPLICAS = tuple(PROBLEM.card.n3check.replicas)
+GOOD = CheckResult("losses", "pass", "")
 
 
 class InProcess:
@@ -127,6 +129,34 @@ def test_a_production_audit_meets_every_edge_and_every_replica(count, epochs):
     assert all({0, 1} <= own for own in audit.values())
     for edge in {*range(CHUNK, epochs, CHUNK), *training.schedule}:
         assert any({edge - 1, edge} <= own for own in audit.values())
+
+
+@pytest.mark.parametrize("wrong", [False, True])
+def test_only_a_difference_in_its_first_epochs_breaks_a_long_fit_off(sides, wrong, monkeypatch):
+    def spoiled(steps):
+        if wrong and 1 in steps:
+            steps[1].after[0] *= 1.01
+
+    def go_on(epochs):
+        spoiled((steps := sides.subject.go_on(epochs))[3])
+        return steps
+
+    def run(plan):
+        looks.append(plan.until)
+        spoiled((trace := sides.subject.run(plan)).replicas[3].steps)
+        return trace
+
+    subject, looks = InProcess(sides.subject), []
+    subject.go_on, subject.run = go_on, run
+    monkeypatch.setattr(clinic, "_LONG_FIT", 100)
+    failed = CheckResult.failed("losses", Divergence(3, 1, "", 0, 1, "", cause="tf32"))
+    monkeypatch.setattr(
+        Doctor, "diagnosed", lambda self, name: failed if self.result(name).divergence else GOOD
+    )
+    assert clinic.Clinic(own := staged(sides, subject), ()).examine("losses") is (
+        failed if wrong else GOOD
+    )
+    assert (looks, own.can_follow) == (([3], True) if wrong else ([], False))
 
 
 def test_a_baseline_steps_within_the_whole_stack(sides, monkeypatch):

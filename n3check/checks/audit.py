@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import chain, cycle, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ _FULL_STACK = 100  # fewer replicas get as many steps, since they have as many e
 _MOST_BYTES = 1 << 29
 #: In each, the reference may have to prepare every replica's data again.
 _STAGES = 25
+#: Long enough for the reference to compile and check the first, and soon over if that differs.
+_SECOND_STAGE = 8 * CHUNK
 
 
 def default_steps(training: Training, replicas: Sequence[int]) -> int:
@@ -70,8 +72,9 @@ def run_in_stages(
     seen: Steps = {replica: {} for replica in plan.replicas}
     subject.begin(plan)
     steps = subject.go_on(CHUNK)
+    lengths = chain([_SECOND_STAGE], repeat(passes))
     while steps is not None:
-        subject.ahead("go_on", passes)
+        subject.ahead("go_on", next(lengths))
         watch(steps)
         for replica, own in steps.items():
             seen[replica] |= own

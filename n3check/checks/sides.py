@@ -64,10 +64,15 @@ class Sides:
         """The subject's fit, with the audited steps."""
         return self._fit(self.subject.run)
 
-    def follow(self, watch: Callable[[Steps], None]) -> Trace:
-        """The trace. If a long fit has yet to run, `watch` gets its steps while it does."""
+    @property
+    def can_follow(self) -> bool:
+        """Whether a long fit has yet to run, and can hand its steps over while it does."""
         long = self.training.rule.epochs * len(self.replicas) > self.audit_steps
-        if self.in_stages and long and not self.until and "trace" not in vars(self):
+        return self.in_stages and long and not self.until and "trace" not in vars(self)
+
+    def follow(self, watch: Callable[[Steps], None]) -> Trace:
+        """The trace. If it can, it gives `watch` the steps while the fit runs."""
+        if self.can_follow:
             self.trace = self._fit(partial(run_in_stages, self.subject, watch, self.training))
         return self.trace
 

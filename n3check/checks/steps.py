@@ -21,11 +21,16 @@ class Judged(NamedTuple):
     optimizers: np.ndarray  # the share of them that two stock optimizers may differ by
 
 
+class EarlyDifference(BaseException):
+    """Breaks a running fit off. It is no error, and passes the handlers of those."""
+
+
 class Examiner:
     def __init__(self, sides: Sides) -> None:
         self._sides, self._judged = sides, dict[tuple[int, int], Judged]()
         self._judge: StepJudge | None = None
         self._failure = ""
+        self.breaks_off_before = 0  # at a difference before this epoch, once
 
     @classmethod
     def of(cls, sides: Sides) -> Self:
@@ -58,7 +63,7 @@ class Examiner:
         return step.before, self.judge.values(step)
 
     def follow(self, steps: Mapping[int, Mapping[int, Step]]) -> None:
-        """Take a running fit's latest steps. After a failure it runs on, for the other checks."""
+        """Take a running fit's latest steps. After a failure it may run on, for other checks."""
         for replica, epoch in ((n, epoch) for n, own in steps.items() for epoch in own):
             if self._failure:
                 self._sides.progress(self._failure, 0, 0)
@@ -66,6 +71,9 @@ class Examiner:
             self._sides.progress(f"auditing epoch {epoch}; steps so far", len(self._judged), 0)
             status, mismatch, _ = self(replica, epoch, steps[replica][epoch]).judgement
             if mismatch and status == "different":
+                if epoch < self.breaks_off_before:
+                    self.breaks_off_before = 0
+                    raise EarlyDifference
                 self._failure = f"replica {replica}, epoch {epoch}: {mismatch.quantity} differs"
 
 

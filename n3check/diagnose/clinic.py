@@ -1,10 +1,12 @@
 """Decide which view of the two sides a check gets: a quick look, all of it, or past a cause."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import asdict, replace
 
 from n3check.checks.audit import first_epochs
 from n3check.checks.sides import Sides
+from n3check.checks.steps import EarlyDifference, Examiner
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose.allowances import allowing, sees_past
 from n3check.diagnose.doctor import Doctor
@@ -19,8 +21,8 @@ class Clinic:
     def __init__(self, sides: Sides, accepted: Collection[str], *, survey: bool = True) -> None:
         self._accepted, self._survey = accepted, survey
         self._doctors = {frozenset[str](): Doctor(sides, survey=survey)}
-        until = max(first_epochs(sides.audit_steps // len(sides.replicas)), 2)
-        self._first_look = Doctor(replace(sides, until=until), survey=False)
+        self._until = max(first_epochs(sides.audit_steps // len(sides.replicas)), 2)
+        self._first_look = Doctor(replace(sides, until=self._until), survey=False)
         self._long = sides.training.rule.epochs > _LONG_FIT
         self._last = self.plain
 
@@ -31,6 +33,10 @@ class Clinic:
     def examine(self, name: str) -> CheckResult:
         if not (self._long and name in ("losses", "nan")):
             return self._examine_whole(name)
+        if name == "losses" and self.plain.sides.can_follow:  # the fit's own audit looks first
+            Examiner.of(self.plain.sides).breaks_off_before = self._until
+            with suppress(EarlyDifference):
+                return self._examine_whole(name)
         early = self._first_look.diagnosed(name)
         cause = early.divergence and early.divergence.cause
         if not cause or cause in self._accepted:
