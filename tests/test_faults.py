@@ -28,8 +28,8 @@ def first_check(fault):
 def diagnose():
     with Pool() as pool:
 
-        def run(fault, check, runcard="quick.yml"):
-            case = replace(choose_case(runcard, "stacked", {}), fault=fault)
+        def run(fault, check, runcard="quick.yml", **overrides):
+            case = replace(choose_case(runcard, "stacked", overrides), fault=fault)
             with open_sides(pool, case, case.problem(pool, print)) as sides:
                 result = Doctor(sides).diagnosed(check)
             assert result.status == "fail", result
@@ -52,6 +52,23 @@ def test_a_fault_is_caught_and_named(diagnose, fault):
 )
 def test_a_later_check_alone_names_the_root_cause(diagnose, name, check):
     assert diagnose(find_fault(name), check).cause == name
+
+
+def test_a_count_from_the_first_replica_of_a_later_block_is_named(diagnose):
+    fault = find_fault("first-replica-point-count")
+    divergence = diagnose(fault, "losses", fault.runcard, trvlseed=1001)
+    assert divergence.replica > 5
+    assert divergence.cause == fault.cause
+
+
+@pytest.mark.slow
+def test_on_one_core_a_keras_fit_gets_no_worker_that_was_tuned_for_the_stack(monkeypatch):
+    monkeypatch.setattr("n3check.subjects.own.available_cores", lambda: 1)
+    with Pool() as pool:
+        for runcard, check in (("quick.yml", "inputs"), ("minibatch.yml", "resume")):
+            case = choose_case(runcard, "stacked", {})
+            with open_sides(pool, case, case.problem(pool, print)) as sides:
+                assert (result := Doctor(sides).result(check)).status == "pass", result
 
 
 @pytest.mark.slow

@@ -93,15 +93,19 @@ def _late_multiplier(bench: Bench, finding: Finding) -> bool:
 
 
 def _point_count(bench: Bench, finding: Finding) -> bool:
-    pair = bench.replica, bench.sides.replicas[0]
-    own, first = (bench.sides.starts[n].inputs.get("validation mask") for n in pair)
-    holds = False
-    if bench.quantity == "score" and own is not None and first is not None:
+    """A stack that is trained in blocks has a first replica in each, so any may be the one."""
+    masks = {n: own.inputs.get("validation mask") for n, own in bench.sides.starts.items()}
+    counts = {n: int(mask.sum()) for n, mask in masks.items() if mask is not None}
+
+    def has_count_of(other: int) -> bool:
         step = bench.repeated[bench.replica]
-        score = step.losses.score * (first.sum() / max(own.sum(), 1))
+        score = step.losses.score * (counts[other] / max(counts[bench.replica], 1))
         corrected = replace(step, losses=step.losses._replace(score=score))
-        swapped = {number: bench.states[number] for number in pair}
-        holds = bench.status(corrected) == "equal" and bench.vanishes_in(swapped)
+        swapped = {number: bench.states[number] for number in (bench.replica, other)}
+        return bench.status(corrected) == "equal" and bench.vanishes_in(swapped)
+
+    one_for_each_count = {count: number for number, count in counts.items()}.values()
+    holds = bench.quantity == "score" and any(map(has_count_of, one_for_each_count))
     evidence = "the score is off by the ratio of the two counts, and right when this replica leads"
     return finding.confirms("first-replica-point-count", holds, evidence)
 

@@ -38,9 +38,9 @@ class Pool:
     def fit(self, job: Job, beside: Job | None = None) -> Iterator[Any]:
         """The job's fit, in a worker with its own settings or with those of the job `beside`."""
         host = beside or job
-        threads = host.threads, host.threads > 1 and host.fit is None  # how many, and for what
+        tuning = host.threads, host.fit is None  # n3check's own fit has settings of its own
         kind = _Kind(
-            (host.mode, host.backend, host.device, threads, host.problem.training.dtype),
+            (host.mode, host.backend, host.device, tuning, host.problem.training.dtype),
             (host.python, host.executable, host.path, host.folder),
         )
         if kind in self._workers and self._workers[kind].dead:
