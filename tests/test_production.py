@@ -131,6 +131,46 @@ def test_a_production_audit_meets_every_edge_and_every_replica(count, epochs):
         assert any({edge - 1, edge} <= own for own in audit.values())
 
 
+@pytest.mark.parametrize("count", [301, 401, 1000, 10_000])
+def test_an_audit_of_many_replicas_meets_every_edge(count):
+    training, replicas = PROBLEM.lasting(1100).training, range(1, count + 1)
+    audit = choose_epochs(training, replicas, default_steps(training, replicas), step_bytes=2000)
+    for edge in {*range(CHUNK, 1100, CHUNK), *training.schedule}:
+        assert sum({edge - 1, edge} <= own for own in audit.values()) > 10
+
+
+def test_a_sparse_audit_says_what_it_cannot_show(sides):
+    assert "too sparse" in run_check("losses", sides).summary
+    whole = replace(sides, until=3, evidence={})
+    assert "too sparse" not in run_check("losses", whole).summary
+
+
+@pytest.mark.parametrize("later", [(), range(3, CHUNK)])
+def test_a_difference_that_breaks_a_fit_off_stands_though_it_comes_once(sides, later, monkeypatch):
+    def go_on(epochs):
+        steps = sides.subject.go_on(epochs)
+        if not fits:
+            for step in (steps[5][1], *(steps[4][e] for e in later if e in steps[4])):
+                step.after[0] *= 1.01
+        fits.append(epochs)
+        return steps
+
+    subject, fits = InProcess(sides.subject), []
+    subject.go_on = go_on
+    monkeypatch.setattr(clinic, "_LONG_FIT", 100)
+    divergence = clinic.Clinic(staged(sides, subject), ()).examine("losses").divergence
+    assert (divergence.replica, divergence.epoch, divergence.cause) == (5, 1, None)
+    assert "when the fit ran again" in divergence.advice
+    assert len(fits) == 2  # the first was broken off
+
+
+def test_running_means_are_named_from_a_sparse_audit():
+    sparse = "--set=parameters.epochs=121", "--set=n3check.audit_steps=24", "--checks=losses"
+    fault = "--fault=running-mean-losses", "--xfail=running-mean-losses"
+    _, text = n3check("run", "schedule.yml", *sparse, *fault)
+    assert "accepted: running-mean-losses" in text
+
+
 @pytest.mark.parametrize("wrong", [False, True])
 def test_only_a_difference_in_its_first_epochs_breaks_a_long_fit_off(sides, wrong, monkeypatch):
     def spoiled(steps):

@@ -11,7 +11,8 @@ from n3check.core.fit import CHUNK, Plan, Steps
 from n3check.core.job import Training
 from n3check.core.trace import Trace
 
-_MOST_STEPS, _FEWEST_STEPS = 12_000, 1_200
+_MOST_STEPS = 12_000
+_FEWEST_EACH = 12  # two first epochs, three edges and a sample
 #: A checked step costs about 80 stacked ones on a CPU, and an audit must cost less than its fit.
 _ONE_STEP_IN = 400
 _FULL_STACK = 100  # fewer replicas get as many steps, since they have as many edges to audit
@@ -26,8 +27,9 @@ def default_steps(training: Training, replicas: Sequence[int]) -> int:
     """Every step of a small fit, and a share of those of a large one."""
     if training.rule.epochs * len(replicas) <= _MOST_STEPS:
         return _MOST_STEPS
-    share = training.rule.epochs * max(len(replicas), _FULL_STACK) // _ONE_STEP_IN
-    return min(max(share, _FEWEST_STEPS), _MOST_STEPS)
+    stack = max(len(replicas), _FULL_STACK)
+    share = training.rule.epochs * stack // _ONE_STEP_IN
+    return min(max(share, _FEWEST_EACH * stack), _MOST_STEPS)
 
 
 def first_epochs(steps_each: int) -> int:
@@ -44,7 +46,7 @@ def choose_epochs(
     - both sides of the chunk boundaries and of the schedule's changes, shared out among replicas;
     - a seeded sample of the rest.
 
-    The subject adds each replica's best and last epoch.
+    n3check's own fit adds each replica's best and last epoch.
     """
     epochs = training.rule.epochs
     each = max(min(steps, _MOST_BYTES // step_bytes) // len(replicas), 2)
@@ -52,7 +54,7 @@ def choose_epochs(
         return dict.fromkeys(replicas, frozenset(range(epochs)))
 
     edges = sorted({*training.schedule, *range(CHUNK, epochs, CHUNK)})
-    pairs = each // 4  # half of the budget, which replicas spend on the edges in turn
+    pairs = max(each // 4, 1)  # half of the budget, which replicas spend on the edges in turn
     audit = {}
     for slot, replica in enumerate(replicas):
         chosen = set(range(first_epochs(each)))

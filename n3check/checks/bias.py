@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 from itertools import compress, groupby
+from math import ceil, log2
 
 import numpy as np
 
@@ -22,6 +23,7 @@ _MULTIPLE = 10
 _TWIN_STEPS = 60
 #: For one quantity, were the errors' signs independent.
 _SIGNIFICANCE = 1e-9
+FEWEST_STEPS = ceil(-log2(_SIGNIFICANCE))  # that can reach it
 _ADVICE = (
     "Each step is within rounding, but the errors point the same way in far too many steps. "
     "Look for a constant that is slightly off."

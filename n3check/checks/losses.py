@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from n3check.checks.bias import bias_divergences
+from n3check.checks.bias import FEWEST_STEPS, bias_divergences
 from n3check.checks.inputs import array_divergences, layout_divergences
 from n3check.checks.sides import Sides
 from n3check.checks.steps import Examiner, Judged
@@ -36,6 +36,7 @@ _ADVICE = {
     "this replica's number of validation points.",
 }
 _FIXED = " This tolerance is the runcard's; without n3check.tolerances it would be measured."
+_ONCE = " It did not differ when the fit ran again, so look for a race or state left behind."
 
 
 def run(sides: Sides) -> CheckResult:
@@ -61,10 +62,11 @@ def run(sides: Sides) -> CheckResult:
             judged.append(examine(number, epoch, replace(step, losses=given)))
             status, mismatch, _ = judged[-1].judgement
             if mismatch and status == "different":
-                advice = _ADVICE[mismatch.quantity.split()[0]] + (_FIXED if sides.fixed else "")
-                first = Divergence(number, epoch, advice=advice, **mismatch._asdict())
+                first = _divergence(sides, judged[-1])
             elif mismatch:
                 unchecked.append({"replica": number, "epoch": epoch, "quantity": mismatch.quantity})
+    if not first and examine.broken_off_by:
+        first = _divergence(sides, examine.broken_off_by, _ONCE)
 
     doubtful = len(unchecked)
     if not first and doubtful > MOST_UNCHECKED * chosen:
@@ -101,11 +103,22 @@ def run(sides: Sides) -> CheckResult:
     summary = f"compared {coverage}; {len(unchecked)} ({share:.1%}) unchecked"
     if again := details["in_float64"]:
         summary += f"; {again} agree in double precision, where rounding does not hide them"
+    if any(
+        len(own.steps) < min(own.history.epochs, FEWEST_STEPS) for own in trace.replicas.values()
+    ):
+        summary += "; the audit is too sparse to show a small bias in one replica"
     if not trace.replicas[sides.replicas[0]].steps[0].gradient_norms.size:
         summary += "; this fit shows no gradients, so they are checked through the updates"
     if bias > FLOOR[trace.dtype]:
         summary += f"; the platforms' optimizers differ, so updates are checked to {bias:.0e} only"
     return CheckResult(NAME, "pass", summary, details=details)
+
+
+def _divergence(sides: Sides, judged: Judged, note: str = "") -> Divergence:
+    mismatch = judged.judgement.mismatch
+    assert mismatch
+    advice = _ADVICE[mismatch.quantity.split()[0]] + (_FIXED if sides.fixed else "") + note
+    return Divergence(judged.replica, judged.epoch, advice=advice, **mismatch._asdict())
 
 
 def _quantiles(margins: list[float]) -> dict[str, float]:

@@ -31,6 +31,7 @@ class Examiner:
         self._judge: StepJudge | None = None
         self._failure = ""
         self.breaks_off_before = 0  # at a difference before this epoch, once
+        self.broken_off_by: Judged | None = None
 
     @classmethod
     def of(cls, sides: Sides) -> Self:
@@ -65,16 +66,19 @@ class Examiner:
     def follow(self, steps: Mapping[int, Mapping[int, Step]]) -> None:
         """Take a running fit's latest steps. After a failure it may run on, for other checks."""
         for replica, epoch in ((n, epoch) for n, own in steps.items() for epoch in own):
-            if self._failure:
-                self._sides.progress(self._failure, 0, 0)
-                return
+            early = epoch < self.breaks_off_before
+            if self._failure and not early:
+                continue
             self._sides.progress(f"auditing epoch {epoch}; steps so far", len(self._judged), 0)
-            status, mismatch, _ = self(replica, epoch, steps[replica][epoch]).judgement
+            judged = self(replica, epoch, steps[replica][epoch])
+            status, mismatch, _ = judged.judgement
             if mismatch and status == "different":
-                if epoch < self.breaks_off_before:
-                    self.breaks_off_before = 0
+                if early:
+                    self.breaks_off_before, self.broken_off_by = 0, judged
                     raise EarlyDifference
                 self._failure = f"replica {replica}, epoch {epoch}: {mismatch.quantity} differs"
+        if self._failure:
+            self._sides.progress(self._failure, 0, 0)
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:

@@ -63,7 +63,7 @@ class Plan:
     # For a subject.
     poison: Poison | None = None
     past_stops: bool = False  # keep a replica's losses after its stop too, if it has any
-    #: Keep the steps of these epochs, and of each replica's best and last epoch.
+    #: Keep the steps of these epochs. n3check's own fit adds each replica's best and last.
     audit: Mapping[int, frozenset[int]] | None = None
 
     # For a reference.

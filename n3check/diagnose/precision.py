@@ -4,11 +4,13 @@ from itertools import count, takewhile
 
 import numpy as np
 
-from n3check.core.fit import Imitation
+from n3check.core.fit import Imitation, Plan
+from n3check.core.trace import ReplicaTrace
 from n3check.diagnose.bench import Bench
 from n3check.diagnose.finding import Finding
 
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
+_RUNNING_EPOCHS = 64  # errors need about 40 to cancel
 
 
 def tf32(bench: Bench, finding: Finding) -> bool:
@@ -58,11 +60,21 @@ def leak(bench: Bench, finding: Finding) -> bool:
     return False
 
 
+def _with_first_steps(bench: Bench) -> ReplicaTrace:
+    """The replica's trace, from a short fit if the audit kept too few of its first epochs."""
+    sides, replica = bench.sides, bench.sides.trace.replicas[bench.replica]
+    first = frozenset(range(min(_RUNNING_EPOCHS, sides.training.rule.epochs)))
+    if first <= replica.steps.keys():
+        return replica
+    audit = dict.fromkeys(sides.replicas, frozenset[int]()) | {bench.replica: first}
+    return sides.subject.run(Plan(sides.replicas, len(first), audit=audit)).replicas[bench.replica]
+
+
 def running_means(bench: Bench, finding: Finding) -> bool:
     """Errors that come from differencing a running mean cancel in the running sum."""
     if bench.quantity != "training loss":
         return False
-    replica = bench.sides.trace.replicas[bench.replica]
+    replica = _with_first_steps(bench)
     epochs = list(takewhile(replica.steps.__contains__, count()))
     true = np.array([replica.steps[epoch].training_terms.sum(dtype=float) for epoch in epochs])
     known = np.isfinite(true)
