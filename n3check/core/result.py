@@ -1,7 +1,10 @@
 """What the checks conclude, and the verdict that follows from it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
+
+from n3check.core.account import Entry, Fate, Status, status_given
 
 if TYPE_CHECKING:  # pytest imports this module at every start, and need not import NumPy
     from n3check.core.exhibits import Exhibits
@@ -9,6 +12,12 @@ if TYPE_CHECKING:  # pytest imports this module at every start, and need not imp
 Verdict = Literal["agree", "disagree", "untested"]
 EXIT_STATUS: dict[Verdict, int] = {"agree": 0, "disagree": 1, "untested": 125}
 EXIT_BAD_INPUT = 2
+_FATES: dict[Status, Fate] = {
+    "pass": "compared",
+    "fail": "compared",
+    "skip": "left out",
+    "error": "unexplained",
+}
 
 
 @dataclass(frozen=True)
@@ -43,14 +52,25 @@ class CheckResult:
     """`skip`: the check does not apply. `error`: it could not run, or could not tell."""
 
     name: str
-    status: Literal["pass", "fail", "skip", "error"]
+    status: Status
     summary: str
     divergence: Divergence | None = None
     details: dict[str, Any] = field(default_factory=dict)
+    account: tuple[Entry, ...] = ()  # set it with `given`
 
     @classmethod
     def failed(cls, name: str, divergence: Divergence, **details: Any) -> Self:
         return cls(name, "fail", divergence.headline, divergence, details)
+
+    def given(self, entries: Iterable[Entry]) -> Self:
+        """This result with these entries in its account, and the status that they allow."""
+        account = tuple(dict.fromkeys((*self.account, *entries)))
+        status, doubts = status_given(self.status, account)
+        summary = self.summary
+        if doubts:
+            more = f", and {len(doubts) - 1} more" if doubts[1:] else ""
+            summary += f"; but this is {doubts[0].fate}: {doubts[0]}{more}"
+        return replace(self, status=status, summary=summary, account=account)
 
 
 @dataclass(frozen=True)
@@ -60,6 +80,16 @@ class Report:
     checks: tuple[CheckResult, ...]
     about: dict[str, Any] = field(default_factory=dict)
     _exhibits: "Exhibits | None" = field(default=None, repr=False, compare=False)
+
+    @property
+    def account(self) -> list[tuple[str, Entry]]:
+        """Each entry once, with its check's name. A check without entries is one itself."""
+        found: dict[Entry, str] = {}
+        for check in self.checks:
+            own = Entry(_FATES[check.status], f"the check {check.name}", check.summary)
+            for entry in check.account or (own,):
+                found.setdefault(entry, check.name)
+        return [(name, entry) for entry, name in found.items()]
 
     @property
     def verdict(self) -> Verdict:

@@ -20,10 +20,15 @@ def write_report(report: Report, folder: Path) -> None:
     content = {
         "format": FORMAT,
         "verdict": report.verdict,
-        "checks": [asdict(check) for check in report.checks],
+        "checks": [_without_account(asdict(check)) for check in report.checks],
+        "account": [{"check": name} | asdict(entry) for name, entry in report.account],
         **report.about,
     }
     write_text(report_path(folder), as_json(content, indent=2))
+
+
+def _without_account(check: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in check.items() if key != "account"}
 
 
 def as_json(content: Any, indent: int | None = None) -> str:

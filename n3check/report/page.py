@@ -12,7 +12,7 @@ import jinja2
 from n3check.core.exhibits import Exhibits
 from n3check.core.files import write_text
 from n3check.core.result import CheckResult, Report
-from n3check.report.text import closing_lines, explain, leading, meaning, printable
+from n3check.report.text import context_lines, explain, leading, meaning, printable
 
 _LONGEST_TEXT = 20_000
 _MOST_ROWS, _MOST_NOTES, _MOST_NIGHTS = 1000, 100, 20
@@ -24,7 +24,7 @@ def write_page(report: Report, path: Path) -> None:
         figures, undrawn = _figures(report, shown), ""
     except Exception as error:  # the verdict does not need its pictures
         figures, undrawn = [], f"The pictures could not be drawn: {error!r}"
-    closing = [line for line in closing_lines(report)[:-1] if not line.startswith("smallest")]
+    closing = [line for line in context_lines(report) if not line.startswith("smallest")]
     notes = list(about.get("notes") or ())
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"and {len(notes) - _MOST_NOTES} more notes, in report.json"]
@@ -43,6 +43,7 @@ def write_page(report: Report, path: Path) -> None:
         # A nightly job links to each runcard's page, which holds the checks that passed.
         checks=[c for c in report.checks if c.status != "pass" or "runcards" not in about],
         notes=notes,
+        account=[] if "runcards" in about else report.account[:_MOST_ROWS],
         nights={label: nights[-_MOST_NIGHTS:] for label, nights in shown.nights.items()},
         figures=figures,
         undrawn=undrawn,

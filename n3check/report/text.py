@@ -7,7 +7,7 @@ from typing import Any
 from n3check.core.result import CheckResult, Divergence, Report
 
 _SIZES = ("replicas", "datasets", "epochs")
-_LOG_LINES, _WHY_WIDTH = 16, 160
+_LOG_LINES, _WHY_WIDTH, _ACCOUNT_LINES = 16, 160, 12
 _MEANING = {
     "agree": "no check found a difference",
     "disagree": "the subject is not the fit that the reference trains",
@@ -75,8 +75,24 @@ def platform(environment: dict[str, Any]) -> str:
     return printable(f"{program}{environment.get('backend')} on the {device}{card}")
 
 
+def account_lines(report: Report) -> list[str]:
+    """What the checks did not compare, with the doubts first. Their summaries say the rest."""
+    entries = dict.fromkeys(e for check in report.checks for e in check.account)
+    shown = [
+        e for fate in ("unexplained", "assumed", "left out") for e in entries if e.fate == fate
+    ]
+    lines = [printable(f"{entry.fate:11}  {entry}") for entry in shown[:_ACCOUNT_LINES]]
+    if more := len(shown) - len(lines):
+        lines.append(f"and {more} more entries, which report.json lists")
+    return lines
+
+
 def closing_lines(report: Report) -> list[str]:
-    """Where each side ran, and then the verdict."""
+    """What was not compared, where each side ran, and then the verdict."""
+    return [*account_lines(report), *context_lines(report), verdict_line(report)]
+
+
+def context_lines(report: Report) -> list[str]:
     sides = [side for side in ("subject", "reference") if side in report.about]
     lines = ["; ".join(f"{s}: {platform(report.about[s])}" for s in sides)] if sides else []
     if fault := report.about.get("fault"):
@@ -89,9 +105,13 @@ def closing_lines(report: Report) -> list[str]:
             lines.append(f"{label}: {', '.join(causes)}")
     if problem := report.about.get("unwritten"):
         lines.append(printable(problem))
+    return lines
+
+
+def verdict_line(report: Report) -> str:
     skipped = [check.name for check in report.checks if check.status == "skip"]
     note = f" (skipped: {', '.join(skipped)})" if skipped else ""
-    return [*lines, f"verdict: {report.verdict}: {meaning(report)}{note}"]
+    return f"verdict: {report.verdict}: {meaning(report)}{note}"
 
 
 def leading(report: Report) -> CheckResult | None:
