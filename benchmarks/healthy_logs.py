@@ -1,4 +1,4 @@
-"""How often `inspect` finds something in a healthy log, and how large a spike it needs.
+"""How often `inspect` finds something in a healthy log, and how often a fault that is there.
 
 python benchmarks/healthy_logs.py [FIRST_SEED [LOGS_OF_EACH_KIND]]
 """
@@ -67,6 +67,20 @@ SCHEDULES: tuple[Callable[[Generator, int], np.ndarray], ...] = (
 )
 
 
+#: Each takes a loss and the number of records since the fault began, over the number that follow.
+FAULTS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "drops to 0": lambda loss, since: 0 * loss,
+    "stays 1.5 times as high": lambda loss, since: 1.5 * loss,
+    "stays 2.5 times as high": lambda loss, since: 2.5 * loss,
+    "one record 1.5 times as high": lambda loss, since: loss * np.where(since == since[0], 1.5, 1),
+    "one record 2.5 times as high": lambda loss, since: loss * np.where(since == since[0], 2.5, 1),
+    "grows 10,000 times": lambda loss, since: loss * 1e4**since,
+    "runs to -1,000 times": lambda loss, since: loss * (1 - 1000 * since**2),
+}
+FAULT_LENGTHS = (12, 60, 1000, 20_000)
+FAULT_NOISES = (0.01, 0.05, 0.3)
+
+
 def healthy(seeds: range) -> Iterator[tuple[str, Series]]:
     for index, (seed, curve, noise, n) in enumerate(product(seeds, CURVES, NOISES, LENGTHS)):
         random = np.random.default_rng([seed, index])
@@ -81,13 +95,28 @@ def findings(series: Series) -> list[str]:
 
 def caught(noise: str, factor: float, seed: int) -> float:
     """The share of single spikes of this many times the curve that are found, in 200 records."""
-    found = []
+    hits = []
     for index, curve in product(range(20), ("exponential", "power law", "flat", "overfitting")):
         random, clean = np.random.default_rng([seed, index]), CURVES[curve](np.linspace(0, 1, 200))
         values, where = NOISES[noise](random, clean), random.integers(20, 200)
         values[where] = factor * clean[where]
-        found.append(findings(Series(np.arange(200), values)) == ["spike"])
-    return float(np.mean(found))
+        hits.append(findings(Series(np.arange(200), values)) == ["spike"])
+    return float(np.mean(hits))
+
+
+def found(fault: str, noise: float, n: int, seed: int) -> float:
+    """The share of these faults that is found and not before its start, at scales 0.001 to 1000."""
+    hits = []
+    for index, curve in product(range(10), ("exponential", "power law", "flat")):
+        random = np.random.default_rng([seed, n, index])
+        values = CURVES[curve](np.linspace(0, 1, n)) * random.lognormal(0, noise, n)
+        values *= 10 ** random.uniform(-3, 3)
+        start = random.integers(2 * n // 5, 3 * n // 4, endpoint=True)
+        values[start:] = FAULTS[fault](values[start:], np.arange(1, n - start + 1) / (n - start))
+        log = Log(Path(), "table", "step", {"loss": Series(np.arange(n), values)})
+        first = inspect_log(log).checks[0].divergence
+        hits.append(first is not None and (first.epoch or 0) >= start - n // 100)
+    return float(np.mean(hits))
 
 
 if __name__ == "__main__":
@@ -102,3 +131,10 @@ if __name__ == "__main__":
     for kind in ("5%", "lognormal 0.3", "batches of 8", "lognormal 1"):
         shares = (f"{f}x {caught(kind, f, first):.0%}" for f in (4, 10, 30, 100, 1000, 100_000))
         print(f"spikes found under {kind}: {', '.join(shares)}")
+    print(f"faults found in {', '.join(map(str, FAULT_LENGTHS))} records, by lognormal noise:")
+    for fault in FAULTS:
+        cells = (
+            f"{noise}: " + " ".join(f"{found(fault, noise, n, first):4.0%}" for n in FAULT_LENGTHS)
+            for noise in FAULT_NOISES
+        )
+        print(f"{fault:29} {'   '.join(cells)}")

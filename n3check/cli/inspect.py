@@ -15,7 +15,7 @@ from n3check.cli.log_options import log_options, reading_of
 @log_options
 @report_option
 def inspect(log: Path, out: Path | None, **options: Any) -> int:
-    """Find NaN, infinities, spikes and broken steps in a LOG of any program."""
+    """Find NaN, infinities, spikes, collapses and broken steps in a LOG of any program."""
     from n3check.core.files import require_writable
     from n3check.logs.inspection import inspect_log
     from n3check.logs.reader import read_log

@@ -1,21 +1,26 @@
 """From one log to a report of what is wrong in it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.core.exhibits import Exhibits
 from n3check.core.result import CheckResult, Divergence, Report
-from n3check.logs import names
+from n3check.logs import departures, names
 from n3check.logs.log import Log, Series, span
+from n3check.logs.overflows import is_gradient_norm, rare_overflows
 from n3check.logs.spikes import find_spikes
 from n3check.logs.steps import step_findings
 
 _SHOWN, _STORED = 3, 100
 _FEWEST_FOR_SPIKES = 3
+_VALIDATION = re.compile(r"val|test|(^|[\W_])(dev|vl|held_?out|holdout)($|[\W_])", re.I)
 _ADVICE = {
     "spike": "Look at the batch, the learning rate and the gradient norm there.",
+    "collapse": "Look for a NaN that is logged as 0, and at the labels and the sign of the loss.",
     "infinity": "Look for an overflow, a division by zero or the logarithm of zero.",
     "nan": "Look for an overflow just before it, or a root or logarithm of a negative number.",
     "steps": "If the run was resumed there, `n3check resume` shows whether it loses anything.",
@@ -31,22 +36,27 @@ class Finding(NamedTuple):
 
 
 def inspect_log(log: Log) -> Report:
-    spikes = _result("spike", _spikes(log), f"no spike in {names.listed(sorted(log.losses))}")
-    if all(len(series.steps) < _FEWEST_FOR_SPIKES for series in log.losses.values()):
-        spikes = CheckResult("spike", "skip", "no loss, or too few records")
-    nan = _result("nan", [*_not_finite(log, nan=True), *_stops(log)], "no value is NaN")
+    overflows = _overflows(log)
+    excuses = [entry for name in overflows for entry in _excuses(log, name, overflows[name])]
+    nans = [*_not_finite(log, overflows, nan=True), *_stops(log)]
+    other = "other " * bool(excuses)
+    nan = _result("nan", nans, f"no {other}value is NaN")
     if nan.status == "pass" and log.blank_from is not None:
         nan = CheckResult("nan", "error", log.blank_words)
+    infinities = _not_finite(log, overflows, nan=False)
+    infinity = _result("infinity", infinities, f"no {other}value is infinite")
+    if excuses:
+        account = [compared("every other value"), *excuses]
+        nan, infinity = nan.given(account), infinity.given(account)
     count = f"{len(log.steps)} {log.unit}{'s' * (len(log.steps) != 1)}"
-    checks: tuple[CheckResult, ...] = (
-        spikes,
-        _result("infinity", _not_finite(log, nan=False), "no value is infinite"),
-        nan,
-        _result("steps", _steps(log), f"{count}; none goes back, repeats or is missing"),
-    )
+    steps = _result("steps", _steps(log), f"{count}; none goes back, repeats or is missing")
+    with np.errstate(all="ignore"):  # a loss that explodes comes close to the largest float
+        spike, collapse = _loss_checks(log)
+    checks = tuple(sorted((spike, infinity, nan, collapse, steps), key=_first_step))
     if not log.metrics and all(check.status != "fail" for check in checks):
         checks = (CheckResult("values", "error", "the log holds no metric"),)
     notes = [*log.notes, *([f"ignored: {names.listed(log.ignored)}"] if log.ignored else [])]
+    notes += map(str, excuses)
     about = {
         "subject": log.description,
         "notes": [f"{log.path}: {note}" for note in notes],
@@ -67,16 +77,88 @@ def _result(name: str, findings: Iterable[Finding], otherwise: str) -> CheckResu
     return CheckResult(name, "fail", "; ".join(sentences[:_SHOWN] + more), divergence, details)
 
 
-def _spikes(log: Log) -> Iterator[Finding]:
+def _first_step(check: CheckResult) -> float:
+    """The earliest finding comes first, since the later ones may follow from it."""
+    step = check.divergence.epoch if check.divergence else None
+    return np.inf if step is None else step
+
+
+def _loss_checks(log: Log) -> tuple[CheckResult, CheckResult]:
+    """`spike` for what goes up, and `collapse` for what goes down."""
+    if all(len(series.steps) < _FEWEST_FOR_SPIKES for series in log.losses.values()):
+        why = "no loss, or too few records"
+        return CheckResult("spike", "skip", why), CheckResult("collapse", "skip", why)
+    losses = {name: _finite(series) for name, series in log.losses.items()}
+    losses = {name: series for name, series in losses.items() if len(series.steps)}
+    # Of several metrics without a telling name, one may be a count that rightly grows or ends.
+    sure = {name: s for name, s in losses.items() if names.is_loss(name) or len(log.losses) == 1}
+    starts = {name: abs(s.values[0]) for name, s in sure.items() if not _VALIDATION.search(name)}
+    scales = {
+        name: max((start for other, start in starts.items() if other != name), default=0.0)
+        for name in sure
+    }
     rates = [series.latest() for name, series in log.series.items() if names.is_rate(name)]
-    for name, series in log.losses.items():
-        series = series.latest() if np.any(np.diff(series.steps) < 0) else series
-        steps, values = series.at(np.isfinite(series.values))
-        for record, level in find_spikes(steps, values):
-            step, value = int(steps[record]), float(values[record])
-            if not (value < 10 * level and any(_restarts(rate, step) for rate in rates)):
-                words = f"a spike at {log.unit} {step}: {name} goes from {level:.4g} to {value:.4g}"
-                yield Finding(step, name, words, value, level)
+    rises = (
+        finding
+        for name, series in losses.items()
+        for finding in _rises(name, series, log.unit, scales.get(name))
+        if not _follows_schedule(finding, rates)
+    )
+    spike = _result("spike", rises, f"no spike or lasting rise in {names.listed(sorted(losses))}")
+    if not sure:
+        return spike, CheckResult("collapse", "skip", "no metric is known to be a loss")
+    fine = f"no drop to 0 or runaway below it in {names.listed(sorted(sure))}"
+    return spike, _result("collapse", _collapses(sure, log.unit), fine)
+
+
+def _finite(series: Series) -> Series:
+    series = series.latest() if np.any(np.diff(series.steps) < 0) else series
+    return series.at(np.isfinite(series.values))
+
+
+def _rises(name: str, series: Series, unit: str, scale: float | None) -> Iterator[Finding]:
+    """`scale` is None for a metric that may be no loss, in which only spikes count."""
+    validation = bool(_VALIDATION.search(name))
+    if drop := departures.drop_to_zero(series.values):
+        series = series.at(slice(drop.record))
+    steps, values = series
+    lasting, course = None, "stays there"
+    if scale is not None:
+        lasting = departures.lasting_rise(values, validation=validation)
+        if not lasting:
+            lasting = departures.runaway_upward(values, validation=validation, scale=scale)
+            course = "runs away"
+    for record, level in find_spikes(steps, values, validation=validation):
+        step, value = int(steps[record]), float(values[record])
+        words = f"a spike at {unit} {step}: {name} goes from {level:.4g} to {value:.4g}"
+        if lasting and 0 <= record - lasting.record <= 1 and value > 3 * level:
+            words, lasting = f"{words} and {course}", None
+        if not lasting or abs(record - lasting.record) > 4:
+            yield Finding(step, name, words, value, level)
+    if lasting:
+        step, (_, before, after) = int(steps[lasting.record]), lasting
+        words = f"{name} rises at {unit} {step} and {course}: from {before:.4g} to {after:.4g}"
+        yield Finding(step, name, words, after, before)
+
+
+def _collapses(losses: dict[str, Series], unit: str) -> Iterator[Finding]:
+    nothing_else = not any(series.values.any() for series in losses.values())
+    for name, (steps, values) in losses.items():
+        if nothing_else and len(values) >= _FEWEST_FOR_SPIKES and names.is_loss(name):
+            yield Finding(int(steps[0]), name, f"{name} is exactly 0 throughout", 0.0)
+        elif found := departures.drop_to_zero(values):
+            step = int(steps[found.record])
+            words = f"{name} drops from {found.before:.4g} to exactly 0 at {unit} {step} and stays"
+            yield Finding(step, name, words, found.after, found.before)
+        elif found := departures.runaway_below_zero(values):
+            step = int(steps[found.record])
+            words = f"{name} runs away below zero from {unit} {step}, to {found.after:.4g}"
+            yield Finding(step, name, words, found.after, found.before)
+
+
+def _follows_schedule(finding: Finding, rates: list[Series]) -> bool:
+    modest = (finding.value or 0) < 10 * (finding.usual or 0)
+    return modest and any(_restarts(rate, finding.step) for rate in rates)
 
 
 def _restarts(rate: Series, step: int) -> bool:
@@ -85,9 +167,36 @@ def _restarts(rate: Series, step: int) -> bool:
     return bool(np.any(recent[1:] > 2 * recent[:-1]))
 
 
-def _not_finite(log: Log, *, nan: bool) -> Iterator[Finding]:
+def _overflows(log: Log) -> dict[str, np.ndarray]:
+    """For each gradient norm, the records that overflow rarely and while a loss goes on."""
+    norms = {n: s for n, s in log.series.items() if is_gradient_norm(n) and not names.is_loss(n)}
+    if not norms:
+        return {}
+    losses = (series for name, series in log.losses.items() if name not in norms)
+    alive = [steps[np.isfinite(values) & (values != 0)] for steps, values in losses]
+    last = max((steps.max() for steps in alive if len(steps)), default=-np.inf)
+    return {name: rare_overflows(norm) & (norm.steps <= last) for name, norm in norms.items()}
+
+
+def _excuses(log: Log, name: str, overflows: np.ndarray) -> Iterator[Entry]:
+    steps = log.series[name].steps
+    if len(passed := steps[:-1][overflows[:-1]]):
+        more = f" and {len(passed) - 1} more" * (len(passed) > 1)
+        yield left_out(
+            f"{name} overflows at {log.unit} {passed[0]}{more}",
+            "it recovers and the loss goes on, as when a loss scaler skips a step",
+        )
+    if overflows[-1:].any():
+        yield unexplained(
+            f"{name} overflows at {log.unit} {steps[-1]}", "the log ends before it could recover"
+        )
+
+
+def _not_finite(log: Log, overflows: dict[str, np.ndarray], *, nan: bool) -> Iterator[Finding]:
     for name, (steps, values) in log.series.items():
         bad = np.isnan(values) if nan else np.isinf(values)
+        if name in overflows:
+            bad &= ~overflows[name]
         if not bad.any() or ("best" in name and not nan):  # the best loss so far starts infinite
             continue
         first, count = int(bad.argmax()), int(bad.sum())

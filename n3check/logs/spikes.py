@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from n3check.logs.departures import LEAST_RISE
+from n3check.logs.noise import log_heights, noise_of, outline, resolution
 from n3check.logs.steps import recur_regularly
 
 _LEAST, _TOWERING, _LARGE, _HUGE = np.log([3, 6, 10, 100])  # rises
@@ -12,6 +14,7 @@ _LEVEL, _NOISE, _TAIL = 9, 101, 401  # records over which each is measured
 _NEGLIGIBLE = 1e-3  # of the level at the start
 _RARITY = 1000  # noise with an exponential tail passes the limit in one of this many logs
 _GAUSSIAN = 1.9  # its 90th percentile over its median size
+_MOST = 100  # small rises that are examined, the highest first
 
 
 class Spike(NamedTuple):
@@ -19,27 +22,78 @@ class Spike(NamedTuple):
     level: float  # the median of the records before it
 
 
-def find_spikes(steps: np.ndarray, values: np.ndarray) -> list[Spike]:
+def find_spikes(steps: np.ndarray, values: np.ndarray, *, validation: bool) -> list[Spike]:
     """The first record of each spike in a series of finite values.
 
-    A rise is measured on a logarithmic scale, from the median of the records before it. Its limit
-    is extrapolated from the other rises, with a tail heavier than that of minibatch noise.
+    A rise is measured on a logarithmic scale, from the median of the records before it.
     """
-    count = len(values)
-    if count < 3:
+    if len(values) < 3:
         return []
-    heights = np.log(np.maximum(_positive(values), np.finfo(float).tiny))
-    rises = heights - _level(heights)
+    heights = log_heights(values, _NEGLIGIBLE)
+    levels = _level(heights)
+    rises = heights - levels
+    starts = _starts(_large(heights, rises) | _small(values, heights, levels, validation))
+    for most in (np.inf, _LARGE):
+        alike = rises[starts] < most
+        if alike.any() and _is_habit(steps, values, rises, most, starts[alike]):
+            starts = starts[~alike]
+    spikes = (Spike(int(i), float(np.median(values[max(i - _LEVEL, 0) : i]))) for i in starts)
+    # No ratio measures a rise from 0, so it must pass what the loss has been before.
+    return [s for s in spikes if s.level != 0 or values[s.record] > values[: s.record].max()]
+
+
+def _large(heights: np.ndarray, rises: np.ndarray) -> np.ndarray:
+    """Rises beyond a limit that the others give, with a tail heavier than minibatch noise has."""
+    count = len(rises)
+    large = rises > np.where(np.arange(count) <= _LEVEL // 2, _LARGE, _LEAST)
+    if not large.any():
+        return large
     limits = _limit_by_size(heights, rises)
     if count >= _NOISE:  # a long explosion would hide in its own tail, hence the cap
         limits = np.minimum(_limit_by_tail(rises), np.maximum(limits, _HUGE))
-    least = np.where(np.arange(count) <= _LEVEL // 2, _LARGE, _LEAST)
-    starts = _starts(rises > np.maximum(np.minimum(limits, _limit_by_rank(rises)), least))
-    for most in (np.inf, _LARGE):
-        alike = rises[starts] < most
-        if alike.any() and _is_habit(steps, np.where(rises < most, rises, 0), starts[alike]):
-            starts = starts[~alike]
-    return [Spike(int(i), float(np.median(values[max(i - _LEVEL, 0) : i]))) for i in starts]
+    return np.asarray(large & (rises > np.minimum(limits, _limit_by_rank(rises))))
+
+
+def _small(
+    values: np.ndarray, heights: np.ndarray, levels: np.ndarray, validation: bool
+) -> np.ndarray:
+    """Rises of a quiet curve, which must pass even a noise whose tail is a fourth power."""
+    count, least = len(heights), LEAST_RISE[validation]
+    # On a steep fall the median lags far above the curve.
+    levels = np.minimum(levels, np.maximum(np.roll(heights, 1), np.roll(heights, 2)))
+    rises = np.where(np.arange(count) > 2, heights - levels, 0)
+    small, starts = np.zeros(count, bool), _starts(rises > least)
+    if not len(starts):
+        return small
+    peaks = ndimage.maximum_filter1d(rises, 5, origin=-2)[starts]
+    plain = log_heights(values, 0)  # flattened noise would look quiet
+    if count > _NOISE:  # a rough measure of the noise spares most of the exact ones
+        rough = outline(abs(np.diff(plain, 2)), _NOISE // 2)
+        peaks[peaks < 4 * rough[np.minimum(starts // (_NOISE // 2), len(rough) - 1)]] = 0
+    if not peaks.any():
+        return small
+    by_rank, digit = _limit_by_peaks(rises), resolution(values)
+    for i in np.argsort(-peaks)[: min(_MOST, np.count_nonzero(peaks))]:
+        start, peak = starts[i], peaks[i]
+        ahead = heights[start : start + max(_LEVEL, count // 20)]
+        back = np.flatnonzero(ahead[1:] < levels[start] + least / 2) + 1
+        end = start + (back[0] if len(back) else 1)
+        noise = noise_of(plain[:start][-_NOISE // 2 :], plain[end:][: _NOISE // 2])
+        limit = max(10 * noise, min(noise * (3 * _RARITY * count) ** 0.25, by_rank))
+        written = values[start : start + 5].max() - values[start - 1] > 4 * digit
+        # A schedule's restart and an overfitting fade slowly, or never.
+        abrupt = len(back) or len(ahead) < 3 or (not validation and rises[start] > np.log(2))
+        small[start] = peak > limit and written and abrupt and values[start - 1] != 0
+    return small
+
+
+def _limit_by_peaks(rises: np.ndarray) -> float:
+    """From the fourth highest peak, since the three above it may be spikes themselves."""
+    tops = np.sort(rises[rises == ndimage.maximum_filter1d(rises, _LEVEL)])[::-1]
+    if len(tops) < 4:
+        return 0.0
+    by_tail = tops[3] + 12 * (tops[3] - tops[39]) if len(tops) >= 80 else np.inf
+    return float(min(5 * tops[3], by_tail))
 
 
 def _limit_by_size(heights: np.ndarray, rises: np.ndarray) -> np.ndarray:
@@ -66,22 +120,30 @@ def _limit_by_rank(rises: np.ndarray) -> float:
     return float(others.max() + _TOWERING) if enough else np.inf
 
 
-def _is_habit(steps: np.ndarray, rises: np.ndarray, starts: np.ndarray) -> bool:
-    """A hard batch in each epoch, or the restarts of a schedule. Not all pass the limit."""
+def _is_habit(
+    steps: np.ndarray, values: np.ndarray, rises: np.ndarray, most: float, starts: np.ndarray
+) -> bool:
+    """A hard batch in each epoch, or the restarts of a schedule. Not all pass the limit.
+
+    A steep fall hides a rise from the median, but not from the record before it.
+    """
     largest = rises[starts].max()
-    records = _starts(rises > largest / 2)
-    regular = recur_regularly(steps[records]) or recur_regularly(records)
-    return regular and (largest < _LARGE or len(records) >= 8)
+    leaps = np.append(0, np.diff(log_heights(values, 0)))
+    by_median = _starts((rises > largest / 2) & (rises < most))
+    by_neighbour = np.flatnonzero((leaps > leaps[starts].max() / 2) & (leaps < most))
+    return any(
+        _recurs(steps, records, largest)
+        for records in (by_median, by_neighbour)
+        if np.isin(starts, records).any()
+    )
 
 
-def _positive(values: np.ndarray) -> np.ndarray:
-    """Shifted, so that a ratio of two values means something."""
-    lowest = values.min()
-    if lowest < 0:
-        return np.asarray(values - lowest + np.percentile(values - lowest, 90, method="lower"))
-    if lowest == 0 and values.any():
-        return np.asarray(values + np.median(values[values > 0]))
-    return np.asarray(values + _NEGLIGIBLE * values[:_LEVEL].min())
+def _recurs(steps: np.ndarray, records: np.ndarray, rise: float) -> bool:
+    intervals = np.diff(records)
+    # A period need not be a whole number of records.
+    nearly = len(intervals) >= 3 and intervals.min() > 4 and np.ptp(intervals) <= 1
+    regular = nearly or recur_regularly(steps[records]) or recur_regularly(records)
+    return bool(regular and (rise < _LARGE or len(records) >= 8))
 
 
 def _level(heights: np.ndarray) -> np.ndarray:
