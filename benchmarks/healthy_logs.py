@@ -111,7 +111,7 @@ def found(fault: str, noise: float, n: int, seed: int) -> float:
         random = np.random.default_rng([seed, n, index])
         values = CURVES[curve](np.linspace(0, 1, n)) * random.lognormal(0, noise, n)
         values *= 10 ** random.uniform(-3, 3)
-        start = random.integers(2 * n // 5, 3 * n // 4, endpoint=True)
+        start = int(random.integers(2 * n // 5, 3 * n // 4, endpoint=True))
         values[start:] = FAULTS[fault](values[start:], np.arange(1, n - start + 1) / (n - start))
         log = Log(Path(), "table", "step", {"loss": Series(np.arange(n), values)})
         first = inspect_log(log).checks[0].divergence

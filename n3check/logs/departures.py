@@ -1,15 +1,26 @@
 """Find where a loss leaves its course for good. Each function takes finite values."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from n3check.logs.noise import START, first_of_last, log_heights, noise_of, outline, resolution
+from n3check.logs.noise import (
+    FEWEST,
+    START,
+    first_of_last,
+    log_heights,
+    noise_of,
+    outline,
+    resolution,
+)
 
 #: The smallest rise that counts. A validation loss steps up by much when the model overfits.
 LEAST_RISE = {False: np.log(1.3), True: np.log(2)}
+_VALIDATION = re.compile(r"val(?!ue)|test|(^|[\W_])(dev|vl|hold_?out|held_?out)($|[\W_])", re.I)
 _STAYS = 3  # records
+_SURE = np.log(1e5)  # a rise that no noise explains
 _BLOCKS = 100  # in the outline of a long curve
 _RECENT = 20  # records
 _NEGLIGIBLE = 1e-6  # of the level at the start
@@ -19,6 +30,10 @@ class Departure(NamedTuple):
     record: int  # the first that is off course
     before: float
     after: float
+
+
+def is_validation(name: str) -> bool:
+    return bool(_VALIDATION.search(name))
 
 
 def has_diverged(values: np.ndarray, *, validation: bool = False, scale: float = 0.0) -> bool:
@@ -105,13 +120,14 @@ def runaway_upward(values: np.ndarray, *, validation: bool, scale: float) -> Dep
     far = end > 10 * start and end > (100 if validation else 30) * low
     undone = not validation and end > start / 2 and end > 100 * low
     # One of several terms may rightly grow at the cost of the others, as a generator's does.
-    worse = not validation and not scale and end > 3 * start > 0
+    alone, origin = not validation and not scale and values.min() > 0, max(values[0], curve[0])
+    worse = alone and end > max(3 * origin, 2 * values[1], 0.7 * smooth.max())
     if not (far or undone or worse) or end < scale / 2:
         return None
     heights = log_heights(curve, _NEGLIGIBLE)
     noise = noise_of(heights)
     steady = np.all(np.diff(curve[-4:]) > 0) and curve[-1] > 300 * start
-    if not steady and np.log(end / low) < min(6 * noise, np.log(1e5)):
+    if not steady and np.log(end / (low if far or undone else origin)) < min(6 * noise, _SURE):
         return None
     lowest = ndimage.median_filter(heights, _STAYS, mode="nearest").min()
     block = first_of_last(heights > lowest + np.clip(3 * noise, LEAST_RISE[False], np.log(3)))
@@ -126,7 +142,7 @@ def lasting_rise(values: np.ndarray, *, validation: bool) -> Departure | None:
     Noise can hide a step in single records and the outline can miss a late one, so the curve
     is searched at several widths.
     """
-    if len(values) < 2 * _STAYS + 1:
+    if len(values) < FEWEST:
         return None
     heights = log_heights(values, _NEGLIGIBLE)
     width = 1
@@ -139,7 +155,8 @@ def lasting_rise(values: np.ndarray, *, validation: bool) -> Departure | None:
             before = float(np.median(values[max(record - START * width, 0) : record]))
             after = float(np.median(values[arrived:]))
             # A term that is switched on starts from 0, and rounding makes steps of its own.
-            if before != 0 and after - before > 4 * resolution(values):
+            least = max(4 * resolution(values), before * np.expm1(LEAST_RISE[validation]))
+            if before != 0 and after - before > least:
                 return Departure(record, before, after)
         width *= 4
     return None
@@ -175,11 +192,12 @@ def _step_up(heights: np.ndarray, validation: bool, least: float) -> tuple[int, 
 
 
 def _first_above(heights: np.ndarray, left: int, last: int, width: int) -> int:
-    """The record near block `left` from which the curve lies above its old level."""
+    """The record at which the step between records `left` and `last` most likely begins."""
     if width == 1:
         return left
     first = left - width
-    old = np.median(heights[max(first - width, 0) : first])
-    new = np.median(heights[left : min(left + 2 * width, last)])
-    excess = heights[first : left + width] - (old + new) / 2
+    earlier = heights[first - 2 * width : first]
+    old = np.median(earlier)
+    rise = np.median(heights[last - width : last + width]) - old
+    excess = heights[first:last] - old - np.clip(2 * noise_of(earlier), rise / 10, rise / 2)
     return first + int(np.cumsum(np.append(0, excess)).argmin())

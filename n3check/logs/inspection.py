@@ -1,6 +1,5 @@
 """From one log to a report of what is wrong in it."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -17,7 +16,6 @@ from n3check.logs.steps import step_findings
 
 _SHOWN, _STORED = 3, 100
 _FEWEST_FOR_SPIKES = 3
-_VALIDATION = re.compile(r"val|test|(^|[\W_])(dev|vl|held_?out|holdout)($|[\W_])", re.I)
 _ADVICE = {
     "spike": "Look at the batch, the learning rate and the gradient norm there.",
     "collapse": "Look for a NaN that is logged as 0, and at the labels and the sign of the loss.",
@@ -92,7 +90,9 @@ def _loss_checks(log: Log) -> tuple[CheckResult, CheckResult]:
     losses = {name: series for name, series in losses.items() if len(series.steps)}
     # Of several metrics without a telling name, one may be a count that rightly grows or ends.
     sure = {name: s for name, s in losses.items() if names.is_loss(name) or len(log.losses) == 1}
-    starts = {name: abs(s.values[0]) for name, s in sure.items() if not _VALIDATION.search(name)}
+    starts = {
+        name: abs(s.values[0]) for name, s in sure.items() if not departures.is_validation(name)
+    }
     scales = {
         name: max((start for other, start in starts.items() if other != name), default=0.0)
         for name in sure
@@ -118,7 +118,7 @@ def _finite(series: Series) -> Series:
 
 def _rises(name: str, series: Series, unit: str, scale: float | None) -> Iterator[Finding]:
     """`scale` is None for a metric that may be no loss, in which only spikes count."""
-    validation = bool(_VALIDATION.search(name))
+    validation = departures.is_validation(name)
     if drop := departures.drop_to_zero(series.values):
         series = series.at(slice(drop.record))
     steps, values = series

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+FEWEST = 10  # records; fewer say too little of their noise to judge a small rise by it
 START = 9  # the most records that count as the start of a curve
 _FEW = 20  # records
 _UPPER_QUARTILE = 1.15  # of the size of a unit Gaussian

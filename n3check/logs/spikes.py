@@ -6,10 +6,10 @@ import numpy as np
 from scipy import ndimage
 
 from n3check.logs.departures import LEAST_RISE
-from n3check.logs.noise import log_heights, noise_of, outline, resolution
+from n3check.logs.noise import FEWEST, log_heights, noise_of, outline, resolution
 from n3check.logs.steps import recur_regularly
 
-_LEAST, _TOWERING, _LARGE, _HUGE = np.log([3, 6, 10, 100])  # rises
+_DOUBLE, _LEAST, _TOWERING, _LARGE, _HUGE = np.log([2, 3, 6, 10, 100])  # rises
 _LEVEL, _NOISE, _TAIL = 9, 101, 401  # records over which each is measured
 _NEGLIGIBLE = 1e-3  # of the level at the start
 _RARITY = 1000  # noise with an exponential tail passes the limit in one of this many logs
@@ -60,10 +60,11 @@ def _small(
     """Rises of a quiet curve, which must pass even a noise whose tail is a fourth power."""
     count, least = len(heights), LEAST_RISE[validation]
     # On a steep fall the median lags far above the curve.
-    levels = np.minimum(levels, np.maximum(np.roll(heights, 1), np.roll(heights, 2)))
-    rises = np.where(np.arange(count) > 2, heights - levels, 0)
+    levels = np.minimum(levels, np.r_[np.inf, np.inf, np.maximum(heights[:-2], heights[1:-1])])
+    rises = heights - levels
+    rises[:3][rises[:3] < _DOUBLE] = 0  # many a healthy run stumbles in its first steps
     small, starts = np.zeros(count, bool), _starts(rises > least)
-    if not len(starts):
+    if count < FEWEST or not len(starts):
         return small
     peaks = ndimage.maximum_filter1d(rises, 5, origin=-2)[starts]
     plain = log_heights(values, 0)  # flattened noise would look quiet
@@ -82,9 +83,18 @@ def _small(
         limit = max(10 * noise, min(noise * (3 * _RARITY * count) ** 0.25, by_rank))
         written = values[start : start + 5].max() - values[start - 1] > 4 * digit
         # A schedule's restart and an overfitting fade slowly, or never.
-        abrupt = len(back) or len(ahead) < 3 or (not validation and rises[start] > np.log(2))
-        small[start] = peak > limit and written and abrupt and values[start - 1] != 0
+        sharp = not validation and start > 2 and rises[start] > _DOUBLE
+        if peak > limit and written and values[start - 1] != 0:
+            brief = len(ahead) < 3 or (len(back) > 0 and (start > 2 or back[0] == 1))
+            small[start] = (brief or sharp) and not _moves_by_steps(heights, start, peak)
     return small
+
+
+def _moves_by_steps(heights: np.ndarray, start: int, rise: float) -> bool:
+    """Whether a flat top follows a like step down, as when the size of the images alternates."""
+    top = heights[start : start + _LEVEL // 2 + 1]
+    falls = -np.diff(heights[max(start - _NOISE // 2, _LEVEL // 2) : start])
+    return bool(len(top) > 2 and np.ptp(top) < rise / 5 and falls.max(initial=0) > rise / 2)
 
 
 def _limit_by_peaks(rises: np.ndarray) -> float:
