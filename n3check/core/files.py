@@ -5,9 +5,11 @@ import json
 import math
 import os
 import secrets
+import socket
+import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,8 @@ import numpy as np
 from n3check.core import limits
 from n3check.core.errors import BadInput, CouldNotRun
 
+#: No write pauses for this long, and no two hosts' clocks differ by as much.
+_ABANDONED_SECONDS = 2 * 86400
 #: What HDF5 spends on keeping track of each chunk of an array that it reads.
 _BYTES_PER_CHUNK = 4096
 #: Links, and names that `about` repeats, could make a reader load one array many times.
@@ -53,10 +57,11 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name, which replaces `path` only if the block finishes."""
     require_writable(path)
     stem = f".n3check-{zlib.crc32(os.fsencode(path.name)):08x}"
-    partial = path.with_name(f"{stem}-{os.getpid()}-{secrets.token_hex(4)}.partial")
+    writer = f"{_process_table()}-{os.getpid()}"
+    partial = path.with_name(f"{stem}-{writer}-{secrets.token_hex(4)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned(path.parent.glob(f"{stem}-[0-9]*-*.partial"))
+        _remove_abandoned(path.parent.glob(f"{stem}-*.partial"))
         try:
             yield partial
             with partial.open("rb") as written:
@@ -74,14 +79,37 @@ def write_text(path: Path, text: str) -> None:
 
 
 def _remove_abandoned(partials: Iterable[Path]) -> None:
-    """Those of processes that were killed while they wrote."""
-    for partial in partials if os.name == "posix" else ():
-        try:
-            os.kill(int(partial.name.split("-")[2]), 0)  # only asks whether it lives
-        except ProcessLookupError:
-            partial.unlink(missing_ok=True)
-        except (PermissionError, ValueError, OverflowError):
-            continue
+    """Those of processes that were killed while they wrote.
+
+    A process's number means nothing on another host or in another container, so there age decides.
+    """
+    for partial in partials:
+        with suppress(OSError, ValueError, OverflowError):
+            table, number = partial.name.split("-")[2:4]
+            old = partial.stat().st_mtime < time.time() - _ABANDONED_SECONDS
+            if old or (table == _process_table() and _has_ended(int(number))):
+                partial.unlink()
+
+
+def _process_table() -> str:
+    """A name that only processes which see each other's numbers share.
+
+    It starts with a letter, since an earlier n3check takes a number there for a process's.
+    """
+    parts = [socket.gethostname()]
+    with suppress(OSError):  # only Linux has these, and containers
+        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text())
+        parts.append(str(Path("/proc/self/ns/pid").readlink()))
+    return f"h{zlib.crc32(ascii(parts).encode()):08x}"
+
+
+def _has_ended(pid: int) -> bool:
+    try:
+        if os.name == "posix":
+            os.kill(pid, 0)  # only asks whether it lives
+    except ProcessLookupError:
+        return True
+    return False
 
 
 @contextmanager
