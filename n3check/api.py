@@ -30,6 +30,7 @@ from n3check.logs.pair import Demands, compare_logs
 from n3check.logs.reader import is_hdf5, may_be_a_log, read_log
 from n3check.models.description import Models
 from n3check.models.keras_fit import KerasFit
+from n3check.report.earlier import without_earlier_results
 from n3check.report.json_file import report_path
 from n3check.report.store import stored
 from n3check.report.text import closing_lines, result_lines
@@ -61,6 +62,7 @@ def check(
     regenerate: bool = False,
     jobs: int | None = None,
     cluster: str | None = None,
+    wait_limit: float | None = None,
 ) -> Report:
     """Check replicas that are trained together against those trained one at a time.
 
@@ -81,6 +83,7 @@ def check(
         n3fit_python, n3fit_checkout: For n3fit: its Python, and a git checkout to import it from.
         baseline, regenerate: A file to check the fit against, and whether to record it instead.
         jobs, cluster: For the sequential fits: a number of processes; a dask address or `"slurm"`.
+        wait_limit: Seconds without a sign of life, after which a worker or a cluster is given up.
 
     Arguments that are left out come from the runcard's `n3check` section.
 
@@ -102,8 +105,11 @@ def check(
         n3fit_checkout,
         out,
     )
-    keeper, farm = Keeper.of(baseline, regenerate, case.path), Farm.of(jobs, cluster)
-    with Comparison(case, out, baseline=keeper, farm=farm) as comparison:
+    keeper, farm = Keeper.of(baseline, regenerate, case.path), Farm.of(jobs, cluster, wait_limit)
+    with (
+        without_earlier_results([out], [case.path]),
+        Comparison(case, out, baseline=keeper, farm=farm) as comparison,
+    ):
         for name in comparison.names:
             comparison.run(name)
         return comparison.finish()
@@ -165,7 +171,7 @@ def fit(
             notify(f"resuming from {checkpoint}")
         plan = replace(plan, checkpoint=saved)
     shelves: list[Shelf] = []
-    with Pool(progress) as pool, pool.fit_on_demand(job) as remote:
+    with Pool(progress, farm.limit) as pool, pool.fit_on_demand(job) as remote:
         progress("starting", 0, 0)
         trace = farm.around(remote, job, progress, shelves.append).run(plan)
     if reused := trace.environment.get("reused_replicas"):

@@ -47,7 +47,7 @@ def open_sides(
     @contextmanager
     def fresh_subject(change: Change | None = None) -> Iterator[Subject]:
         job = change(jobs.subject) if change else jobs.subject
-        with Worker(job, pool.progress) as worker:
+        with Worker(job, pool.progress, pool.limit) as worker:
             yield worker.fit(job)
 
     needs_reference = problem.abilities.stacks and not {*options.checks, *checks} <= set(RUN_CHECKS)
@@ -103,7 +103,7 @@ class Comparison:
         if self._out:
             require_writable(report_path(self._out))
         _require_known_causes(self.case.options)
-        self._pool, self._owns_pool = pool or Pool(progress), pool is None
+        self._pool, self._owns_pool = pool or Pool(progress, farm.limit), pool is None
         self.results: dict[str, CheckResult] = {}
         self._fits, self._about, self._exhibits = ExitStack(), dict[str, Any](), Exhibits()
         self._clinic: Clinic | None = None
@@ -175,7 +175,7 @@ class Comparison:
                 return Clinic(sides, case.options.xfail, survey=False).examine(failure.name)
 
         path = (self._out or Path(tempfile.mkdtemp(prefix="n3check-"))).absolute() / FILE_NAME
-        if self.case.path and path.exists() and path.samefile(self.case.path):
+        while path.exists():  # it is the runcard of this run, or a file of the user's
             path = path.with_stem(f"{path.stem}-again")
         self._about["reproducer"] = write_reproducer(self.case, failure, trial, path)
 

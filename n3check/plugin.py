@@ -3,18 +3,24 @@
 pytest loads this module at every start, so it imports the rest of n3check only when it is used.
 """
 
+import glob
 import os
 import re
 import signal
 import sys
-from collections.abc import Generator, Iterator
+from argparse import ArgumentError
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
+from n3check.core.account import left_out, unexplained
 from n3check.core.errors import BadInput, CouldNotRun
-from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS, Report
+from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS, CheckResult, Report
+from n3check.core.signals import unwinding
 from n3check.report.progress import StatusLine
 from n3check.report.text import closing_lines, explain, printable
 
@@ -33,6 +39,7 @@ _RUN_OPTIONS = {
     "baseline": "also check against this file, or the runcard's in this folder",
     "jobs": "processes for the sequential fits",
     "cluster": "run the sequential fits on a dask scheduler's address, or on slurm",
+    "wait-limit": "give up a worker or a cluster after this many seconds without a sign of life",
 }
 _SUBJECT_OPTIONS = {
     "subject": "the fit under test: stacked, n3fit, or the module:name of a Models or a KerasFit",
@@ -40,14 +47,26 @@ _SUBJECT_OPTIONS = {
     "n3fit-python": "n3fit's Python, or its environment's folder",
     "n3fit-checkout": "import n3fit from this git checkout",
 }
+#: These also go without the prefix, unless the project has an option of that name.
+_SHORT_OPTIONS: dict[str, dict[str, Any]] = {
+    "runcard": {"action": "append", "default": [], "help": "check this runcard; may be repeated"},
+    "fault": {"help": "plant one of `n3check faults` in the subject"},
+}
+_PREFIX = "--n3check-"
+_PROJECTS_FLAGS = pytest.StashKey[list[str]]()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     group = parser.getgroup("n3check", "stacked against sequential replicas (n3check)")
-    group.addoption(
-        "--runcard", action="append", default=[], help="check this runcard; may be repeated"
-    )
-    group.addoption("--fault", metavar="NAME", help="plant one of `n3check faults` in the subject")
+    # A conftest that loads this plugin by name does so too late for the hook below.
+    late = any(name.endswith("conftest.py") for name, _ in pluginmanager.list_name_plugin())
+    for name, settings in _SHORT_OPTIONS.items():
+        text = f"{settings['help']}; also --{name}, unless the project has that option"
+        settings = settings | {"dest": f"n3check_{name}", "metavar": name.upper(), "help": text}
+        group.addoption(_PREFIX + name, **settings)
+        if late:
+            with suppress(ValueError, ArgumentError):
+                group.addoption(f"--{name}", **settings)
     for name, text in (_OPTIONS | _SUBJECT_OPTIONS | _RUN_OPTIONS).items():
         group.addoption(f"--n3check-{name}", metavar=name.upper(), help=text)
     group.addoption(
@@ -65,18 +84,99 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--n3check-regenerate", action="store_true", help="record the baseline instead")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, Any, Any]:
+    """Give the short spellings their prefix, once the project has declared its own options.
+
+    To declare them would stop any conftest or plugin that does so too, however late it is loaded.
+    """
+    words = _expanded(args)
+    typed = [name for name in _SHORT_OPTIONS if f"--{name}" in _flags(words)]
+    if typed and early_config.known_args_namespace.file_or_dir:
+        _keep_usual_conftests(early_config, words, typed)
+    result = yield
+    free = [name for name in typed if not _is_declared(parser, name, words)]
+    early_config.stash[_PROJECTS_FLAGS] = [f"--{name}" for name in typed if name not in free]
+    if free:
+        args[:] = _prefixed(words, free)
+    return result
+
+
+def _keep_usual_conftests(config: pytest.Config, words: list[str], names: list[str]) -> None:
+    """pytest takes the value of an option that it does not know yet for the only test path."""
+    values = {value for flag, value in pairwise(words) if flag in [f"--{n}" for n in names]}
+    paths = config.known_args_namespace.file_or_dir
+    for given in paths:
+        path = given.partition("::")[0]
+        is_value = given in values and not path.endswith(".py")
+        if os.path.isdir(path) or (os.path.exists(path) and not is_value):  # noqa: PTH110, PTH112
+            return
+    usual = config.getini("testpaths") if Path.cwd() == config.rootpath else []
+    paths += [p for own in usual for p in glob.glob(own, recursive=True)] or ["."]  # noqa: PTH207
+
+
+def _expanded(words: Iterable[object]) -> list[str]:
+    """With the lines of each `@file` in its place, as pytest will read them."""
+    found = []
+    for word in map(str, words):
+        listed = word.startswith("@") and os.path.isfile(word[1:])  # noqa: PTH113
+        found += _expanded(Path(word[1:]).read_text().splitlines()) if listed else [word]
+    return found
+
+
+def _flags(words: list[str]) -> list[str]:
+    """Each word without its value, up to a `--`, after which all are paths."""
+    return [word.partition("=")[0] for word in words[: [*words, "--"].index("--")]]
+
+
+def _prefixed(words: list[str], names: list[str]) -> list[str]:
+    short = [i for i, flag in enumerate(_flags(words)) if flag in [f"--{n}" for n in names]]
+    return [_PREFIX + word[2:] if i in short else word for i, word in enumerate(words)]
+
+
+def _is_declared(parser: pytest.Parser, name: str, words: list[str]) -> bool:
+    """The other words go along, since the project may have options that are required."""
+    try:
+        _, unknown = parser.parse_known_and_unknown_args([f"--{name}", *words])
+    except pytest.UsageError:  # it wants its value
+        return True
+    return f"--{name}" not in unknown
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
-    asked = config.getoption("runcard") or config.getoption("n3check_subject")
+    asked = config.getoption("n3check_runcard") or config.getoption("n3check_subject")
     if asked and not config.getoption("help"):
         config.pluginmanager.register(Runcards(config), "n3check-runcards")
 
 
-def pytest_collection(session: pytest.Session) -> None:
-    """To ignore a baseline would look like a pass. In `addopts` it may wait for a runcard."""
-    if not session.config.pluginmanager.has_plugin("n3check-runcards"):
-        typed = {str(word).partition("=")[0] for word in session.config.invocation_params.args}
-        for flag in sorted(typed & {"--n3check-baseline", "--n3check-regenerate"}):
-            pytest.exit(f"n3check: {flag} needs --runcard or --n3check-subject", EXIT_BAD_INPUT)
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """To ignore an option would look like a pass. In `addopts` it may wait for a runcard."""
+    config = session.config
+    if not config.pluginmanager.has_plugin("n3check-runcards"):
+        for flag in _flags(_expanded(config.invocation_params.args)):
+            short = flag == "--fault" and config.getoption("n3check_fault") is not None
+            if flag.startswith(_PREFIX) or (short and flag not in _projects_flags(config)):
+                runcard = (
+                    f"{_PREFIX}runcard" if "--runcard" in _projects_flags(config) else "--runcard"
+                )
+                _leave(BadInput(f"{flag} needs {runcard} or --n3check-subject"))
+
+
+def _projects_flags(config: pytest.Config) -> list[str]:
+    return config.stash.get(_PROJECTS_FLAGS, [])
+
+
+def _leave(error: BadInput | CouldNotRun) -> NoReturn:
+    status = EXIT_BAD_INPUT if isinstance(error, BadInput) else EXIT_STATUS["untested"]
+    pytest.exit(f"n3check: {printable(str(error))}", status)
+
+
+class _Signalled(KeyboardInterrupt):
+    """It ends pytest's session as Ctrl-C does. Its argument is the exit status."""
 
 
 class Runcards:
@@ -90,13 +190,41 @@ class Runcards:
         self.status = StatusLine(self._terminal, mid_line=True)
         self._comparisons: dict[str, Comparison] = {}
         self._reports: dict[str, Report] = {}
-        self._interrupted = False
+        self._interruption: int | None = None
+        self._statuses: set[int] = set()  # of the runcards of which pytest selected a check
+        self._skipped: set[str] = set()
+        self._idle = any(config.getoption(name, False) for name in ("collectonly", "setuponly"))
+        self._earlier = ExitStack()
+        config.add_cleanup(self._earlier.close)
+        # A runcard's checks share their fits and their report, so pytest-xdist must not part them.
+        self._hosts = config.getoption("tx", []) if config.getoption("dist", "no") != "no" else []
+        if self._hosts:
+            config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
+
+    def pytest_report_header(self) -> list[str]:
+        lines = [
+            f"n3check: {flag} is this project's option; n3check's is {_PREFIX}{flag[2:]}"
+            for flag in _projects_flags(self._config)
+        ]
+        if self._hosts:
+            lines.append("n3check: pytest-xdist is off, since the checks share their fits")
+        return lines
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
         """Read all runcards and their data first, so that bad input costs no fit."""
+        try:
+            with unwinding(_Signalled):
+                self._read_runcards()
+        except (BadInput, CouldNotRun) as error:
+            self.refuse(error)
+        if self._config.args_source != pytest.Config.ArgsSource.ARGS:
+            self._config.args = []  # no path was given, so collect nothing else
+
+    def _read_runcards(self) -> None:
         from n3check.comparison import Comparison
         from n3check.keeper import Keeper
+        from n3check.report.earlier import list_folders, without_earlier_results
         from n3check.run.farm import Farm
         from n3check.runcard.reader import find_runcard, labels, parse_overrides
         from n3check.subjects.choice import Choices, choose_case
@@ -105,31 +233,40 @@ class Runcards:
         given: dict[str, Any] = {
             key: option(f"n3check_{key}") for key in (n.replace("-", "_") for n in _SUBJECT_OPTIONS)
         }
-        given |= {"subject": given["subject"] or "stacked", "fault": option("fault")}
-        try:
-            choices = Choices(**{name: option(f"n3check_{name}") for name in _OPTIONS})
-            overrides = choices.over(parse_overrides(option("n3check_set")))
-            paths = {path.resolve(): path for path in map(find_runcard, option("runcard"))}.values()
-            cards = dict(zip(labels(list(paths)), paths, strict=True))
-            baseline, regenerate = option("n3check_baseline"), option("n3check_regenerate")
-            Keeper.require_one_each(baseline, list(paths))
-            farm = Farm.of(option("n3check_jobs"), option("n3check_cluster"))
-            for label in cards or re.split(r"[/\\]", given["subject"])[-1:]:
-                out = option("n3check_out")
-                if out and len(cards) > 1:
-                    out = Path(out, label)
-                case = choose_case(cards.get(label), overrides=overrides, out=out, **given)
-                keeper = Keeper.of(baseline, regenerate, case.path)
-                self._comparisons[label] = Comparison(
-                    case, out, self.status, self._note, baseline=keeper, farm=farm
-                )
-        except (BadInput, CouldNotRun) as error:
-            for comparison in self._comparisons.values():
-                comparison.close()
-            status = EXIT_BAD_INPUT if isinstance(error, BadInput) else EXIT_STATUS["untested"]
-            pytest.exit(f"n3check: {printable(str(error))}", status)
-        if self._config.args_source != pytest.Config.ArgsSource.ARGS:
-            self._config.args = []  # no path was given, so collect nothing else
+        given |= {"subject": given["subject"] or "stacked", "fault": option("n3check_fault")}
+        for host in self._hosts:
+            if not re.fullmatch(r"(\d+\*)?popen", host):
+                raise BadInput(f"--tx {host}: the checks run only in pytest's own process")
+        choices = Choices(**{name: option(f"n3check_{name}") for name in _OPTIONS})
+        overrides = choices.over(parse_overrides(option("n3check_set")))
+        paths = list(
+            {p.resolve(): p for p in map(find_runcard, option("n3check_runcard"))}.values()
+        )
+        cards = dict(zip(labels(paths), paths, strict=True))
+        baseline, regenerate = option("n3check_baseline"), option("n3check_regenerate")
+        Keeper.require_one_each(baseline, paths)
+        farm = Farm.of(*(option(f"n3check_{name}") for name in ("jobs", "cluster", "wait_limit")))
+        # A test may change the working folder before the report is written.
+        top = Path(option("n3check_out")).absolute() if option("n3check_out") else None
+        folders = {
+            label: top / label if top and len(cards) > 1 else top
+            for label in cards or re.split(r"[/\\]", given["subject"])[-1:]
+        }
+        if not self._idle:
+            self._earlier.enter_context(without_earlier_results([top, *folders.values()], paths))
+        for label, out in folders.items():
+            case = choose_case(cards.get(label), overrides=overrides, out=out, **given)
+            keeper = Keeper.of(baseline, regenerate, case.path)
+            self._comparisons[label] = Comparison(
+                case, out, self.status, self._note, baseline=keeper, farm=farm
+            )
+        if top and len(cards) > 1 and not self._idle:
+            list_folders(top, cards)
+
+    def refuse(self, error: BadInput | CouldNotRun) -> NoReturn:
+        """After bad input, the earlier results come back."""
+        self._earlier.__exit__(type(error), error, error.__traceback__)
+        _leave(error)
 
     def _note(self, message: str) -> None:
         print(printable(message), file=sys.stderr)
@@ -140,7 +277,7 @@ class Runcards:
     ) -> None:
         for label, comparison in self._comparisons.items():
             runcard = RuncardChecks.from_parent(
-                session, name=label, nodeid=label, comparison=comparison, status=self.status
+                session, name=label, nodeid=label, comparison=comparison, runcards=self
             )
             items.extend(session.genitems(runcard))
 
@@ -148,37 +285,58 @@ class Runcards:
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
         try:
             result = yield
-        except session.Failed:  # -x
-            self._finish()
+        except (session.Failed, session.Interrupted):  # -x or --stepwise, but not Ctrl-C
+            self._finish(session)
             raise
-        else:
-            self._finish()
-            return result
-        finally:  # after Ctrl-C there is no report, and an old one stays
-            for comparison in self._comparisons.values():
-                comparison.close()
+        self._finish(session)
+        return result
 
-    def _finish(self) -> None:
-        self._reports = {
-            label: comparison.finish()
-            for label, comparison in self._comparisons.items()
-            if comparison.results
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.skipped and report.when == "setup" and not hasattr(report, "wasxfail"):
+            self._skipped.add(report.nodeid)
+
+    def _finish(self, session: pytest.Session) -> None:
+        """Account for each check that did not run. Only the user's choice excuses one."""
+        if self._idle:
+            return
+        wanted = {
+            (item.parent.name, item.name)
+            for item in session.items
+            if isinstance(item, Check) and item.nodeid not in self._skipped
         }
+        for label, comparison in self._comparisons.items():
+            began = bool(comparison.results)
+            for name in [name for name in comparison.names if name not in comparison.results]:
+                entry = (
+                    unexplained(f"the check {name}", "pytest selected it, but did not finish it")
+                    if (label, name) in wanted
+                    else left_out(f"the check {name}", "it was deselected or skipped in pytest")
+                )
+                comparison.results[name] = CheckResult(name, "skip", "was not run").given([entry])
+            self._reports[label] = report = comparison.finish()
+            if began or any(check.status == "error" for check in report.checks):
+                self._statuses.add(report.exit_status)
         self.status.clear()
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self._interrupted = excinfo.type is KeyboardInterrupt
+        if isinstance(excinfo.value, _Signalled):
+            self._interruption = excinfo.value.args[0]
+        elif excinfo.type is KeyboardInterrupt:
+            self._interruption = 128 + signal.SIGINT
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """pytest fails a check that could not run. Its status must not say `disagree`."""
-        untested = any(r.exit_status == EXIT_STATUS["untested"] for r in self._reports.values())
+        for comparison in self._comparisons.values():
+            comparison.close()
         # Not the reports' errors: recording a baseline runs checks that may be deselected.
         items = getattr(session, "items", ())
         errors = sum(("status", "error") in i.user_properties for i in items if type(i) is Check)
-        if self._interrupted:  # pytest's own status for that is ours for bad input
-            session.exitstatus = 128 + signal.SIGINT
-        elif untested and session.testsfailed == errors:
+        if self._interruption:  # pytest's own status for that is ours for bad input
+            session.exitstatus = self._interruption
+        elif EXIT_STATUS["untested"] in self._statuses and session.testsfailed == errors:
             session.exitstatus = EXIT_STATUS["untested"]
+        elif EXIT_STATUS["disagree"] in self._statuses and session.shouldstop:  # --stepwise
+            session.exitstatus = EXIT_STATUS["disagree"]
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         for label, report in self._reports.items():
@@ -193,9 +351,9 @@ class Runcards:
 
 
 class RuncardChecks(pytest.Collector):
-    def __init__(self, *, comparison: "Comparison", status: StatusLine, **node: Any) -> None:
+    def __init__(self, *, comparison: "Comparison", runcards: Runcards, **node: Any) -> None:
         super().__init__(**node)
-        self.comparison, self.status = comparison, status
+        self.comparison, self.runcards = comparison, runcards
 
     def collect(self) -> Iterator["Check"]:
         for name in self.comparison.names:
@@ -209,12 +367,18 @@ class Check(pytest.Item):
     parent: RuncardChecks
 
     def runtest(self) -> None:
+        comparison = self.parent.comparison
         try:
-            result = self.parent.comparison.run(self.name)
+            with unwinding(_Signalled):
+                # A plugin that runs a failed test again must not turn a failure into a pass.
+                earlier = comparison.results.get(self.name)
+                result = (
+                    earlier if earlier and earlier.status == "fail" else comparison.run(self.name)
+                )
         except BadInput as error:
-            pytest.exit(f"n3check: {printable(str(error))}", EXIT_BAD_INPUT)
+            self.parent.runcards.refuse(error)
         finally:
-            self.parent.status.clear()
+            self.parent.runcards.status.clear()
         self.user_properties += [("status", result.status), ("summary", result.summary)]
         if result.status in ("pass", "skip") and "accepted" in result.details:
             pytest.xfail(printable(result.summary))

@@ -39,7 +39,7 @@ class Workers:
         self.started, self.closed, self.trained = [], [], []
         self.before = lambda number: None
 
-    def __call__(self, job, progress=None):
+    def __call__(self, job, progress=None, limit=None):
         self.started.append(job)
         return self
 
@@ -343,3 +343,33 @@ def test_a_mock_slurm_job_that_ends_is_replaced(workers, job, tmp_path, monkeypa
             thread.join()
     assert len(submitted()) == 2
     assert (tmp_path / "ended").exists()
+
+
+def test_a_cluster_without_workers_is_named_and_given_up(workers, job, dask_cluster):
+    dask_cluster.scale(0)
+    assert eventually(lambda: not dask_cluster.scheduler.workers)
+    farm, said = Farm.of(cluster=dask_cluster.scheduler_address, wait_limit=0.5), []
+    with pytest.raises(CouldNotRun, match=r"no worker that answers; gave up at --wait-limit 0\.5"):
+        farm.around(workers, job, lambda label, *_: said.append(label)).run(PLAN)
+    assert "no worker that answers; seconds waited" in said[0]
+
+
+def test_a_slow_replica_on_a_cluster_is_waited_for(workers, job, dask_cluster):
+    workers.before = lambda number: time.sleep(4 * (number == 7))
+    assert_whole(shared_out(workers, job, cluster=dask_cluster.scheduler_address, wait_limit=2))
+
+
+def test_slurm_jobs_that_never_start_are_given_up(workers, job, tmp_path, monkeypatch):
+    pytest.importorskip("dask_jobqueue")
+    for name, script in (("sbatch", "echo 7"), ("scancel", f"touch {tmp_path}/cancelled")):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(cluster, "_POLL_SECONDS", 0.1)
+    loopback = {"jobqueue.slurm.scheduler-options": {"host": "127.0.0.1"}}
+    with (
+        pytest.importorskip("dask").config.set(loopback),
+        pytest.raises(CouldNotRun, match="slurm has no worker that answers"),
+    ):
+        shared_out(workers, job, cluster="slurm", jobs=1, wait_limit=1)
+    assert (tmp_path / "cancelled").exists()

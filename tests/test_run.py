@@ -110,7 +110,7 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="finds the workers in
 
 @linux
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupted_run_leaves_no_worker_and_keeps_the_old_report(tmp_path, number):
+def test_an_interrupted_run_leaves_no_worker_and_keeps_a_file_that_is_not_ours(tmp_path, number):
     (tmp_path / "report.json").write_text("old")
     process, workers = start("run", "basic.yml", "--out", tmp_path)
     process.send_signal(number)

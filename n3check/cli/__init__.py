@@ -5,8 +5,10 @@ import os
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 import click
 
@@ -17,19 +19,35 @@ from n3check.cli.rerun import repeat, resume
 from n3check.cli.spread import spread
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS
+from n3check.core.signals import unwinding
 from n3check.report.text import printable
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
+
+def _in_cleared_folder(command: Callable[..., int], /, **options: Any) -> int:
+    if not options["out"]:
+        return command(**options)
+    from n3check.report.earlier import without_earlier_results
+
+    given = (value if isinstance(value, tuple) else (value,) for value in options.values())
+    with without_earlier_results([options["out"]], [word for words in given for word in words]):
+        return command(**options)
+
+
 for _command in (inspect, repeat, resume, spread, nightly, bisect, blame):
     commands.add_command(_command)
+for _command in commands.commands.values():
+    # `nightly` clears its folder itself, since only it knows the runcards in a folder.
+    _reports = any(p.name == "out" and p.metavar == "DIR" for p in _command.params)
+    if _reports and _command.callback and _command is not nightly:
+        _command.callback = partial(_in_cleared_folder, _command.callback)
 
 
 def main() -> NoReturn:
-    # A scheduler's SIGTERM unwinds like Ctrl-C, so it leaves no half-written file either.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        sys.exit(commands(prog_name="n3check", standalone_mode=False))
+        with unwinding(SystemExit):
+            sys.exit(commands(prog_name="n3check", standalone_mode=False))
     except click.ClickException as error:
         error.show()
         sys.exit(EXIT_BAD_INPUT)

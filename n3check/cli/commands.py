@@ -54,7 +54,7 @@ def run_checks(runcard: str | Path | None, out: Path | None, **options: Any) -> 
     from n3check.keeper import Keeper
     from n3check.run.farm import Farm
 
-    farm = Farm.of(options.pop("jobs"), options.pop("cluster"))
+    farm = Farm.of(options.pop("jobs"), options.pop("cluster"), options.pop("wait_limit"))
     baseline, regenerate = options.pop("baseline"), options.pop("regenerate")
     case, status = case_of(runcard, out, **options), StatusLine(sys.stderr)
     keeper = Keeper.of(baseline, regenerate, case.path)
@@ -94,8 +94,8 @@ def fit(
         raise BadInput("--fault: faults are planted in the stacked fit; use --mode parallel")
     if mode == "sequential" and options["device"] == "gpu":
         raise BadInput("--device: the sequential fit runs on the CPU; use --mode parallel")
-    farm = Farm.of(options.pop("jobs"), options.pop("cluster"))
-    if farm != Farm() and (mode == "parallel" or checkpoint):
+    farm = Farm.of(options.pop("jobs"), options.pop("cluster"), options.pop("wait_limit"))
+    if (farm.jobs or farm.cluster) and (mode == "parallel" or checkpoint):
         raise BadInput(
             "--jobs and --cluster: apply only to --mode sequential, without --checkpoint"
         )

@@ -173,17 +173,20 @@ def _tribunal(out: Path | None, options: dict[str, Any]) -> Iterator["Tribunal"]
     from n3check.history.trials import Tribunal
     from n3check.keeper import Keeper
     from n3check.report.json_file import report_path
+    from n3check.run.waiting import WaitLimit
 
     if out:
         require_writable(report_path(out))
     baseline, status = options.pop("baseline"), StatusLine(sys.stderr)
+    limit = WaitLimit.of(options.pop("wait_limit"))
     case = case_of(out=None, **options)
 
     def notify(message: str) -> None:
         status.clear()
         say(printable(message))
 
-    with Tribunal(case, Keeper.of(baseline, False, case.path), status, notify) as tribunal:
+    keeper = Keeper.of(baseline, False, case.path)
+    with Tribunal(case, keeper, status, notify, limit) as tribunal:
         yield tribunal
     status.clear()
 

@@ -25,11 +25,17 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 fault_option = click.option("--fault", metavar="NAME", help="Plant one of `n3check faults`.")
+wait_option = click.option(
+    "--wait-limit",
+    metavar="SECONDS",
+    help="Give up a worker, or a cluster, that shows no sign of life for this long.",
+)
 fit_options = together(
     click.option("--replicas", metavar="LIST", help="Such as 1-8 or 1,4-6."),
     set_option,
     click.option("--device", type=click.Choice(get_args(Device)), help="Of the stacked fit."),
     click.option("--backend", type=click.Choice(get_args(Backend)), help="Keras's backend."),
+    wait_option,
 )
 check_options = together(
     fit_options,

@@ -1,26 +1,25 @@
 """Check a set of runcards, go on after a failure, and write what a CI system reads."""
 
-import json
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from n3check.core.errors import BadInput, CouldNotRun, N3CheckError, log_of
+from n3check.core.errors import BadInput, N3CheckError, log_of
 from n3check.core.exhibits import Exhibits
 from n3check.core.files import require_writable, write_text
 from n3check.core.result import EXIT_BAD_INPUT, CheckResult, Report
 from n3check.history.journal import Journal
+from n3check.report.earlier import nightly_folder, without_earlier_results
 from n3check.report.json_file import report_path
 from n3check.report.junit import junit_xml
 from n3check.report.markdown import summary_markdown
 from n3check.report.store import PAGE, stored
 from n3check.report.text import overview
-from n3check.reproducer import FILE_NAME as REPRODUCER
 
 #: Checks a runcard, and writes its report in a folder.
 Check = Callable[[Path, Path], Report]
@@ -41,7 +40,7 @@ def run_nightly(runcards: dict[str, Path], check: Check, out: Path, journal: Jou
     whole = _write(reports, out, started)
     journal.require_usable()
     for label, path in runcards.items():
-        began, folder = time.monotonic(), out / _folder(label)
+        began, folder = time.monotonic(), out / nightly_folder(label)
         try:
             report = check(path, folder)
         except Exception as error:
@@ -61,41 +60,20 @@ def run_nightly(runcards: dict[str, Path], check: Check, out: Path, journal: Jou
     return Ending(whole, EXIT_BAD_INPUT if bad_input else whole.exit_status)
 
 
-def _folder(label: str) -> str:
-    """Not under `runcards/`, where a job with `--out .` has its inputs."""
-    return f"reports/{label if label.strip('.') and '/' not in label else '_'}"
-
-
 def _remove_earlier_results(runcards: dict[str, Path], out: Path, history: Path) -> None:
     """Only files that a job writes, and none that this one reads, as it may a reproducer."""
     inputs = [path for path in (*runcards.values(), history) if _exists(path)]
-    files = [report_path(out), *(out / name for name in (PAGE, _JUNIT, _SUMMARY))]
-    for path in files:
+    for path in (report_path(out), *(out / name for name in (PAGE, _JUNIT, _SUMMARY))):
         require_writable(path, inputs)
-    folders = {out / _folder(label) for label in (*runcards, *_earlier_labels(out))}
-    for folder in folders:
-        files += [report_path(folder), folder / PAGE, folder / REPRODUCER]
-    try:
-        for path in filter(_exists, files):
-            if not any(map(path.samefile, inputs)):
-                path.unlink()
-    except OSError as error:
-        raise CouldNotRun(f"{error.filename}: could not be removed: {error.strerror}") from None
-    for folder in folders:
-        with suppress(OSError):  # it holds something else
-            folder.rmdir()
+    folders = [out, *(out / nightly_folder(label) for label in runcards)]
+    with without_earlier_results(folders, inputs):
+        pass  # a job has results from its first moment, so these never come back
 
 
 def _exists(path: Path) -> bool:
     with suppress(OSError, ValueError):  # such as a name that is too long
         return path.is_file()
     return False
-
-
-def _earlier_labels(out: Path) -> Iterator[str]:
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        for row in json.loads(report_path(out).read_bytes())["runcards"]:
-            yield str(row["runcard"])
 
 
 def _not_checked(error: Exception, runcard: Path) -> Report:
@@ -120,7 +98,8 @@ def _write(
         for check in report.checks
     )
     listed = [
-        {"runcard": label, "folder": None if own is _WAITING else _folder(label)} | overview(own)
+        {"runcard": label, "folder": None if own is _WAITING else nightly_folder(label)}
+        | overview(own)
         for label, own in reports.items()
     ]
     meanings = {

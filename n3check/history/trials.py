@@ -12,6 +12,7 @@ from n3check.core.result import CheckResult, Report
 from n3check.history.environments import same
 from n3check.keeper import Keeper
 from n3check.run.pool import Pool
+from n3check.run.waiting import DEFAULT_LIMIT, WaitLimit
 from n3check.subjects.case import Case, Notify
 from n3check.subjects.source import Source
 
@@ -51,10 +52,16 @@ class Tribunal:
     """`rows` lists each trial so far, for the report."""
 
     def __init__(
-        self, case: Case, baseline: Keeper | None, progress: Progress, notify: Notify
+        self,
+        case: Case,
+        baseline: Keeper | None,
+        progress: Progress,
+        notify: Notify,
+        limit: WaitLimit = DEFAULT_LIMIT,
     ) -> None:
         self.case, self.progress, self.notify = case, progress, notify
-        self._baseline, self._pool, self._notify_once = baseline, Pool(progress), cache(notify)
+        self._baseline, self._notify_once = baseline, cache(notify)
+        self._pool = Pool(progress, limit)
         self.rows: list[dict[str, str]] = []
 
     def __enter__(self) -> Self:

@@ -10,21 +10,25 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 from n3check.core.environment import differences, packages_in
 from n3check.core.errors import BadInput, CouldNotRun, N3CheckError
-from n3check.core.fit import Plan, Progress
+from n3check.core.fit import Plan
 from n3check.core.job import Job
 from n3check.core.trace import Trace
 from n3check.run.cores import Hand
 from n3check.run.shelf import code_digest
+from n3check.run.waiting import DEFAULT_LIMIT, Silence, WaitLimit
 
 SLURM = "slurm"
 _CONNECT_SECONDS = 15
 _SLURM_JOBS = 10
 _POLL_SECONDS = 2
+#: A job may wait in a batch system's queue for a night.
+_WAIT_SECONDS = 12 * 3600
 #: A command that was killed releases nothing, so a worker's process ends after this long unused.
 _IDLE_SECONDS = 60
 
@@ -46,9 +50,9 @@ def require_usable(cluster: str, jobs: Any) -> None:
 class Cluster:
     """The scheduler runs a lost worker's job again."""
 
-    def __init__(self, job: Job, address: str, jobs: int | None, progress: Progress) -> None:
+    def __init__(self, job: Job, address: str, jobs: int | None, limit: WaitLimit) -> None:
         self._job = replace(job, executable=None, path=None, folder=None)  # those are local
-        self._address, self._jobs, self._progress = address, jobs, progress
+        self._address, self._jobs, self._limit = address, jobs, limit
         self._submissions: list[Exception | None] = []  # what came of each call of sbatch
 
     def run(self, plans: Mapping[int, Plan], finished: Callable[[int, Trace], None]) -> None:
@@ -57,31 +61,33 @@ class Cluster:
             warnings.simplefilter("ignore")  # about the size of the data, which go only once
             # A task and not `scatter`, so that the scheduler can make it again after a loss.
             job = client.submit(bytes, pickle.dumps(self._job), key=f"n3check-{run}")
+            limit = WaitLimit(self._limit.seconds)  # a worker has nowhere to show progress
             pending = {
-                client.submit(_run, run, code, job, pickle.dumps(plan), pure=False): n
+                client.submit(_run, run, code, job, pickle.dumps(plan), limit, pure=False): n
                 for n, plan in plans.items()
             }
             news = threading.Event()  # dask's own `wait` works only with the default client
             for future in pending:
                 future.add_done_callback(lambda _: news.set())
+            problem = f"the cluster {self._address} has no worker that answers"
+            silence = Silence(self._limit, _WAIT_SECONDS, partial(_heartbeats, client), problem)
             try:
                 while pending:
                     if self._address == SLURM:
                         # Asking again replaces a job whose time is up. `adapt` would not.
                         client.cluster.scale(jobs=min(self._jobs or _SLURM_JOBS, len(plans)))
-                    if not client.nthreads():
-                        self._progress("waiting for the cluster's workers", 0, 0)
-                        if self._submissions and all(self._submissions):
-                            lines = str(self._submissions[0]).strip().splitlines()
-                            raise CouldNotRun(f"--cluster slurm: sbatch failed: {lines[-1]}")
-                    news.wait(_POLL_SECONDS)
+                    if self._submissions and all(self._submissions):
+                        lines = str(self._submissions[0]).strip().splitlines()
+                        raise CouldNotRun(f"--cluster slurm: sbatch failed: {lines[-1]}")
+                    if not news.wait(_POLL_SECONDS):
+                        silence.add(_POLL_SECONDS)
                     news.clear()
                     for future in [future for future in pending if future.done()]:
                         finished(pending.pop(future), future.result())
             finally:
                 with suppress(Exception):
                     client.cancel(list(pending))
-                    client.run(_release, run, on_error="ignore")
+                    client.run(_release, run, on_error="ignore", callback_timeout=_CONNECT_SECONDS)
 
     @contextmanager
     def _client(self) -> Iterator[Any]:
@@ -100,6 +106,18 @@ class Cluster:
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
             raise CouldNotRun(f"the cluster {self._address} failed: {problem}") from error
+
+
+def _heartbeats(client: Any) -> list[float]:
+    """When the scheduler last heard from each worker. Workers report while they compute, too."""
+    try:
+        return list(client.run_on_scheduler(_last_seen, callback_timeout=_POLL_SECONDS))
+    except TimeoutError:  # the scheduler itself is stopped
+        return []
+
+
+def _last_seen(dask_scheduler: Any) -> list[float]:
+    return [worker.last_seen for worker in dask_scheduler.workers.values()]
 
 
 @contextmanager
@@ -151,8 +169,14 @@ _hands: dict[Hand, str] = {}  # each with its run
 _idle: dict[Hand, threading.Timer] = {}
 
 
-def _run(run: str, installation: dict[str, str | None], job: bytes, plan: bytes) -> Trace:
-    hand = _idle_hand(run) or _new_hand(run, installation, job)
+def _run(
+    run: str,
+    installation: dict[str, str | None],
+    job: bytes,
+    plan: bytes,
+    limit: WaitLimit = DEFAULT_LIMIT,
+) -> Trace:
+    hand = _idle_hand(run) or _new_hand(run, installation, job, limit)
     try:
         return hand.run(pickle.loads(plan))
     finally:
@@ -174,11 +198,11 @@ def _idle_hand(run: str) -> Hand | None:
         return own
 
 
-def _new_hand(run: str, theirs: dict[str, str | None], job: bytes) -> Hand:
+def _new_hand(run: str, theirs: dict[str, str | None], job: bytes, limit: WaitLimit) -> Hand:
     ours = _installation("jax" if "jax" in theirs else "tensorflow")
     if unlike := "; ".join(differences(theirs, ours)):
         raise CouldNotRun(f"a worker of the cluster has another installation ({unlike})")
-    hand = Hand(pickle.loads(job))
+    hand = Hand(pickle.loads(job), None, limit)
     with _lock:
         _hands[hand] = run
     return hand

@@ -9,11 +9,12 @@ from typing import Any
 
 from n3check.core.environment import available_cores
 from n3check.core.errors import CouldNotRun, Crashed
-from n3check.core.fit import Plan
+from n3check.core.fit import Plan, no_progress
 from n3check.core.job import Job
 from n3check.core.memory import available_memory
 from n3check.core.trace import Trace
 from n3check.run.remote import Worker
+from n3check.run.waiting import DEFAULT_LIMIT, GivenUp, WaitLimit
 
 #: A worker takes about this long to start, so less work than this gets no further one.
 _START_SECONDS = 10
@@ -24,8 +25,8 @@ _TRIES = 3
 class Hand:
     """Runs a job's plans one after another, and replaces its worker if that is lost."""
 
-    def __init__(self, job: Job, fit: Any = None) -> None:
-        self._job, self._fit = job, fit
+    def __init__(self, job: Job, fit: Any = None, limit: WaitLimit = DEFAULT_LIMIT) -> None:
+        self._job, self._fit, self._limit = job, fit, limit
         self._worker: Worker | None = None
         self._closed = False
 
@@ -34,14 +35,15 @@ class Hand:
             try:
                 return self._attempt(plan)
             except CouldNotRun as error:
-                if isinstance(error, Crashed) or self._closed:  # it would only crash again
+                # It would only crash again, or be waited for past the limit.
+                if isinstance(error, Crashed | GivenUp) or self._closed:
                     raise
                 self._drop()
         return self._attempt(plan)
 
     def _attempt(self, plan: Plan) -> Trace:
         if self._fit is None:
-            self._worker = Worker(self._job)
+            self._worker = Worker(self._job, no_progress, self._limit)
             self._fit = self._worker.fit(self._job)
             if self._closed:  # by another thread, meanwhile
                 self._worker.close()
@@ -62,7 +64,10 @@ class Hand:
 class Cores:
     """The caller works with the fit that it has. Others join it, unless the work proves short."""
 
-    def __init__(self, job: Job, fit: Any, jobs: int | None) -> None:
+    def __init__(
+        self, job: Job, fit: Any, jobs: int | None, limit: WaitLimit = DEFAULT_LIMIT
+    ) -> None:
+        self._limit = limit
         self._job, self._fit, self._eager = job, fit, jobs is not None
         self._count = jobs or min(available_cores(), 1 + available_memory() // _WORKER_BYTES)
 
@@ -94,7 +99,7 @@ class Cores:
                 errors.append(error)
 
         own, *hands = (
-            Hand(self._job, None if index else self._fit)
+            Hand(self._job, None if index else self._fit, self._limit)
             for index in range(min(self._count, len(plans)))
         )
         threads = [threading.Thread(target=help_out, args=(h,), daemon=True) for h in hands]

@@ -14,6 +14,7 @@ from n3check.core.job import Job
 from n3check.core.trace import Trace
 from n3check.run.cores import Cores
 from n3check.run.shelf import Shelf
+from n3check.run.waiting import DEFAULT_LIMIT, WaitLimit
 
 
 class Executor(Protocol):
@@ -27,16 +28,17 @@ class Farm:
 
     jobs: int | None = None
     cluster: str | None = None
+    limit: WaitLimit = DEFAULT_LIMIT
 
     @classmethod
-    def of(cls, jobs: Any = None, cluster: str | None = None) -> Self:
+    def of(cls, jobs: Any = None, cluster: str | None = None, wait_limit: Any = None) -> Self:
         if jobs is not None and not re.fullmatch(r"0*[1-9][0-9]{0,8}", str(jobs)):
             raise BadInput(f"--jobs: must be a whole number of at least 1, not {jobs!r}")
         if cluster is not None:
             from n3check.run.cluster import require_usable
 
             require_usable(cluster, jobs)
-        return cls(None if jobs is None else int(jobs), cluster)
+        return cls(None if jobs is None else int(jobs), cluster, WaitLimit.of(wait_limit))
 
     def require_portable(self, job: Job) -> None:
         if self.cluster and not _is_own(job):
@@ -94,11 +96,12 @@ class _SharedOut:
         return _joined([traces[n] for n in plan.replicas], reused)
 
     def _executor(self) -> Executor:
+        limit = self._farm.limit.reporting_to(self._progress)
         if not self._farm.cluster:
-            return Cores(self._job, self._fit, self._farm.jobs)
+            return Cores(self._job, self._fit, self._farm.jobs, limit)
         from n3check.run.cluster import Cluster
 
-        return Cluster(self._job, self._farm.cluster, self._farm.jobs, self._progress)
+        return Cluster(self._job, self._farm.cluster, self._farm.jobs, limit)
 
 
 def _joined(traces: list[Trace], reused: list[int]) -> Trace:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from n3check.core.fit import Progress, no_progress
 from n3check.core.job import Job
 from n3check.run.remote import Worker
+from n3check.run.waiting import DEFAULT_LIMIT, WaitLimit
 
 
 class _Kind(NamedTuple):
@@ -15,8 +16,8 @@ class _Kind(NamedTuple):
 
 
 class Pool:
-    def __init__(self, progress: Progress = no_progress) -> None:
-        self.progress = progress
+    def __init__(self, progress: Progress = no_progress, limit: WaitLimit = DEFAULT_LIMIT) -> None:
+        self.progress, self.limit = progress, limit.reporting_to(progress)
         self._workers: dict[_Kind, Worker] = {}
 
     def __enter__(self) -> Self:
@@ -46,7 +47,7 @@ class Pool:
         if kind in self._workers and self._workers[kind].dead:
             self._workers.pop(kind).close()
         if kind not in self._workers:
-            self._workers[kind] = Worker(host, self.progress)
+            self._workers[kind] = Worker(host, self.progress, self.limit)
         fit = self._workers[kind].fit(job)
         yield fit
         if kind in self._workers:

@@ -1,5 +1,7 @@
 """Start a worker, and use a fit in it as if it were in this process."""
 
+import io
+import os
 import pickle
 import signal
 import subprocess
@@ -13,9 +15,12 @@ from typing import Any, Self
 from n3check.core.errors import CouldNotRun, Crashed
 from n3check.core.fit import Progress, no_progress
 from n3check.core.job import Job
+from n3check.run.pipe import WatchedPipe
 from n3check.run.settings import variables
+from n3check.run.waiting import DEFAULT_LIMIT, GivenUp, Silence, WaitLimit, activity
 
 _LINES_SHOWN = 6
+_WAIT_SECONDS, _DYING_SECONDS = 600, 10
 #: The signals with which a program dies of its own fault. Any other came from outside.
 _OWN_FAULT = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGILL", "SIGBUS")
 
@@ -23,7 +28,9 @@ _OWN_FAULT = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGILL", "SIGBUS")
 class Worker:
     """A process with the settings of one job. It starts importing Keras at once."""
 
-    def __init__(self, job: Job, progress: Progress = no_progress) -> None:
+    def __init__(
+        self, job: Job, progress: Progress = no_progress, limit: WaitLimit = DEFAULT_LIMIT
+    ) -> None:
         self._name = "subject" if job.mode == "parallel" else "reference"
         self._progress, self._keys = progress, count()
         self._death: CouldNotRun | None = None
@@ -32,6 +39,7 @@ class Worker:
         python = job.executable or (job.python.executable if job.python else sys.executable)
         self._process = subprocess.Popen(
             [python, "-P", "-m", "n3check.run.worker"],
+            bufsize=0,
             cwd=job.folder,
             env=variables(job),
             stdin=subprocess.PIPE,
@@ -39,6 +47,13 @@ class Worker:
             stderr=self._log,
             start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends us
         )
+        assert self._process.stdin and self._process.stdout
+        pid = self._process.pid
+        problem = f"the {self._name}'s worker (process {pid}) is stopped or frozen"
+        silence = partial(Silence, limit, _WAIT_SECONDS, partial(activity, pid), problem)
+        self._requests = WatchedPipe(self._process.stdin, silence)
+        self._replies = io.BufferedReader(WatchedPipe(self._process.stdout, silence))
+        self._killed = False
         try:
             self._send(job)
         except BaseException:
@@ -52,11 +67,19 @@ class Worker:
         self.close()
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        for file in (self._process.stdin, self._process.stdout, self._log):
+        self._kill()
+        for file in (self._requests, self._replies, self._log):
             with suppress(OSError):
-                file.close()  # type: ignore[union-attr]
+                file.close()
+
+    def _kill(self) -> None:
+        """What the fit has started ends with it, and only once, as its number may be used again."""
+        if not self._killed:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._killed = True
+            with suppress(subprocess.TimeoutExpired):  # one that hangs in the kernel cannot die
+                self._process.wait(_DYING_SECONDS)
 
     def fit(self, job: Job) -> Any:
         """A stand-in for the job's fit, which is built at the first call of one of its methods."""
@@ -78,7 +101,10 @@ class Worker:
         assert self._unanswered, "another call has taken this answer"
         while True:
             try:
-                kind, content = pickle.load(self._process.stdout)  # type: ignore[arg-type]
+                kind, content = pickle.load(self._replies)
+            except GivenUp as silence:
+                self._give_up(silence)
+                raise
             except (EOFError, pickle.UnpicklingError):
                 self._death = self._explain_death()
                 raise self._death from None
@@ -96,15 +122,21 @@ class Worker:
             raise error
 
     def _send(self, request: Any) -> None:
-        assert self._process.stdin
-        with suppress(BrokenPipeError):  # reading the answer will tell how it died
-            pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
-            self._process.stdin.flush()
+        try:
+            with suppress(BrokenPipeError):  # reading the answer will tell how it died
+                if not self._death:
+                    pickle.dump(request, self._requests, pickle.HIGHEST_PROTOCOL)
+        except GivenUp as error:
+            self._give_up(error)
+
+    def _give_up(self, error: GivenUp) -> None:
+        self._death = error
+        self._kill()
 
     def _explain_death(self) -> CouldNotRun:
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(timeout=10)
-        self._process.kill()
+            self._process.wait(_DYING_SECONDS)
+        self._kill()
         status = self._process.wait()
         name = next((known.name for known in signal.Signals if known == -status), "")
         how = f"was killed by {name}" if name else f"ended with status {status}"

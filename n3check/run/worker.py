@@ -10,6 +10,7 @@ message, notes))`. The method `forget` frees a fit.
 import os
 import pickle
 import queue
+import signal
 import threading
 import time
 import traceback
@@ -82,6 +83,8 @@ def _listen(pipe: BinaryIO, requests: queue.SimpleQueue[Any]) -> None:
         while True:
             requests.put(pickle.load(pipe))
     except EOFError:
+        if os.getpgrp() == os.getpid():  # what the fit has started must not run on either
+            os.killpg(0, signal.SIGKILL)
         os._exit(0)
     except BaseException:
         traceback.print_exc()

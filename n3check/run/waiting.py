@@ -1,0 +1,73 @@
+"""Wait for as long as the other party shows signs of life, and otherwise say so and give up."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from n3check.core.errors import BadInput, CouldNotRun
+from n3check.core.fit import Progress, no_progress
+
+_QUIET_SECONDS = 5
+
+
+class GivenUp(CouldNotRun):
+    """A worker or a cluster showed no sign of life for the whole of the limit."""
+
+
+@dataclass(frozen=True)
+class WaitLimit:
+    """The user's `--wait-limit`, if there is one, and where to say that n3check is waiting."""
+
+    seconds: float | None = None
+    progress: Progress = no_progress
+
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        if given is None:
+            return cls()
+        with suppress(ValueError):
+            if 0 < (seconds := float(str(given))) <= math.inf:
+                return cls(seconds)
+        raise BadInput(f"--wait-limit: must be a number of seconds above 0, or inf, not {given!r}")
+
+    def reporting_to(self, progress: Progress) -> Self:
+        return type(self)(self.seconds, progress)
+
+
+DEFAULT_LIMIT = WaitLimit()
+
+
+class Silence:
+    """How long `signs` has given the same answer. `problem` says what that means."""
+
+    def __init__(
+        self, limit: WaitLimit, default: float, signs: Callable[[], object], problem: str
+    ) -> None:
+        self._limit, self._progress = limit.seconds or default, limit.progress
+        self._signs, self._problem = signs, problem
+        self._latest: object = None
+        self._seconds = 0.0
+
+    def add(self, seconds: float) -> None:
+        """The waits are summed and no clock is read, so a job that was suspended whole goes on."""
+        earlier, self._latest = self._latest, self._signs()
+        self._seconds = self._seconds + seconds if self._latest == earlier else 0.0
+        if self._seconds >= self._limit:
+            raise GivenUp(f"{self._problem}; gave up at --wait-limit {self._limit:g} seconds")
+        if self._seconds >= min(_QUIET_SECONDS, self._limit / 2):
+            label = f"{self._problem}; seconds waited, of --wait-limit {self._limit:g}"
+            self._progress(label, math.ceil(self._seconds), 0)
+
+
+def activity(pid: int) -> list[object]:
+    """What changes whenever a process or one of its descendants computes, or merely wakes."""
+    import psutil
+
+    found: list[object] = []
+    with suppress(psutil.Error):
+        for process in (root := psutil.Process(pid), *root.children(recursive=True)):
+            with suppress(psutil.Error):
+                found.append((process.pid, process.cpu_times(), process.num_ctx_switches()))
+    return found
