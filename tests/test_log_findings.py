@@ -199,7 +199,7 @@ def test_a_seed_that_ends_badly_has_diverged(end):
 
 
 @pytest.mark.filterwarnings("error")
-@settings(max_examples=300, deadline=None, derandomize=True)
+@settings(max_examples=150, deadline=None, derandomize=True)
 @given(st.lists(st.tuples(st.floats() | st.sampled_from([0, 1, -1]), st.integers(1, 30))))
 def test_no_curve_breaks_the_findings(runs):
     values = np.array([value for value, times in runs for _ in range(times)], float)

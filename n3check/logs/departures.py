@@ -74,7 +74,8 @@ def drop_to_zero(values: np.ndarray) -> Departure | None:
     negligible = max(3 * resolution(values[:record]), 10 * _NEGLIGIBLE * abs(values[:START]).max())
     if ahead <= max(negligible, 0.2 * level):
         return None
-    quiet = ahead > 4 * course[-1] * noise_of(np.log(course[course > 0]))
+    noise = course[-1] * noise_of(np.log(course[course > 0]))
+    quiet = ahead > (2 if zeros >= _STAYS else 4) * noise
     long = zeros >= START and course.min() > level / 4
     lasting = len(recent) == _RECENT and zeros >= 2 * _STAYS and level > np.median(recent) / 5
     if quiet or long or lasting:

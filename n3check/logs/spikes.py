@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from n3check.logs.departures import LEAST_RISE
@@ -37,7 +38,11 @@ def find_spikes(steps: np.ndarray, values: np.ndarray, *, validation: bool) -> l
         alike = rises[starts] < most
         if alike.any() and _is_habit(steps, values, rises, most, starts[alike]):
             starts = starts[~alike]
-    spikes = (Spike(int(i), float(np.median(values[max(i - _LEVEL, 0) : i]))) for i in starts)
+    # On a steep fall the median is no measure of where a small spike came from.
+    firsts = np.where(rises[starts] > LEAST_RISE[False], np.maximum(starts - _LEVEL, 0), starts - 1)
+    spikes = (
+        Spike(int(i), float(np.median(values[j:i]))) for j, i in zip(firsts, starts, strict=True)
+    )
     # No ratio measures a rise from 0, so it must pass what the loss has been before.
     return [s for s in spikes if s.level != 0 or values[s.record] > values[: s.record].max()]
 
@@ -48,10 +53,14 @@ def _large(heights: np.ndarray, rises: np.ndarray) -> np.ndarray:
     large = rises > np.where(np.arange(count) <= _LEVEL // 2, _LARGE, _LEAST)
     if not large.any():
         return large
-    limits = _limit_by_size(heights, rises)
-    if count >= _NOISE:  # a long explosion would hide in its own tail, hence the cap
-        limits = np.minimum(_limit_by_tail(rises), np.maximum(limits, _HUGE))
-    return np.asarray(large & (rises > np.minimum(limits, _limit_by_rank(rises))))
+    records = np.flatnonzero(large)
+    if count < _NOISE:
+        limits = _limit_by_size(heights, rises, records)
+    else:  # a long explosion would hide in its own tail, hence the cap
+        cap = np.maximum(_limit_by_size(heights, rises, records), _HUGE)
+        limits = np.minimum(_limit_by_tail(rises, records), cap)
+    large[records] = rises[records] > np.minimum(limits, _limit_by_rank(rises))
+    return large
 
 
 def _small(
@@ -106,19 +115,19 @@ def _limit_by_peaks(rises: np.ndarray) -> float:
     return float(min(5 * tops[3], by_tail))
 
 
-def _limit_by_size(heights: np.ndarray, rises: np.ndarray) -> np.ndarray:
+def _limit_by_size(heights: np.ndarray, rises: np.ndarray, records: np.ndarray) -> np.ndarray:
     """From the usual size of the noise. A steep fall is no noise, so bends bound it."""
     window = min(_NOISE, len(rises))
     bends = np.pad(abs(np.diff(heights, 2)), 1, mode="edge")
-    size = np.minimum(_around(abs(rises), 50, window), _around(bends, 50, window))
+    size = np.minimum(*(_around(series, 50, window, records) for series in (abs(rises), bends)))
     return np.asarray(_GAUSSIAN * size * np.log10(_RARITY * len(rises)) * (1 + 10 / window))
 
 
-def _limit_by_tail(rises: np.ndarray) -> np.ndarray:
+def _limit_by_tail(rises: np.ndarray, records: np.ndarray) -> np.ndarray:
     """From the upper tail alone, which for minibatches is far shorter than the lower one."""
     high_again = (rises > _LEAST) & (np.roll(rises, 1) > _LEAST)
     rises = np.where(high_again, 0, rises)  # a spike that lasts counts once
-    low, high = (np.maximum(_around(rises, percentile, _TAIL), 0) for percentile in (75, 95))
+    low, high = (np.maximum(_around(rises, share, _TAIL, records), 0) for share in (75, 95))
     return np.asarray(high + (high - low) / np.log(5) * np.log(0.05 * _RARITY * len(rises)))
 
 
@@ -158,16 +167,21 @@ def _recurs(steps: np.ndarray, records: np.ndarray, rise: float) -> bool:
 
 def _level(heights: np.ndarray) -> np.ndarray:
     """The median of the records before each one."""
-    levels = _around(np.append(np.zeros(_LEVEL), heights), 50, _LEVEL)[_LEVEL // 2 :]
+    levels = ndimage.median_filter(np.append(np.zeros(_LEVEL), heights), _LEVEL)[_LEVEL // 2 :]
     for i in range(min(_LEVEL, len(heights))):
         levels[i] = np.median(heights[: i or 1])
     return levels[: len(heights)]
 
 
-def _around(series: np.ndarray, percentile: float, window: int) -> np.ndarray:
+def _around(series: np.ndarray, percentile: float, window: int, records: np.ndarray) -> np.ndarray:
+    """The percentile in the window around each of these records."""
     if window >= len(series):
-        return np.full(len(series), np.percentile(series, percentile))
-    return np.asarray(ndimage.percentile_filter(series, percentile, window, mode="mirror"))
+        return np.full(len(records), np.percentile(series, percentile))
+    if len(records) * window > 4 * len(series):
+        return ndimage.percentile_filter(series, percentile, window, mode="mirror")[records]
+    windows = sliding_window_view(np.pad(series, window // 2, "reflect"), window)[records]
+    rank = int(window * percentile / 100)
+    return np.partition(windows, rank)[:, rank]
 
 
 def _starts(high: np.ndarray) -> np.ndarray:

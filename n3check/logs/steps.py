@@ -27,7 +27,7 @@ def step_findings(series: Series, unit: str) -> Iterator[tuple[int, str]]:
     for i in np.flatnonzero(np.diff(steps) < 0)[:_MOST]:
         yield int(steps[i + 1]), f"the {unit} goes back from {steps[i]} to {steps[i + 1]}"
     yield from _repeats(series, unit)
-    yield from _gaps(np.unique(steps), unit)
+    yield from _gaps(series.latest().steps, unit)
 
 
 def _repeats(series: Series, unit: str) -> Iterator[tuple[int, str]]:
