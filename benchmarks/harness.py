@@ -62,7 +62,7 @@ def run_checks(
         Comparison(replace(case, fault=fault), out, pool=pool) as comparison,
     ):
         for name in case.options.checks:
-            if comparison.run(name).divergence and until_failure:
+            if comparison.run(name).status == "fail" and until_failure:
                 break
         return comparison.finish()
 

@@ -20,7 +20,7 @@ from n3check.core.fit import Plan, Progress, no_progress
 from n3check.core.job import Backend, Device, Mode
 from n3check.core.limits import TRACE_REPLICAS
 from n3check.core.result import Report
-from n3check.core.trace import Trace
+from n3check.core.trace import IGNORED_KEYS, Trace
 from n3check.core.trace_file import read_trace, write_trace
 from n3check.faults import find_fault
 from n3check.folders import compare_folders, is_fit_folder
@@ -176,6 +176,8 @@ def fit(
         trace = farm.around(remote, job, progress, shelves.append).run(plan)
     if reused := trace.environment.get("reused_replicas"):
         notify(f"{len(reused)} finished replicas were kept from an interrupted run")
+    if ignored := dict(runcard.ignored):
+        trace = replace(trace, environment=trace.environment | {IGNORED_KEYS: ignored})
     write_trace(trace, out)
     for shelf in shelves:  # only now, so that a full disk costs no finished replica
         shelf.clear()
@@ -226,4 +228,4 @@ def compare(
     shown = Exhibits()
     shown.add("subject", subject)
     shown.add("reference", reference)
-    return stored(Report(tuple(check_traces(subject, reference)), about, shown), out)
+    return stored(Report(tuple(check_traces(sides[0][1], sides[1][1])), about, shown), out)

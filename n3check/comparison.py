@@ -151,22 +151,26 @@ class Comparison:
                 sides := self._fits.enter_context(opened), self.case.options.xfail
             )
             self._about, self._exhibits = sides.about, sides.exhibits
+        diagnoses = (diagnose and self.case.options.diagnose) or self.case.options.xfail
         if name == BASELINE and self._baseline:
             for other in ("inputs", "losses") if self._baseline.regenerates else ():
                 self.results.get(other) or self.run(other)
-            self.results[name] = self._baseline.run(self._clinic.plain.sides, self.results.values())
-            return self.results[name]
-        if not (diagnose and self.case.options.diagnose) and not self.case.options.xfail:
-            self.results[name] = self._clinic.plain.result(name)
-            return self.results[name]
-        first = self._reproduces and not any(result.divergence for result in self.results.values())
-        self.results[name] = result = self._clinic.examine(name)
-        if first and result.divergence and self.case.flags is not None and name not in RUN_CHECKS:
+            result = self._baseline.run(self._clinic.plain.sides, self.results.values())
+        else:
+            result = self._clinic.examine(name) if diagnoses else self._clinic.plain.result(name)
+        first = self._reproduces and not self._failed()
+        result = result.given(self.case.account(name, self._about.get("subject", {})))
+        self.results[name] = result
+        shrinks = diagnoses and self.case.flags is not None and name not in (*RUN_CHECKS, BASELINE)
+        if first and shrinks and result.status == "fail":
             try:
                 self._reproduce(self._clinic.root(name))
             except Exception as error:  # the verdict stands without it
                 self._about["unwritten"] = f"no reproducer could be written: {error}"
         return result
+
+    def _failed(self) -> set[str]:
+        return {name for name, result in self.results.items() if result.status == "fail"}
 
     def _reproduce(self, failure: CheckResult) -> None:
         def trial(case: Case) -> CheckResult:
@@ -180,14 +184,13 @@ class Comparison:
         self._about["reproducer"] = write_reproducer(self.case, failure, trial, path)
 
     def finish(self) -> Report:
-        """End the workers, and write the report. A check that was not run is listed as skipped."""
+        """End the workers, and write the report. A check that was not run could have failed."""
         self.close()
         results = tuple(
-            self.results.get(name) or CheckResult(name, "skip", "was not run")
-            for name in self.names
+            self.results.get(name) or CheckResult.missed(name, "was not run") for name in self.names
         )
         about = {"runcard": self.case.path and str(self.case.path)} | self.case.about
-        failed = {result.name for result in results if result.divergence}
+        failed = self._failed()
         if failed == {BASELINE}:
             about["meanings"] = {"disagree": "the fit is not the one that the baseline recorded"}
         elif failed <= set(RUN_CHECKS):

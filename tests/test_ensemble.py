@@ -68,6 +68,24 @@ def test_a_subject_whose_replicas_all_break_fails():
     assert (divergence.quantity[:4], divergence.subject, divergence.reference) == ("good", 0, 1)
 
 
+@pytest.mark.parametrize(
+    ("changes", "count", "named"),
+    [
+        ({"results": {"chi2": np.nan}}, 30, "chi2"),
+        ({"results": {"chi2": np.inf}}, 1, "chi2"),
+        ({"results": {}}, 30, "chi2"),
+        ({"results": {"chi2": 1.0, "other": 2.0}}, 30, "other"),
+        ({"weights": np.full(3, np.nan), "outcome": Outcome("nan", 500, None)}, 8, "8 of 30 pairs"),
+    ],
+)
+def test_what_the_tests_cannot_see_is_no_pass(changes, count, named):
+    subject = drawn(0)
+    for number in range(count):
+        subject.replicas[number] = replace(subject.replicas[number], **changes)
+    result = ensemble.of_traces(subject, drawn(1))
+    assert (result.status, f"unexplained: {named}" in result.summary) == ("error", True)
+
+
 def test_too_few_replicas_are_skipped_with_the_number_needed():
     result = ensemble.of_traces(drawn(0, 4), drawn(1, 4))
     assert (result.status, result.summary) == ("skip", "needs at least 20 replicas, not 4")

@@ -215,6 +215,22 @@ def test_other_tables_leave_a_doubt_and_other_versions_a_note(pair):
     assert (report.verdict, "FK tables A" in check(report, "inputs").summary) == ("untested", True)
 
 
+@pytest.mark.parametrize(
+    ("file", "old", "new", "named"),
+    [
+        ("filter.yml", "drawn", "x\nnorm_threshold: 4", "norm_threshold"),
+        ("md5fk", "00\n", "01\n", "FK"),
+    ],
+)
+def test_a_shift_that_a_key_or_a_table_may_explain_condemns_nothing(
+    tmp_path, file, old, new, named
+):
+    subject = write_fit(tmp_path / "a", SUBJECT, chi2=0.5)
+    edit(subject / file, old, new)
+    report = compare_folders(subject, write_fit(tmp_path / "b", REFERENCE))
+    assert (report.verdict, named in check(report, "ensemble").summary) == ("untested", True)
+
+
 def test_other_pseudodata_splits_and_exponents_are_caught(small):
     def headline(values, split):
         write_tables(replica(small[0], 2), 2, values, split)

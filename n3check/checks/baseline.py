@@ -18,6 +18,7 @@ from n3check.checks.sides import Sides, same_platform
 from n3check.checks.stopping import outcome_divergences
 from n3check.compare.step import StepJudge, optimizer_bias
 from n3check.compare.tolerance import FLOOR, Judgement
+from n3check.core.account import left_out
 from n3check.core.baseline import Baseline, Stops
 from n3check.core.environment import changes, differences
 from n3check.core.errors import CouldNotRun
@@ -139,10 +140,11 @@ def run(sides: Sides, baseline: Baseline) -> CheckResult:
         f"{len(judgements) - unchecked} steps of replica {', '.join(map(str, baseline.inputs))} "
         f"at {len(baseline.steps)} epochs are as recorded"
     )
-    summary += f"; {unchecked} unchecked" * bool(unchecked)
     if keys := [k for k, value in baseline.settings.items() if settings.get(k, value) != value]:
         unseen.append(f"{', '.join(keys)} changed, but no recorded step shows it")
-    return CheckResult(NAME, "pass", "; ".join([summary, *unseen]), details=details)
+    result = CheckResult(NAME, "pass", "; ".join([summary, *unseen]), details=details)
+    why = f"rounding can explain their differences, and they are under {MOST_UNCHECKED:.0%}"
+    return result.given([left_out(f"{unchecked} recorded steps", why)] if unchecked else [])
 
 
 def _settings(sides: Sides) -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from n3check.checks.sides import Sides
+from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.core.fit import Plan
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import ReplicaTrace, Trace
@@ -15,6 +16,8 @@ NAME = "ensemble"
 FALSE_ALARM_RATE = 1e-3
 #: With fewer than 19 pairs, not even all of them leaning one way would be significant for a curve.
 FEWEST_REPLICAS = 20
+#: The share of the replicas that may go uncompared in ensembles that are said to agree.
+MOST_LOST = 0.1
 _TESTED_POINTS = 8  # of each curve; neighbouring points would add tests but no information
 _ADVICE = (
     "The ensembles differ by more than chance allows. The `losses` check of `n3check run` names "
@@ -70,7 +73,10 @@ def of_members(ours: list[Member], theirs: list[Member]) -> CheckResult:
         return _too_few(len(ours))
     from n3check.compare import paired  # SciPy's statistics are slow to import
 
-    sides = ours, theirs
+    names = [{*member.figures, *member.curves} for member in (*ours, *theirs)]
+    shared = set.intersection(*names)
+    sides = _reduced(ours, shared), _reduced(theirs, shared)
+    unshared = sorted(set.union(*names) - shared)
     sound = [a.finite and b.finite for a, b in zip(*sides, strict=True)]
     results, curves = list(_result_tests(*sides)), list(_curve_tests(*sides))
     shifts, excess = {}, {}
@@ -94,7 +100,7 @@ def of_members(ours: list[Member], theirs: list[Member]) -> CheckResult:
         "good": good,
         "distances": _distances(*sides, sound) if sum(sound) > 1 else {},
     }
-    worst = min((*results, *curves), key=lambda test: excess[test.name])
+    worst = min((*results, *curves), key=lambda test: np.nan_to_num(excess[test.name], nan=1))
     if excess[worst.name] < 1:
         found, middle = shifts[worst.name], _spread if worst.of_spread else _median
         middle = _share if worst.name == "good" else middle
@@ -110,7 +116,52 @@ def of_members(ours: list[Member], theirs: list[Member]) -> CheckResult:
         f"{len(sound)} pairs ({good[0]} and {good[1]} good) agree at a false-alarm rate of "
         f"{FALSE_ALARM_RATE:.1%}; it could have missed shifts of {shown}"
     )
-    return CheckResult(NAME, "pass", summary, details=details)
+    account = [
+        compared(f"{len(sound)} pairs of replicas, in {len(shifts)} tests"),
+        *(unexplained(name, "only some replicas report it") for name in unshared),
+        *_not_finite(*sides, results + curves),
+        *(
+            unexplained(f"the test of {name}", "its p-value is not finite")
+            for name, shift in shifts.items()
+            if not np.isfinite(shift.p_value)
+        ),
+    ]
+    return CheckResult(NAME, "pass", summary, details=details).given(account)
+
+
+def _reduced(members: list[Member], names: set[str]) -> list[Member]:
+    return [
+        member._replace(
+            figures={name: own for name, own in member.figures.items() if name in names},
+            curves={name: own for name, own in member.curves.items() if name in names},
+        )
+        for member in members
+    ]
+
+
+def _not_finite(ours: list[Member], theirs: list[Member], tests: list[_Test]) -> Iterator[Entry]:
+    """The tests see only finite pairs, and a fault may be just what spoilt the others."""
+    good = np.array([[member.good for member in side] for side in (ours, theirs)])
+    finite = np.array([[member.finite for member in side] for side in (ours, theirs)])
+    lost, unseen = finite[0] != finite[1], ~finite.all(axis=0)
+    for test in tests:
+        one_sided = np.isfinite(test.ours) != np.isfinite(test.theirs)
+        if count := np.sum(one_sided & good.all(axis=0)):
+            why = f"it is not finite on one side of {count} pairs that count as good"
+            yield unexplained(test.name, why)
+        elif not np.any(np.isfinite(test.ours) & np.isfinite(test.theirs)):
+            fate = left_out if test.name == "best epoch" else unexplained  # none need have one
+            yield fate(test.name, "no pair has a finite value of it")
+        # Where only one side is good, a best epoch is rightly missing, and `good` tests that.
+        lost |= one_sided & ~good.any(axis=0)
+    if lost.mean() > MOST_LOST:
+        why = f"they are not finite on one side only, and are more than {MOST_LOST:.0%}"
+        yield unexplained(f"{lost.sum()} of {len(lost)} pairs", why)
+    elif count := np.sum(lost | unseen):
+        why = (
+            f"they are not finite, at most {MOST_LOST:.0%} on one side only, and `good` counts them"
+        )
+        yield left_out(f"the results of {count} of {len(lost)} pairs", why)
 
 
 def _distances(

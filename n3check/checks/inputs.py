@@ -7,6 +7,7 @@ import numpy as np
 
 from n3check.checks.sides import Sides, same_platform
 from n3check.compare.tolerance import gaps
+from n3check.core.account import unexplained
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Layout, Start, Trace
 
@@ -97,7 +98,13 @@ def of_traces(subject: Trace, reference: Trace) -> CheckResult:
     if not same_backend:
         reason = "data and masks are the same, but two backends draw different initial weights"
         return CheckResult(NAME, "error", f"{reason}; use `n3check run --backend`")
-    return CheckResult(NAME, "pass", "settings, data, masks and initial weights are the same")
+    result = CheckResult(NAME, "pass", "settings, data, masks and initial weights are the same")
+    return result.given(
+        unexplained(f"the input {name}", "only the subject's trace holds it")
+        for number, ours in subject.replicas.items()
+        for name in ours.start.inputs
+        if name not in reference.replicas[number].start.inputs
+    )
 
 
 def layout_divergences(subject: Layout, reference: Layout) -> Iterator[Divergence]:
@@ -119,11 +126,16 @@ def start_divergences(
     arrays = layout.unpack(ours.state)
     for name, array in layout.unpack(theirs.state).items():
         # All of an array's numbers were scaled alike, so its largest one sets their rounding.
-        atol = ulps * float(np.finfo(array.dtype).eps) * float(abs(array).max())
+        atol = ulps * float(np.finfo(array.dtype).eps) * float(_sizes(array).max())
         quantity = f"initial {name}{where}"
         yield from array_divergences(
             replica, quantity, arrays[name], array, _WEIGHT_ADVICE, 0, atol
         )
+
+
+def _sizes(array: np.ndarray) -> np.ndarray:
+    """Zero for a number that is not finite, since no difference exceeds a tolerance of NaN."""
+    return np.where(np.isfinite(array), abs(array), 0)
 
 
 def array_divergences(
@@ -144,7 +156,7 @@ def array_divergences(
     ours, theirs = ours.ravel().astype(float), theirs.ravel().astype(float)
     differences, tolerances = gaps(ours, theirs), np.full(len(theirs), atol)
     if rtol:  # a fluctuation may cancel its central value, so no scale is below the typical one
-        tolerances += rtol * np.maximum(abs(theirs), np.median(abs(theirs)))
+        tolerances += rtol * np.maximum(_sizes(theirs), np.median(_sizes(theirs)))
     for index in np.flatnonzero(differences > tolerances)[:1].tolist():
         yield Divergence(
             replica, 0, quantity, float(ours[index]), float(theirs[index]), advice,

@@ -1,8 +1,8 @@
 """`losses`: from the subject's state at each epoch, the reference takes the same step."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,8 +11,10 @@ import numpy as np
 from n3check.checks.bias import FEWEST_STEPS, bias_divergences
 from n3check.checks.inputs import array_divergences, layout_divergences
 from n3check.checks.sides import Sides
-from n3check.checks.steps import Examiner, Judged
+from n3check.checks.steps import Examiner, Judged, unchecked_in_float64
 from n3check.compare.tolerance import FLOOR
+from n3check.core.account import Entry, compared, left_out, unexplained
+from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Trace
 
@@ -69,8 +71,8 @@ def run(sides: Sides) -> CheckResult:
         first = _divergence(sides, examine.broken_off_by, _ONCE)
 
     doubtful = len(unchecked)
-    if not first and doubtful > MOST_UNCHECKED * chosen:
-        unchecked = _unchecked_in_float64(sides, unchecked)
+    if not first and (doubtful > MOST_UNCHECKED * chosen or _never_checked(trace, unchecked)):
+        unchecked = unchecked_in_float64(sides, unchecked)
     steps = sum(replica.history.epochs for replica in trace.replicas.values())
     details = {
         "steps": steps,
@@ -111,7 +113,8 @@ def run(sides: Sides) -> CheckResult:
         summary += "; this fit shows no gradients, so they are checked through the updates"
     if bias > FLOOR[trace.dtype]:
         summary += f"; the platforms' optimizers differ, so updates are checked to {bias:.0e} only"
-    return CheckResult(NAME, "pass", summary, details=details)
+    account = _account(trace, details, _never_checked(trace, unchecked))
+    return CheckResult(NAME, "pass", summary, details=details).given(account)
 
 
 def _divergence(sides: Sides, judged: Judged, note: str = "") -> Divergence:
@@ -126,29 +129,32 @@ def _quantiles(margins: list[float]) -> dict[str, float]:
     return dict(zip(("median", "99%", "worst"), values, strict=True))
 
 
-def _unchecked_in_float64(sides: Sides, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Both sides take these steps again, from the same states. Returns those that stay in doubt."""
-    if sides.training.dtype == "float64" or not (problem := sides.problem.in_float64()):
-        return places
-    with sides.vary(problem) as double:
+def _never_checked(trace: Trace, unchecked: list[dict[str, Any]]) -> list[int]:
+    """Among many replicas, all steps of one are too few to exceed `MOST_UNCHECKED`."""
+    counts = Counter(place["replica"] for place in unchecked)
+    return [n for n, count in counts.items() if count == len(trace.replicas[n].steps)]
 
-        def status(replica: int, epoch: int) -> str:
-            sides.progress("checking steps in double precision", 0, 0)
-            states = {n: state.astype(float) for n, state in sides.states_before(epoch).items()}
-            step = double.subject.step(epoch, states)[replica]
-            reference = partial(double.reference.step, replica, epoch, step.before, step.after)
-            return double.step_judge(step)(step, reference).status
 
-        statuses = [status(place["replica"], place["epoch"]) for place in places]
-    if "different" in statuses:  # then agreement elsewhere proves nothing
-        return places
-    return [place for place, own in zip(places, statuses, strict=True) if own != "equal"]
+def _account(trace: Trace, details: dict[str, Any], never_checked: list[int]) -> Iterator[Entry]:
+    steps, chosen, unchecked = details["steps"], details["chosen"], details["unchecked"]
+    yield compared(f"{chosen - unchecked} steps of {len(trace.replicas)} replicas")
+    if chosen < steps:
+        why = "the audit takes a sample of the same loop; see n3check.audit_steps"
+        yield left_out(f"{steps - chosen} of {steps} steps", why)
+    if never_checked:
+        why = "each differs by an amount that rounding might explain; try double precision"
+        yield unexplained(f"all steps of replica {ranges(never_checked)}", why)
+    elif unchecked:
+        why = f"rounding can explain their differences, and they are under {MOST_UNCHECKED:.0%}"
+        yield left_out(f"{unchecked} unchecked of {chosen} steps", why)
+    yield from _unsummed(trace)
 
 
 def of_traces(subject: Trace, reference: Trace) -> CheckResult:
     if divergence := next(chain(*map(_broken_invariants, (subject, reference))), None):
         return CheckResult.failed(NAME, divergence)
-    return CheckResult(NAME, "skip", "a trace holds no states to step from; use `n3check run`")
+    result = CheckResult(NAME, "skip", "a trace holds no states to step from; use `n3check run`")
+    return result.given(chain(_unsummed(subject), _unsummed(reference)))
 
 
 def _changed_inputs(sides: Sides) -> Iterator[Divergence]:
@@ -157,6 +163,14 @@ def _changed_inputs(sides: Sides) -> Iterator[Divergence]:
             advice = "A fit must leave its inputs as they are."
             after = replica.start.inputs[name]
             yield from array_divergences(number, f"{name} after the fit", after, array, advice)
+
+
+def _unsummed(trace: Trace) -> Iterator[Entry]:
+    """A replica that blew up may overflow any sum. The others have no such excuse."""
+    for number, replica in trace.replicas.items():
+        for name, numbers in replica.invariants.items():
+            if replica.outcome.status != "nan" and not np.isfinite(numbers).all():
+                yield unexplained(f"the {name} of replica {number}", "it is not finite")
 
 
 def _broken_invariants(trace: Trace) -> Iterator[Divergence]:

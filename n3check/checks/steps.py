@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache, partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -79,6 +79,25 @@ class Examiner:
                 self._failure = f"replica {replica}, epoch {epoch}: {mismatch.quantity} differs"
         if self._failure:
             self._sides.progress(self._failure, 0, 0)
+
+
+def unchecked_in_float64(sides: Sides, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Both sides take these steps again, from the same states. Returns those that stay in doubt."""
+    if sides.training.dtype == "float64" or not (problem := sides.problem.in_float64()):
+        return places
+    with sides.vary(problem) as double:
+
+        def status(replica: int, epoch: int) -> str:
+            sides.progress("checking steps in double precision", 0, 0)
+            states = {n: state.astype(float) for n, state in sides.states_before(epoch).items()}
+            step = double.subject.step(epoch, states)[replica]
+            reference = partial(double.reference.step, replica, epoch, step.before, step.after)
+            return double.step_judge(step)(step, reference).status
+
+        statuses = [status(place["replica"], place["epoch"]) for place in places]
+    if "different" in statuses:  # then agreement elsewhere proves nothing
+        return places
+    return [place for place, own in zip(places, statuses, strict=True) if own != "equal"]
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:

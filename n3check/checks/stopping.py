@@ -9,8 +9,10 @@ import numpy as np
 from n3check.checks.scripts import RULE, RULES, descent, stopping_scripts
 from n3check.checks.sides import Sides
 from n3check.compare.tolerance import Judge, Quantities
+from n3check.core.account import left_out
 from n3check.core.fit import Twin
 from n3check.core.job import StoppingRule
+from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Losses, Outcome, ReplicaTrace, Trace, digest
 from n3check.sequential.stopping import replay
@@ -49,9 +51,10 @@ def run(sides: Sides) -> CheckResult:
     if any(replay(trace.rule, own.history).stop_epoch is None for own in early):
         ended = max(own.history.epochs for own in trace.replicas.values())
         summary += f"; the reference too ends after {ended} of {trace.rule.epochs} epochs"
-    if unchecked:
-        summary += f"; rounding hides the final results of replica {', '.join(map(str, unchecked))}"
-    return CheckResult(NAME, "pass", summary, details={"unchecked_results": unchecked})
+    result = CheckResult(NAME, "pass", summary, details={"unchecked_results": unchecked})
+    why = "rounding can explain their differences, and the weights are the best epoch's"
+    hidden = left_out(f"the final results of replica {ranges(unchecked)}", why)
+    return result.given([hidden] if unchecked else [])
 
 
 def of_traces(subject: Trace, reference: Trace) -> CheckResult:

@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -18,9 +18,12 @@ from n3check.checks import (
     trajectory,
 )
 from n3check.checks.sides import Sides
+from n3check.core.account import Entry, left_out, unexplained
 from n3check.core.errors import BadInput, CouldNotRun, log_of
+from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult
-from n3check.core.trace import Trace
+from n3check.core.trace import IGNORED_KEYS, Trace
+from n3check.runcard.ignored import IgnoredKey
 
 _CHECKS = {
     module.NAME: module
@@ -43,18 +46,47 @@ def run_check(name: str, sides: Sides) -> CheckResult:
 
 
 def check_traces(subject: Trace, reference: Trace) -> list[CheckResult]:
-    """The checks that two traces of the same replicas allow. The others are skipped."""
-
-    def of_traces(name: str) -> CheckResult:
-        return attempt(name, partial(_CHECKS[name].of_traces, subject, reference))
-
-    results = [of_traces(name) for name in ("inputs", "losses", "stopping", "nan")]
-    return results + [
-        of_traces(name)
-        if results[0].status == "pass"
-        else CheckResult(name, "skip", "the fits do not start alike")
-        for name in ("trajectory", "ensemble")
+    """The checks that two traces allow. Those of one side read its unpaired replicas too."""
+    common = [number for number in subject.replicas if number in reference.replicas]
+    paired = [
+        replace(trace, replicas={number: trace.replicas[number] for number in common})
+        for trace in (subject, reference)
     ]
+
+    def of_traces(name: str, *traces: Trace) -> CheckResult:
+        return attempt(name, partial(_CHECKS[name].of_traces, *traces))
+
+    inputs = of_traces("inputs", *paired)
+    return [
+        inputs.given([*_unpaired(subject, reference), *_ignored_keys(subject, reference)]),
+        *(of_traces(name, subject, reference) for name in ("losses", "stopping", "nan")),
+        *(
+            of_traces(name, *paired)
+            if inputs.status == "pass"
+            else CheckResult(name, "skip", "the fits do not start alike")
+            for name in ("trajectory", "ensemble")
+        ),
+    ]
+
+
+def _unpaired(subject: Trace, reference: Trace) -> Iterator[Entry]:
+    """A trace holds every replica that its fit was asked for, so no fault has removed one."""
+    if spare := reference.replicas.keys() - subject.replicas.keys():
+        why = "the subject was not asked to train it"
+        yield left_out(f"replica {ranges(spare)} of the reference", why)
+    if alone := subject.replicas.keys() - reference.replicas.keys():
+        what = f"replica {ranges(alone)} of the subject"
+        if 2 * len(alone) < len(subject.replicas):
+            why = "the reference was not asked to train it, and holds most of the same stack"
+            yield left_out(what, f"{why}; only its stop and sum rules are checked")
+        else:
+            yield unexplained(what, "the reference lacks half of the stack or more")
+
+
+def _ignored_keys(*traces: Trace) -> Iterator[Entry]:
+    for trace in traces:
+        for path, kind in trace.environment.get(IGNORED_KEYS, {}).items():
+            yield IgnoredKey(path, kind).on_both_sides()
 
 
 def could_not_run(name: str, error: CouldNotRun) -> CheckResult:

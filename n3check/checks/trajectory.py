@@ -1,17 +1,29 @@
 """`trajectory`: trained freely from scratch, both sides stay together up to the horizon."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from n3check.checks.inputs import start_divergences
 from n3check.checks.sides import Sides
+from n3check.checks.steps import Examiner, unchecked_in_float64
 from n3check.checks.stopping import Replay, outcome_divergences
-from n3check.compare.horizon import FIRST_TWINS, FOLLOWED, MARGIN, TWINS, relative_differences
+from n3check.compare.horizon import (
+    DEPARTURE,
+    FIRST_TWINS,
+    FOLLOWED,
+    MARGIN,
+    TWINS,
+    relative_differences,
+)
 from n3check.compare.tolerance import FLOOR, Fixed, gaps
+from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.core.fit import Plan
+from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
-from n3check.core.trace import Outcome, ReplicaTrace, Trace
+from n3check.core.trace import Outcome, ReplicaTrace, Start, Trace
 from n3check.sequential.stopping import replay
 
 NAME = "trajectory"
@@ -19,7 +31,12 @@ _ADVICE = (
     "The fits part far sooner than rounding can part them. The `losses` check of `n3check run` "
     "names the quantity that differs first."
 )
-_NO_HORIZON = "rounding alone parts most replicas within one epoch; try double_precision: true"
+#: In a trace, a first epoch that ends the horizon counts if it is within so many times its noise.
+_FIRST_MULTIPLE = 10
+
+#: Given the reference's replicas whose twins part at once, it yields each that agrees in its first
+#: epoch all the same, and any difference that it finds.
+FirstEpochs = Callable[[dict[int, ReplicaTrace]], Iterator[int | Divergence]]
 
 
 def run(sides: Sides) -> CheckResult:
@@ -33,18 +50,40 @@ def run(sides: Sides) -> CheckResult:
         weights=sides.shared_weights,
     )
 
-    def judge(plan: Plan) -> CheckResult | None:
-        return _judge(sides.trace, sides.free_reference(plan), sides.fixed, sides.reference.replay)
+    def judge(plan: Plan) -> CheckResult:
+        subject, reference = sides.trace, sides.free_reference(plan)
+        first_epochs = partial(_first_steps, sides)
+        return _judge(subject, reference, sides.fixed, sides.reference.replay, first_epochs)
 
     result = judge(first)
-    if result and (found := result.divergence):
+    if found := result.divergence:
         # All twins must agree that it is a failure. Usually they need go no further than that.
         replicas, until = (found.replica or sides.replicas[0],), (found.epoch or 0) + 1
         confirmed = judge(replace(first, twins=TWINS, replicas=replicas, until=until))
-        if confirmed and confirmed.divergence:
+        if confirmed.divergence:
             return replace(confirmed, details=result.details)
         result = judge(replace(first, twins=TWINS))
-    return result or CheckResult(NAME, "skip", _NO_HORIZON)
+    return result
+
+
+def _first_steps(sides: Sides, replicas: dict[int, ReplicaTrace]) -> Iterator[int | Divergence]:
+    """From one start, the first epoch is a single step, which `losses` knows how to judge."""
+    trace, unchecked = sides.trace, []
+    for number, theirs in replicas.items():
+        ours = trace.replicas[number]
+        yield from start_divergences(
+            number, ours.start, Start({}, theirs.start.state), trace.layout
+        )
+        step = replace(ours.steps[0], losses=ours.history.at(0))
+        status, mismatch, _ = Examiner.of(sides)(number, 0, step).judgement
+        if mismatch and status == "different":
+            yield Divergence(number, 0, advice=_ADVICE, **mismatch._asdict())
+        elif mismatch:
+            unchecked.append({"replica": number, "epoch": 0})
+        else:
+            yield number
+    left = unchecked_in_float64(sides, unchecked) if unchecked else []
+    yield from (place["replica"] for place in unchecked if place not in left)
 
 
 def of_traces(subject: Trace, reference: Trace) -> CheckResult:
@@ -54,7 +93,25 @@ def of_traces(subject: Trace, reference: Trace) -> CheckResult:
     if any(theirs.twin_noise is None for _, theirs in pairs):
         summary = "the fits differ, and only a sequential trace tells how much rounding explains"
         return CheckResult(NAME, "error", summary)
-    return _judge(subject, reference, None, replay) or CheckResult(NAME, "error", _NO_HORIZON)
+    return _judge(subject, reference, None, replay, partial(_first_losses, subject))
+
+
+def _first_losses(subject: Trace, replicas: dict[int, ReplicaTrace]) -> Iterator[int]:
+    """Rounding seldom shakes the losses both before and after the first update."""
+    for number, theirs in replicas.items():
+        ours, noise = subject.replicas[number], theirs.first_noise
+        if _identical(ours, theirs) or _never_finite(ours, theirs):
+            yield number
+        elif noise is not None and np.isfinite(noise).all():
+            allowed = FLOOR[subject.dtype] + _FIRST_MULTIPLE * noise
+            apart = relative_differences(ours.history.at(0), theirs.history.at(0))
+            # One loss at least must be held as tightly as any epoch before a horizon is.
+            if np.all(apart <= allowed) and allowed.min() <= MARGIN * DEPARTURE:
+                yield number
+
+
+def _never_finite(*replicas: ReplicaTrace) -> bool:
+    return not any(np.isfinite(replica.history.training).any() for replica in replicas)
 
 
 def _identical(ours: ReplicaTrace, theirs: ReplicaTrace) -> bool:
@@ -66,25 +123,43 @@ def _identical(ours: ReplicaTrace, theirs: ReplicaTrace) -> bool:
 
 
 def _judge(
-    subject: Trace, reference: Trace, fixed: Fixed | None, replay: Replay
-) -> CheckResult | None:
-    """None if nothing differs, but most replicas have no epoch before their horizon."""
+    subject: Trace, reference: Trace, fixed: Fixed | None, replay: Replay, first_epochs: FirstEpochs
+) -> CheckResult:
     horizons, divergences = {}, list[Divergence]()
     for number, theirs in reference.replicas.items():
         noise = np.zeros(0) if theirs.twin_noise is None else theirs.twin_noise
         horizons[number] = len(noise)
         divergences += _divergences(subject, number, theirs, noise, fixed, replay)
+    parted = {n: reference.replicas[n] for n, horizon in horizons.items() if not horizon}
+    for found in () if divergences else first_epochs(parted):
+        if isinstance(found, Divergence):
+            divergences.append(found)
+            break
+        horizons[found] = 1
     if divergences:
         first = min(divergences, key=lambda divergence: divergence.epoch or 0)
         return CheckResult.failed(NAME, first, horizons=horizons)
-    followed = [horizon for horizon in horizons.values() if horizon]
-    if 2 * len(followed) < len(horizons):
-        return None
-    span = " to ".join(map(str, sorted({min(followed), max(followed)})))
-    summary = f"free-running fits agree up to the horizon, at epoch {span}"
-    if lost := [str(number) for number, horizon in horizons.items() if not horizon]:
-        summary += f"; replica {', '.join(lost)} is not compared, since its horizon is 0"
-    return CheckResult(NAME, "pass", summary, details={"horizons": horizons})
+
+    dead = [n for n in parted if horizons[n] and _never_finite(subject.replicas[n], parted[n])]
+    followed = {n: horizon for n, horizon in horizons.items() if horizon and n not in dead}
+    result = CheckResult(NAME, "skip", "no replica has an epoch before its horizon")
+    if followed:
+        span = " to ".join(map(str, sorted({min(followed.values()), max(followed.values())})))
+        summary = f"free-running fits agree up to the horizon, at epoch {span}"
+        result = CheckResult(NAME, "pass", summary)
+    return replace(result, details={"horizons": horizons}).given(_account(horizons, dead))
+
+
+def _account(horizons: dict[int, int], dead: list[int]) -> Iterator[Entry]:
+    if followed := [n for n, horizon in horizons.items() if horizon and n not in dead]:
+        yield compared(f"the free fits of replica {ranges(followed)}, each up to its horizon")
+    if dead:
+        yield left_out(f"the free fit of replica {ranges(dead)}", "neither side has a finite loss")
+    if lost := [number for number, horizon in horizons.items() if not horizon]:
+        yield unexplained(
+            f"the free fit of replica {ranges(lost)}",
+            "rounding could hide a difference even in its first epoch; try double precision",
+        )
 
 
 def _divergences(
@@ -115,7 +190,8 @@ def _divergences(
     if best is not None and best == ours.outcome.best_epoch and best < epochs:
         for name, wanted in theirs.results.items():
             # Twins follow the losses and not these, hence the wider margin.
-            found, tolerance = ours.results.get(name, np.nan), 10 * allowed[best] * abs(wanted)
+            size = abs(wanted) if np.isfinite(wanted) else 0.0
+            found, tolerance = ours.results.get(name, np.nan), 10 * allowed[best] * size
             if (difference := float(gaps(np.array(found), np.array(wanted)))) > tolerance:
                 quantity = f"final {name}"
                 yield Divergence(

@@ -37,15 +37,21 @@ def relative_differences(ours: Losses, theirs: Losses) -> np.ndarray:
     return np.where(finite[0] & finite[1], relative, np.where(finite[0] == finite[1], 0, np.inf))
 
 
-def follow_twins(reference: Iterable[Losses], twins: Mapping[Twin, Iterator[Losses]]) -> np.ndarray:
-    """Advance twins beside the reference; return their noise at each epoch before the horizon."""
-    noise = []
+def follow_twins(
+    reference: Iterable[Losses], twins: Mapping[Twin, Iterator[Losses]]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Advance twins beside the reference.
+
+    Returns their noise at each epoch before the horizon, and in each loss of the first epoch.
+    """
+    noise, first = [], None
     for losses in islice(reference, LONGEST):
-        largest = max(
-            relative_differences(next(run), losses).max() * _ULPS / abs(twin.ulps)
+        each = [
+            relative_differences(next(run), losses) * _ULPS / abs(twin.ulps)
             for twin, run in twins.items()
-        )
-        if largest > DEPARTURE:
+        ]
+        first = np.max(each, axis=0) if first is None else first
+        if (largest := np.max(each)) > DEPARTURE:
             break
         noise.append(largest)
-    return np.array(noise)
+    return np.array(noise), first

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from n3check.core.account import Entry, Fate, Status, status_given
+from n3check.core.account import Entry, Fate, Status, status_given, unexplained
 
 if TYPE_CHECKING:  # pytest imports this module at every start, and need not import NumPy
     from n3check.core.exhibits import Exhibits
@@ -62,6 +62,11 @@ class CheckResult:
     def failed(cls, name: str, divergence: Divergence, **details: Any) -> Self:
         return cls(name, "fail", divergence.headline, divergence, details)
 
+    @classmethod
+    def missed(cls, name: str, why: str) -> Self:
+        """A check that is listed as skipped, though the verdict cannot be `agree` without it."""
+        return cls(name, "skip", why, account=(unexplained(f"the check {name}", why),))
+
     def given(self, entries: Iterable[Entry]) -> Self:
         """This result with these entries in its account, and the status that they allow."""
         account = tuple(dict.fromkeys((*self.account, *entries)))
@@ -83,23 +88,21 @@ class Report:
 
     @property
     def account(self) -> list[tuple[str, Entry]]:
-        """Each entry once, with its check's name. A check without entries is one itself."""
+        """Each entry once, with its check's name. A check that lists none as compared is one."""
         found: dict[Entry, str] = {}
         for check in self.checks:
             own = Entry(_FATES[check.status], f"the check {check.name}", check.summary)
-            for entry in check.account or (own,):
+            itemised = any(e.fate == "compared" or e.what == own.what for e in check.account)
+            for entry in check.account if itemised else (own, *check.account):
                 found.setdefault(entry, check.name)
         return [(name, entry) for entry, name in found.items()]
 
     @property
     def verdict(self) -> Verdict:
-        statuses = {check.status for check in self.checks}
+        statuses = {status_given(check.status, check.account)[0] for check in self.checks}
         if "fail" in statuses:
             return "disagree"
-        # `about["required"]` names the checks without which the others settle nothing.
-        required = self.about.get("required", ())
-        skipped = any(c.status == "skip" and c.name in required for c in self.checks)
-        return "untested" if skipped or "error" in statuses or "pass" not in statuses else "agree"
+        return "untested" if "error" in statuses or "pass" not in statuses else "agree"
 
     @property
     def exit_status(self) -> int:

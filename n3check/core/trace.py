@@ -16,6 +16,8 @@ import numpy as np
 from n3check.core.job import Mode, StoppingRule
 
 Status = Literal["good", "vetoed", "nan", "unfinished"]
+#: In a stored trace's environment: the runcard's keys that the fit ignored, each with its kind.
+IGNORED_KEYS = "ignored_keys"
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,8 @@ class ReplicaTrace:
     curves: dict[str, np.ndarray] = field(default_factory=dict)
     #: For the first epochs, the largest relative difference that any twin shows in a loss.
     twin_noise: np.ndarray | None = None
+    #: The same for the first epoch alone and for each loss, also if the horizon is 0.
+    first_noise: np.ndarray | None = None
     steps: dict[int, Step] = field(default_factory=dict)  # audited epochs; never stored
 
 

@@ -20,6 +20,7 @@ from n3check.core.files import (
 )
 from n3check.core.job import Mode, StoppingRule
 from n3check.core.trace import (
+    IGNORED_KEYS,
     Invariant,
     Layout,
     Losses,
@@ -63,6 +64,8 @@ def write_trace(trace: Trace, path: Path) -> None:
             }
             if replica.twin_noise is not None:
                 arrays["twin_noise"] = replica.twin_noise
+            if replica.first_noise is not None:
+                arrays["first_noise"] = replica.first_noise
             for key, array in arrays.items():
                 write_array(file, f"replicas/{number}/{key}", array)
 
@@ -73,6 +76,9 @@ def read_trace(path: Path) -> Trace:
         if about["mode"] not in get_args(Mode) or about["dtype"] not in ("float32", "float64"):
             raise ValueError("'about' names an unknown mode or dtype")
         _require([about["settings"], about["environment"]], "the settings", dict)
+        ignored = about["environment"].get(IGNORED_KEYS, {})
+        _require([ignored], "the ignored keys", dict)
+        _require(ignored.values(), "an ignored key", str)
         _require([about["seconds"]], "the seconds", int, float)
         layout, rule = layout_of(about["layout"]), _rule_of(about["rule"])
         for number in about["replicas"]:
@@ -131,6 +137,7 @@ def _read_replica(group: h5py.Group, labels: dict[str, Any], layout: Layout) -> 
         invariants={name: Invariant(*numbers) for name, numbers in labels["invariants"].items()},
         curves={name: read_array(group, f"curves/{name}") for name in labels.get("curves", [])},
         twin_noise=read_array(group, "twin_noise") if labels["twins"] else None,
+        first_noise=_read_vector(group, "first_noise", 3) if "first_noise" in group else None,
     )
     _require(replica.outcome[1:], "an epoch", int, type(None))
     _require(replica.results.values(), "a result", int, float)

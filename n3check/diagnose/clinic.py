@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from n3check.checks.audit import first_epochs
 from n3check.checks.sides import Sides
 from n3check.checks.steps import EarlyDifference, Examiner
+from n3check.core.account import left_out
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose.allowances import allowing, sees_past
 from n3check.diagnose.doctor import Doctor
@@ -74,8 +75,10 @@ class Clinic:
 def _with_accepted(result: CheckResult, found: dict[str, Divergence]) -> CheckResult:
     if not found:
         return result
+    hides = "; this check sees nothing behind it" if result.status == "skip" else ""
+    entries = (left_out(f"{cause} in {result.name}", f"you accept it{hides}") for cause in found)
     return replace(
-        result,
+        result.given(entries),
         summary=f"{result.summary} (accepted: {', '.join(found)})",
         details=result.details | {"accepted": [asdict(own) for own in found.values()]},
     )

@@ -3,10 +3,8 @@
 import os
 import re
 import stat
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +14,6 @@ from n3check.folders import runcards
 from n3check.folders.replica import Replica, Unfinished, read_replica, visible_files
 from n3check.runcard.reader import blaming, read_content
 
-#: The share of the replicas that may go uncompared in a pair of fits that is said to agree.
-MOST_LOST = 0.1
 #: The files of a replica that may be read.
 _READ = ("*.exportgrid", "*.json", "*pseudodata*.csv")
 
@@ -120,10 +116,3 @@ def _checksums(path: Path) -> dict[str, str]:
     except OSError:  # older versions write none
         return {}
     return dict(re.findall(r"^(\S+) ([0-9a-f]{32})$", text, flags=re.MULTILINE))
-
-
-def ranges(numbers: Iterable[int]) -> str:
-    """Such as `1-3, 7`."""
-    runs = groupby(enumerate(sorted(numbers)), lambda item: item[1] - item[0])
-    spans = ([number for _, number in run] for _, run in runs)
-    return ", ".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)

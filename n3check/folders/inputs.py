@@ -5,10 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from n3check.checks.ensemble import MOST_LOST
 from n3check.checks.inputs import NAME, array_divergences
+from n3check.core.account import Entry, assumed, compared, left_out, unexplained
+from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
 from n3check.folders import pseudodata, runcards
-from n3check.folders.folder import MOST_LOST, FitFolder, ranges
+from n3check.folders.folder import FitFolder
 
 _EXPONENT_ATOL = 1e-5  # devices may round a draw in single precision differently
 _EXPONENT_ADVICE = (
@@ -35,7 +38,7 @@ def check_inputs(subject: FitFolder, reference: FitFolder) -> CheckResult:
     divergence, rotated = pseudodata.compare_tables(pairs)
     exponents = _fixed_exponents(subject, reference)
     if divergence := divergence or next(_exponent_divergences(exponents), None):
-        return CheckResult.failed(NAME, divergence)
+        return doubted(CheckResult.failed(NAME, divergence), subject, reference)
 
     findings = ["the runcards ask for the same fit"]
     if pairs:
@@ -43,19 +46,32 @@ def check_inputs(subject: FitFolder, reference: FitFolder) -> CheckResult:
         findings.append(f"pseudodata and splits of {len(pairs)} replicas are the same{basis}")
     if exponents:
         findings.append("fixed exponents are the same")
+    account = [compared(finding) for finding in findings]
     damaged = sorted({*our_damaged, *their_damaged})
     unsaved = sorted(set(common) - set(pairs) - set(damaged))
     for numbers, cause in ((unsaved, "not saved in both fits"), (damaged, "cut off or damaged")):
         if numbers:
             findings.append(f"pseudodata of replica {ranges(numbers)} are {cause}, so not compared")
 
-    doubts = list(_doubts(subject, reference, keys))
-    if len(damaged) > MOST_LOST * len(common):
-        doubts.append(f"the pseudodata tables of replica {ranges(damaged)} are cut off or damaged")
     details = {"pseudodata": {"compared": list(pairs), "not_saved": unsaved, "damaged": damaged}}
-    return CheckResult(
-        NAME, "error" if doubts else "pass", "; ".join(doubts or findings), details=details
-    )
+    account += _unread(subject, reference, unsaved, damaged, len(common))
+    result = CheckResult(NAME, "pass", "; ".join(findings), details=details)
+    return doubted(result.given(account), subject, reference)
+
+
+def _unread(
+    subject: FitFolder, reference: FitFolder, unsaved: list[int], damaged: list[int], common: int
+) -> Iterator[Entry]:
+    why = "the runcards ask for the same, and `ensemble` tests the results"
+    if unsaved:
+        yield left_out(f"the unsaved pseudodata of replica {ranges(unsaved)}", why)
+    what = f"the damaged pseudodata of replica {ranges(damaged)}"
+    if len(damaged) > MOST_LOST * common:
+        yield unexplained(what, f"they are more than {MOST_LOST:.0%}")
+    elif damaged:
+        yield left_out(what, why)
+    if not subject.checksums or subject.checksums.keys() != reference.checksums.keys():
+        yield left_out("the FK tables that lack a checksum in an md5fk", why)
 
 
 def _unlike_runcards(keys: list[runcards.Difference]) -> CheckResult:
@@ -67,19 +83,19 @@ def _unlike_runcards(keys: list[runcards.Difference]) -> CheckResult:
     return CheckResult.failed(NAME, unlike, keys=names)
 
 
-def _doubts(
-    subject: FitFolder, reference: FitFolder, unknown: list[runcards.Difference]
-) -> Iterator[str]:
-    """Differences that may change the fit, or may not."""
+def doubted(result: CheckResult, subject: FitFolder, reference: FitFolder) -> CheckResult:
+    """Given the differences that may change the fit or may not, and so leave any outcome open."""
+    doubt, entries = assumed if result.status == "fail" else unexplained, []
+    keys = runcards.differences(subject.settings, reference.settings)
     surely_dropped = {*subject.versions("nnpdf"), *reference.versions("nnpdf")} == {"4.1.5"}
-    if names := [key.key for key in unknown if not (key.dropped and surely_dropped)]:
-        yield f"the runcards differ in {', '.join(names)}, whose effect n3check does not know"
+    if names := [key.key for key in keys if not (key.dropped and surely_dropped)]:
+        why = "the runcards differ in it, and n3check does not know its effect"
+        entries.append(doubt(f"the key {', '.join(names)}", why))
     ours, theirs = subject.checksums, reference.checksums
     if names := [name for name in ours if theirs.get(name, ours[name]) != ours[name]]:
-        yield (
-            f"md5fk shows other files for the FK tables {', '.join(names)}, "
-            "which may or may not hold the same numbers"
-        )
+        why = "md5fk shows other files, which may or may not hold the same numbers"
+        entries.append(doubt(f"the FK tables {', '.join(names)}", why))
+    return result.given(entries)
 
 
 def _fixed_exponents(

@@ -8,9 +8,10 @@ from typing import Any
 from n3check.checks.suite import attempt
 from n3check.core.errors import BadInput
 from n3check.core.exhibits import Exhibits
+from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Report
-from n3check.folders.folder import FitFolder, ranges, read_folder
-from n3check.folders.inputs import check_inputs
+from n3check.folders.folder import FitFolder, read_folder
+from n3check.folders.inputs import check_inputs, doubted
 from n3check.folders.results import check_ensemble, check_nan
 
 
@@ -28,12 +29,14 @@ def compare_folders(first: Path, second: Path) -> Report:
 
     shown = Exhibits()
     inputs = attempt("inputs", partial(check_inputs, subject, reference))
-    if inputs.status == "fail":
+    if inputs.divergence:
         ensemble = CheckResult("ensemble", "skip", "the fits do not start alike")
     elif (first / "nnfit").samefile(second / "nnfit"):
-        ensemble = CheckResult("ensemble", "skip", "both folders are one and the same fit")
+        ensemble = CheckResult.missed("ensemble", "both folders are one and the same fit")
     else:
         ensemble = attempt("ensemble", partial(check_ensemble, subject, reference, shown))
+        if ensemble.status == "fail":
+            ensemble = doubted(ensemble, subject, reference)
     checks = (
         inputs,
         CheckResult("losses", "skip", "a folder holds no states to step from"),
@@ -50,7 +53,6 @@ def compare_folders(first: Path, second: Path) -> Report:
         "notes": [*notes, *_pair_notes(subject, reference)],
         "subject": _description(subject, expected),
         "reference": _description(reference, expected),
-        "required": ["ensemble"],
     }
     return Report(checks, about, shown)
 

@@ -1,15 +1,15 @@
 """`nan` and `ensemble`, for two folders: what the replicas came to."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from n3check.checks import ensemble
-from n3check.checks.ensemble import FEWEST_REPLICAS, Member
+from n3check.checks.ensemble import FEWEST_REPLICAS, MOST_LOST, Member
+from n3check.core.account import left_out, unexplained
 from n3check.core.errors import CouldNotRun
 from n3check.core.exhibits import Exhibits
+from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
-from n3check.folders.folder import MOST_LOST, FitFolder, ranges
+from n3check.folders.folder import FitFolder
 from n3check.folders.replica import Replica
 
 #: n3fit's grid runs from 1e-9 to 1. The few points that are tested belong where the data are.
@@ -57,6 +57,8 @@ def check_ensemble(subject: FitFolder, reference: FitFolder, shown: Exhibits) ->
     sides = {"subject": members[: len(numbers)], "reference": members[len(numbers) :]}
     shown.functions = {side: [member.curves for member in own] for side, own in sides.items()}
     result = ensemble.of_members(*sides.values())
+    if result.status == "skip":
+        return CheckResult.missed(ensemble.NAME, result.summary)
     if result.status != "pass":
         return result
 
@@ -66,15 +68,13 @@ def check_ensemble(subject: FitFolder, reference: FitFolder, shown: Exhibits) ->
     lost = everyone - sound - (set(subject.nan) & set(reference.nan))
     if len(sound) < FEWEST_REPLICAS:
         reason = f"needs at least {FEWEST_REPLICAS} replicas without NaN, not {len(sound)}"
-        return CheckResult(ensemble.NAME, "skip", reason)
+        return CheckResult.missed(ensemble.NAME, reason)
+    what = f"{len(lost)} of {len(everyone)} replicas ({ranges(lost)})"
+    why = "they are missing, unfinished or NaN on one side"
     if len(lost) > MOST_LOST * len(everyone):
-        summary = (
-            f"{len(sound)} pairs agree, but {len(lost)} of {len(everyone)} replicas "
-            f"({ranges(lost)}) are missing, unfinished or NaN on one side, "
-            f"which is more than {MOST_LOST:.0%}"
-        )
-        return replace(result, status="error", summary=summary)
-    return result
+        return result.given([unexplained(what, f"{why}, and are more than {MOST_LOST:.0%}")])
+    few = left_out(what, f"{why}, and at most {MOST_LOST:.0%}, so the others show the ensemble")
+    return result.given([few] if lost else [])
 
 
 def _members(replicas: list[Replica], double_precision: bool) -> list[Member]:

@@ -45,12 +45,13 @@ class Journal:
         subject = report.about.get("subject") or report.about.get("environment", {})
         details = {key: value for check in report.checks for key, value in check.details.items()}
         losses = next((check.details for check in report.checks if check.name == "losses"), {})
+        failures = [check.divergence for check in report.checks if check.status == "fail"]
         row = {
             "format": FORMAT,
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "runcard": label,
             "verdict": report.verdict,
-            "causes": sorted({d.cause for c in report.checks if (d := c.divergence) and d.cause}),
+            "causes": sorted({found.cause for found in failures if found and found.cause}),
             **{key: subject.get(key) for key in _PLACE},
             **{key: losses.get(key) for key in ("margins", "steps", "chosen", "unchecked")},
             "shortest_horizon": min(details.get("horizons", {}).values(), default=None),

@@ -6,16 +6,28 @@ from typing import Any
 
 from n3check.core.errors import BadInput, suggest
 from n3check.runcard import schema
+from n3check.runcard.ignored import IgnoredKey, Kind
 from n3check.runcard.options import Options, Tolerances
 from n3check.runcard.schema import subsection
 from n3check.runcard.section import Section
 
+#: Keys that n3fit reads only under `--hyperopt`.
+HYPEROPT = ("kfold", "hyperscan_config", "hyperscan")
+
 #: Keys of n3fit that leave a replica's training as it is.
 IGNORED = {
     "description", "maxcores", "debug", "tensorboard", "save", "savepseudodata", "sampling",
-    "hyperscan_config", "hyperscan", "kfold", "parallel_models", "custom_group", "meta",
-    "lhagrid", "pos", "mutsize", "mutprob",
+    "parallel_models", "custom_group", "meta", "lhagrid", "pos", "mutsize", "mutprob", *HYPEROPT,
 }  # fmt: skip
+
+#: Keys that change n3fit's covariance unless they have these values. Runcards with them have
+#: always been accepted, so they make the verdict `untested` instead of being refused.
+UNFOLLOWED = {
+    "norm_threshold": None,
+    "use_weights_in_covmat": True,
+    "t0theoryid": None,
+    "use_t0": True,
+}
 
 #: Keys that look as if they change the training, but that n3fit 4.1.5 drops.
 DROPPED = {"regularizer", "regularizer_args", "momentum", "nesterov", "threshold_positivity"}
@@ -56,8 +68,10 @@ _SHARED_SCOPE: dict[str, type[Section]] = {
 }
 
 
-def review(content: Any, section: type[Section] = schema.Runcard, path: str = "") -> Iterator[str]:
-    """Raise `BadInput` for a key that must not be ignored; yield a note for one that is."""
+def review(
+    content: Any, section: type[Section] = schema.Runcard, path: str = ""
+) -> Iterator[IgnoredKey]:
+    """Raise `BadInput` for a key that must not be ignored; yield those worth a word."""
     if isinstance(content, list) and path:
         for index, item in enumerate(content):
             if isinstance(item, dict):
@@ -65,37 +79,52 @@ def review(content: Any, section: type[Section] = schema.Runcard, path: str = ""
     elif isinstance(content, dict):
         for key, value in content.items():
             if key not in section.model_fields:
-                yield from _other_key(str(key), value, section, f"{path}{key}")
+                if kind := _other_key(str(key), value, section, f"{path}{key}"):
+                    yield IgnoredKey(f"{path}{key}", kind)
             elif inner := subsection(section, key):
                 yield from review(value, inner, f"{path}{key}.")
 
 
-def _other_key(key: str, value: Any, section: type[Section], path: str) -> Iterator[str]:
+def _other_key(key: str, value: Any, section: type[Section], path: str) -> Kind | None:
     known = section.model_fields
     if section in (Options, Tolerances):
         raise BadInput(f"{path}: unknown key; {suggest(key, known)}")
+    if key in HYPEROPT and value:
+        return "hyperopt"
     if key in IGNORED or (key, value) == ("use_cuts", "internal"):
-        return
+        return None
     if key in UNSUPPORTED:
         if value is None or value is False:
-            return
+            return None
         raise BadInput(f"{path}: changes the fit, and {UNSUPPORTED[key]} not supported")
     if key in DROPPED:
-        yield f"{path} is ignored, as in n3fit 4.1.5"
-        return
+        return "dropped"
     if section in _SHARED_SCOPE.values():
+        if key in UNFOLLOWED:
+            return None if value is UNFOLLOWED[key] else "unfollowed"
         for place, other in (_SHARED_SCOPE | {"n3check": Options}).items():
             if key in other.model_fields and key not in _ONCE_IGNORED:
                 raise BadInput(f"{path}: this key belongs in {place}")
     if close := get_close_matches(key, [*known, *UNSUPPORTED], n=1, cutoff=0.82):
         raise BadInput(f"{path}: unknown key; did you mean '{close[0]}'?")
-    yield f"{path} is not a key that n3check knows, and is ignored"
+    return "unknown"
+
+
+def hyperopt_keys(content: dict[str, Any]) -> list[IgnoredKey]:
+    """Of any runcard that n3fit takes."""
+    scopes = {"": content} | {f"{name}.": content.get(name) for name in _SHARED_SCOPE}
+    return [
+        IgnoredKey(path + key, "hyperopt")
+        for path, scope in scopes.items()
+        for key in HYPEROPT
+        if isinstance(scope, dict) and scope.get(key)
+    ]
 
 
 def require_known(keys: list[str], section: type[Section] | None, any_key: bool) -> None:
     """Refuse to `--set` a key that nothing would read."""
     for key in keys:
-        if section is None or key in (*IGNORED, *DROPPED, *UNSUPPORTED):
+        if section is None or key in (*IGNORED, *DROPPED, *UNFOLLOWED, *UNSUPPORTED):
             return
         if key.isdecimal():
             continue

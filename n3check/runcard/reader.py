@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import ValidationError
 
 from n3check.core import limits
 from n3check.core.errors import BadInput, suggest
+from n3check.runcard.ignored import IgnoredKey
 from n3check.runcard.other_keys import require_known, review
 from n3check.runcard.schema import Runcard
 from n3check.runcard.section import Section
@@ -28,7 +29,18 @@ SHIPPED = (
 class LoadedRuncard:
     path: Path
     card: Runcard
-    notes: tuple[str, ...]  # about keys that were ignored
+    ignored: tuple[IgnoredKey, ...]
+
+    @classmethod
+    def of(cls, path: Path, content: dict[str, Any]) -> Self:
+        ignored, card = tuple(review(content)), Runcard.model_validate(content)
+        if all(entry.weight == 1 for entry in card.dataset_inputs):  # so none is there to drop
+            ignored = tuple(k for k in ignored if not k.path.endswith("use_weights_in_covmat"))
+        return cls(path, card, ignored)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(key.note for key in self.ignored)
 
 
 def load_runcard(
@@ -42,8 +54,7 @@ def load_runcard(
         content = overridden(read_content(path) if content is None else content, overrides or {})
         if selects_minibatch(content):
             raise BadInput("n3check.fit: the minibatch fit is only for `n3check run` and pytest")
-        notes = tuple(review(content))
-        return LoadedRuncard(path, Runcard.model_validate(content), notes)
+        return LoadedRuncard.of(path, content)
 
 
 def selects_minibatch(content: dict[str, Any]) -> bool:

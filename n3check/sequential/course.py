@@ -16,6 +16,7 @@ class Course:
     digests: list[np.uint64] = field(default_factory=list)
     best_weights: np.ndarray | None = None
     twin_noise: np.ndarray | None = None
+    first_noise: np.ndarray | None = None
 
     def saved(self) -> Arrays:
         arrays = {
@@ -33,4 +34,5 @@ class Course:
             list(arrays["digests"]),
             arrays.get("best_weights"),
             arrays.get("twin_noise"),
+            arrays.get("first_noise"),
         )

@@ -78,7 +78,7 @@ class OneAtATime(ABC):
         steps = self._epochs(replica, course.state, first=done)
         if plan.twins and not done:
             steps, preview = tee(steps)
-            course.twin_noise = self._twin_noise(replica, start, preview, plan)
+            course.twin_noise, course.first_noise = self._twin_noise(replica, start, preview, plan)
             until = max(len(course.twin_noise), 1) if plan.until_horizon else until
 
         stopper = self.stopper(self._training.rule)
@@ -108,6 +108,7 @@ class OneAtATime(ABC):
             results={} if plan.until_horizon else self.results(replica, returned, None),
             curves={} if plan.until_horizon else self._evaluate("curves", replica, returned, None),
             twin_noise=course.twin_noise,
+            first_noise=course.first_noise,
         )
 
     def _epochs(
@@ -130,7 +131,7 @@ class OneAtATime(ABC):
 
     def _twin_noise(
         self, replica: int, start: Start, steps: Iterator[Step], plan: Plan
-    ) -> np.ndarray:
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         """Train twins beside the replica's own `steps`, until it stops or they part from it."""
 
         def own_losses() -> Iterator[Losses]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from n3check.core.account import Entry
 from n3check.core.job import Job, Problem
 from n3check.core.result import Divergence
 from n3check.diagnose.shrink import Changes
@@ -44,6 +45,9 @@ class Case(Protocol):
         """This may read data, or start a worker."""
 
     def jobs(self, problem: Problem) -> Jobs: ...
+
+    def account(self, check: str, subject: dict[str, Any]) -> list[Entry]:
+        """What the keys that were ignored mean for a check, given the subject's environment."""
 
     def cuts(self, divergence: Divergence) -> Sequence[Sequence[Changes]]:
         """Ways to be smaller, other than by fewer replicas, each from its smallest option on."""

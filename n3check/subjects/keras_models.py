@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import cloudpickle
 
+from n3check.core.account import Entry
 from n3check.core.errors import BadInput
 from n3check.core.job import Interpreter, Job, Problem
 from n3check.core.result import Divergence
@@ -115,6 +116,9 @@ class KerasModels:
             python=Interpreter(sys.executable, import_path()),
         )
         return Jobs(*[self.origin.subject(job)] * 3)
+
+    def account(self, check: str, subject: dict[str, Any]) -> list[Entry]:
+        return []
 
     def at(self, source: Source) -> Self:
         """Both sides get their model from that checkout. Only the subject changes its packages."""

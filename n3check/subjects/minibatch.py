@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from n3check.core.account import Entry
 from n3check.core.errors import BadInput
 from n3check.core.job import Abilities, Problem, Swap
 from n3check.core.result import Divergence
@@ -68,6 +69,9 @@ class Minibatch:
     def jobs(self, problem: Problem) -> Jobs:
         job = replace(job_of(problem, self.options, "parallel", self.fault), fit=PLAIN_FIT)
         return Jobs(*[self.source.subject(job)] * 3)
+
+    def account(self, check: str, subject: dict[str, Any]) -> list[Entry]:
+        return []
 
     def at(self, source: Source) -> Self:
         return replace(self, source=source)

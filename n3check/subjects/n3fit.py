@@ -13,6 +13,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from n3check.compare.tolerance import FLOOR
+from n3check.core.account import Entry
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.job import Interpreter, Job, Problem
 from n3check.core.result import Divergence
@@ -22,10 +23,10 @@ from n3check.pdf.installation import find_interpreter
 from n3check.pdf.problem import PdfProblem
 from n3check.run.pool import Pool
 from n3check.run.settings import default_backend, find_python, package_alone
-from n3check.runcard.options import Options
-from n3check.runcard.other_keys import review
+from n3check.runcard.options import RUN_CHECKS, Options
+from n3check.runcard.other_keys import hyperopt_keys, review
 from n3check.runcard.reader import LoadedRuncard, blaming, overridden
-from n3check.runcard.schema import Runcard, TrainingKeys
+from n3check.runcard.schema import TrainingKeys
 from n3check.runcard.section import Section
 from n3check.subjects.case import Jobs, Notify
 from n3check.subjects.own import fewer_epochs, read_data
@@ -150,8 +151,7 @@ class N3fit:
 
     def _independent(self, notify: Notify) -> PdfProblem:
         with blaming(f"{self.path}: with --reference independent"):
-            notes = tuple(review(self.content))
-            runcard = LoadedRuncard(self.path, Runcard.model_validate(self.content), notes)
+            runcard = LoadedRuncard.of(self.path, self.content)
             if runcard.card.diagonal_basis and runcard.card.threshold > 0:
                 raise BadInput("threshold: n3fit's model keeps no data for the modes that it drops")
         data = read_data(runcard, notify, self.installation.interpreter.executable)
@@ -179,6 +179,16 @@ class N3fit:
         if problem.independent:
             return Jobs(subject, Job(problem.independent, "sequential", default_backend()), stock)
         return Jobs(subject, replace(stock, device="cpu"), stock)
+
+    def account(self, check: str, subject: dict[str, Any]) -> list[Entry]:
+        if self.reference == "n3fit" or check in (*RUN_CHECKS, "baseline"):  # n3fit against itself
+            return [key.on_both_sides() for key in hyperopt_keys(self.content)]
+        released = subject.get("program") == "n3fit 4.1.5" and not self.installation.checkout
+        idle = ("hyperopt", "dropped") if released else ("hyperopt",)
+        return [
+            key.on_both_sides() if key.kind in idle else key.in_the_reference()
+            for key in LoadedRuncard.of(self.path, self.content).ignored
+        ]
 
     def at(self, source: Source) -> Self:
         """Both of n3fit's modes come from there."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
+from n3check.core.account import Entry
 from n3check.core.environment import available_cores
 from n3check.core.job import Job, Mode, Problem, Swap, Training
 from n3check.core.result import Divergence
@@ -102,9 +103,13 @@ class OwnFit:
         subject, reference, stock = own_jobs(job_of(problem, self.options, "parallel", self.fault))
         if self.source.checkout:
             assert isinstance(problem, PdfProblem)
-            anew = _MadeThere(replace(self.runcard, card=problem.card), self._data())
+            # An older commit could not unpickle the ignored keys.
+            anew = _MadeThere(replace(self.runcard, card=problem.card, ignored=()), self._data())
             subject = replace(subject, problem=cast(Problem, anew))
         return Jobs(self.source.subject(subject), reference, self.source.judge(stock))
+
+    def account(self, check: str, subject: dict[str, Any]) -> list[Entry]:
+        return [key.on_both_sides() for key in self.runcard.ignored]
 
     def at(self, source: Source) -> Self:
         return replace(self, source=source)
