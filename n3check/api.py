@@ -25,8 +25,9 @@ from n3check.core.trace_file import read_trace, write_trace
 from n3check.faults import find_fault
 from n3check.folders import compare_folders, is_fit_folder
 from n3check.keeper import Keeper
+from n3check.logs.demands import Demands
 from n3check.logs.log import Reading
-from n3check.logs.pair import Demands, compare_logs
+from n3check.logs.pair import compare_logs
 from n3check.logs.reader import is_hdf5, may_be_a_log, read_log
 from n3check.models.description import Models
 from n3check.models.keras_fit import KerasFit

@@ -102,7 +102,7 @@ def test_a_long_table_keeps_its_line_numbers(read):
         ("step;loss;lr\n1.000;1,25;0.1\n", "'1.000' in line 2 is ambiguous"),
         ("epoch,loss,Loss\n0,1,2\n", "two columns are named 'loss'"),
         ("epoch,a,b\n0,1,2\nepoch,b,a\n1,2,1\n", "line 3 is ambiguous.*second header"),
-        ("epoch,loss\n0.5,1\n", "not a whole number"),
+        ("step,loss\n0.5,1\n", "not a whole number"),
         ("n,loss\n0,1\n", "--step"),
         ('{"n": 0, "loss": 1}\n', "has no step or epoch"),
         ('{"step": 0, "loss": 1}\n{"step": 1, "lo\n{"step": 2}\n', "line 2 is not valid JSON"),

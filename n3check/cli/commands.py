@@ -122,7 +122,7 @@ def fit(
 def compare(first: Path, second: Path, out: Path | None, **options: Any) -> int:
     """Compare A and B: two logs of any program, two traces, or two output folders of n3fit."""
     from n3check import api
-    from n3check.logs.pair import Demands
+    from n3check.logs.demands import Demands
 
     reading = reading_of(options)
     report = api.compare(first, second, out, reading, Demands(**options))

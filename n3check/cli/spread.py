@@ -10,6 +10,7 @@ import click
 
 from n3check.cli.common import PATH, conclude, note, say, set_option, show
 from n3check.cli.log_options import pattern_option, step_option
+from n3check.cli.options import wait_option
 from n3check.core.errors import BadInput, N3CheckError
 from n3check.core.job import Backend, Device
 from n3check.report.progress import StatusLine
@@ -17,10 +18,10 @@ from n3check.report.progress import StatusLine
 if TYPE_CHECKING:
     from n3check.spread.setting import Sample
 
-_FOR_RUNCARDS = {"vary": "vary", "assignments": "set"} | {
+_FOR_RUNCARDS = {"vary": "vary", "assignments": "set", "wait_limit": "wait-limit"} | {
     name: name for name in ("replicas", "device", "backend")
 }
-_FOR_LOGS = {"patterns": "pattern"} | {name: name for name in ("step", "take", "paired")}
+_FOR_LOGS = {"patterns": "pattern"} | {name: name for name in ("step", "by", "take", "paired")}
 
 
 @click.command()
@@ -32,18 +33,21 @@ _FOR_LOGS = {"patterns": "pattern"} | {name: name for name in ("step", "take", "
 @click.option("--replicas", metavar="LIST", help="The seeds of a runcard; by default 1-20.")
 @click.option("--device", type=click.Choice(get_args(Device)), help="Of the stacked fit.")
 @click.option("--backend", type=click.Choice(get_args(Backend)), help="Keras's backend.")
+@wait_option
 @click.option(
     "--take", type=click.Choice(("last", "min", "max")), help="Of each log; by default the last."
 )
-@click.option("--paired", is_flag=True, help="Each setting's logs have the same seeds, in order.")
+@click.option("--paired", is_flag=True, help="The settings have the same seeds.")
+@click.option("--by", multiple=True, metavar="COLUMN", help="Of a table: it tells the setting.")
 @pattern_option
 @step_option
 @click.option("--out", type=PATH, metavar="DIR", help="Write the report and spread.png here.")
 def spread(settings: tuple[str, ...], effect: str | None, out: Path | None, **options: Any) -> int:
     """Measure the noise over seeds, and whether settings differ by more.
 
-    A SETTING is a folder with a log for each seed, a wildcard in quotes, or a runcard, whose
-    replicas are then trained. The first is the baseline.
+    A SETTING is a folder with a log for each seed, a wildcard in quotes, a table with a row for
+    each seed, one run's log, or a runcard, whose replicas are then trained.
+    The first is the baseline.
     """
     from n3check.core.files import require_writable
     from n3check.report.json_file import report_path
@@ -102,16 +106,19 @@ def _sample(sources: dict[str, str], options: dict[str, Any]) -> "Sample":
         from n3check.logs.log import Reading
         from n3check.spread.from_logs import read_sample
 
-        reading = Reading(options["patterns"], options["step"])
+        reading = Reading(options["patterns"], options["step"], by=options["by"])
         take = options["take"] or "last"
         return read_sample(sources, reading, options["metric"], take, options["paired"])
 
+    from n3check.run.waiting import WaitLimit
     from n3check.spread.from_fits import cases_of, train_sample
     from n3check.subjects.choice import Choices
 
     choices = Choices(options["replicas"], device=options["device"], backend=options["backend"])
     cases = cases_of(sources, options["vary"], options["assignments"], choices)
     status = StatusLine(sys.stderr)
-    sample = train_sample(cases, options["metric"], status, note)
+    sample = train_sample(
+        cases, options["metric"], status, note, WaitLimit.of(options["wait_limit"])
+    )
     status.clear()
     return sample

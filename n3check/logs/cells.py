@@ -8,6 +8,8 @@ from statistics import median
 from n3check.core.errors import BadInput
 
 _ABSENT = {"", "na", "n/a", "#n/a", "none", "null", "-", "--"}
+#: How Python prints a number that is still a tensor, or is alone in a list.
+_WRAPPED = re.compile(r"(?:[\w.]+\(\[?|\[)([^\s,()\[\]]+)\]?(?:, \w+=.*)?[)\]]")
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([,'’\s]\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([.'’\s]\d{3})+(,\d*)?"),
@@ -27,6 +29,8 @@ def number(cell: str, mark: str = ".") -> float | None:
     text = cell.strip().replace("\N{MINUS SIGN}", "-").replace("∞", "inf")
     if is_absent(text):
         return None
+    if wrapped := _WRAPPED.fullmatch(text):
+        text = wrapped[1]
     percent, text = text.endswith("%"), text.removesuffix("%").rstrip()
     if _GROUPED[mark].fullmatch(text):
         text = re.sub(rf"[^-+\d{mark}]", "", text)

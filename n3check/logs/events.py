@@ -17,10 +17,9 @@ from n3check.core import limits
 from n3check.core.errors import BadInput
 from n3check.logs import names
 from n3check.logs.log import Log, Reading, Series
+from n3check.logs.names import KERAS_FOLDERS
 
 EVENTS = "TensorBoard events"
-#: Keras's callback writes these folders, with the epoch as the step of each tag `epoch_*`.
-KERAS_FOLDERS = {"train": "", "validation": "val_"}
 
 
 def is_event_file(start: bytes) -> bool:
@@ -32,9 +31,12 @@ def read_events(path: Path, reading: Reading, folder: str = "") -> Log:
     """`folder` is that of the file within its run, and becomes part of each metric's name."""
     scalars: dict[str, list[tuple[int, float]]] = defaultdict(list)
     notes: list[str] = []
+    others: dict[str, list[int]] = defaultdict(list)
     for event in _events(path, notes):
         for value in event.summary.value:
-            if (scalar := _scalar(value)) is not None:
+            if (scalar := _scalar(value)) is None:
+                others[names.canonical(value.tag)].append(hash(value.SerializeToString()))
+            else:
                 scalars[names.canonical(value.tag)].append((event.step, scalar))
         limits.METRICS.require(len(scalars))
     scalars.pop("hp_metric", None)  # Lightning's placeholder, at step 0 of every start
@@ -49,7 +51,9 @@ def read_events(path: Path, reading: Reading, folder: str = "") -> Log:
         series[name] = Series(*map(np.array, zip(*pairs, strict=True)))
     kept = {name: one for name, one in series.items() if reading.keeps(name)}
     ignored = tuple(name for name in series if name not in kept)
-    return Log(path, EVENTS, unit, kept, tuple(notes), ignored, cut_off=bool(notes))
+    texts = {tag: np.array(hashes) for tag, hashes in others.items() if reading.keeps(tag)}
+    cut = dict[str, str]() if notes else None
+    return Log(path, EVENTS, unit, kept, tuple(notes), ignored, cut=cut, texts=texts)
 
 
 def _events(path: Path, notes: list[str]) -> Iterator[Any]:

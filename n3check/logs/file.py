@@ -4,20 +4,21 @@ import codecs
 import csv
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from n3check.core import limits
 from n3check.core.errors import BadInput
-from n3check.logs.console import read_by_patterns, read_n3fit
 from n3check.logs.events import is_event_file, read_events
-from n3check.logs.json_lines import is_json_lines, read_json_lines
-from n3check.logs.log import Log, NotALog, Reading
+from n3check.logs.json_values import begins_document, read_document
+from n3check.logs.lines import read_lines
+from n3check.logs.log import PRINTED, Log, NotALog, Reading
+from n3check.logs.patterns import read_by_patterns
 from n3check.logs.records import Records
 from n3check.logs.table import find_header, read_table
 
-_HEAD_LINES, _LONGEST_LINE = 200, 100_000
+_HEAD_LINES, _HEAD_SIZE = 200, 1 << 20
 _BLOCK = 1 << 16
 
 
@@ -46,7 +47,8 @@ def read_file(path: Path, reading: Reading, folder: str = "") -> Log:
                 "not a log: it is neither a TensorBoard event file nor text "
                 "(UTF-8, or UTF-16 with a byte-order mark)"
             )
-        with path.open(encoding="utf-16" if utf16 else "utf-8-sig", errors="replace") as text:
+        encoding = "utf-16" if utf16 else "utf-8-sig"
+        with path.open(encoding=encoding, errors="replace", newline="") as text:
             if refusal := _past_limit(path):
                 # A large file that is no log must not spoil the folder or the run that holds it.
                 raise refusal if _begins_as_log(text, path, reading) else NotALog(str(refusal))
@@ -77,7 +79,7 @@ def _last_line_end(file: BinaryIO, start: int, end: int) -> int | None:
 def _begins_as_log(text: TextIO, path: Path, reading: Reading) -> bool:
     whole_lines = text.read(4 * _BLOCK).rpartition("\n")[0]
     try:
-        _read_text(io.StringIO(f"{whole_lines}\n"), path, reading)
+        _read_text(io.StringIO(f"{whole_lines}\n", newline=""), path, reading)
     except (BadInput, csv.Error) as error:
         return not isinstance(error, NotALog)
     return True
@@ -88,25 +90,35 @@ def _read_text(text: TextIO, path: Path, reading: Reading) -> Log:
         text.seek(0)
         return text
 
-    head = [text.readline(_LONGEST_LINE) for _ in range(_HEAD_LINES)]
-    if reading.patterns and (log := read_by_patterns(lines(), reading, Records(path, reading))):
-        return log
-    if header := find_header(head, reading):
-        return read_table(lines(), header, Records(path, reading))
-    if not head[0].startswith("{") and (log := read_n3fit(lines(), path, reading)):
-        return log
-    if is_json_lines(head):
-        return read_json_lines(lines(), Records(path, reading))
-    if not "".join(head).strip():
+    head = _head(text)
+    if not "".join(head).strip() and not any(map(str.strip, text)):
         raise NotALog("is empty")
-    if reading.patterns:
+    if reading.patterns and (log := read_by_patterns(lines(), Records(path, reading))):
+        return log
+    if begins_document("".join(head)) and (
+        log := read_document(lines().read(), Records(path, reading))
+    ):
+        return log
+    if header := find_header(head, reading, path.stem):
+        return read_table(lines(), header, Records(path, reading))
+    log = None
+    with suppress(NotALog) if reading.patterns else nullcontext():
+        log = read_lines(lines(), Records(path, reading))
+    # A pattern is meant for printed lines, so one that matches none is a mistake.
+    if log is None or (reading.patterns and log.format == PRINTED and not reading.finals):
         raise NotALog(f"no line matches --pattern; the first is: {head[0].strip():.100}")
-    column = f"'{reading.step}'" if reading.step else "'step' or 'epoch'"
-    raise NotALog(
-        f"not a log that n3check knows: neither a table with a column {column}, nor JSON lines, "
-        "nor n3fit's output; name a table's step column with --step, or read any text with "
-        r"--pattern 'step (?P<step>\d+) loss (?P<loss>\S+)'"
-    )
+    return log
+
+
+def _head(text: TextIO) -> list[str]:
+    """Whole lines, but few of them if they are long."""
+    head, size = list[str](), 0
+    while len(head) < _HEAD_LINES and (size < _HEAD_SIZE or len(head) < 5):
+        if not (line := text.readline()):
+            break
+        head.append(line)
+        size += len(line)
+    return head
 
 
 @contextmanager

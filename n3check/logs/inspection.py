@@ -9,10 +9,12 @@ from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.core.exhibits import Exhibits
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.logs import departures, names
+from n3check.logs.coverage import own_account
 from n3check.logs.log import Log, Series, span
 from n3check.logs.overflows import is_gradient_norm, rare_overflows
 from n3check.logs.spikes import find_spikes
 from n3check.logs.steps import step_findings
+from n3check.logs.written import as_written
 
 _SHOWN, _STORED = 3, 100
 _FEWEST_FOR_SPIKES = 3
@@ -39,8 +41,7 @@ def inspect_log(log: Log) -> Report:
     nans = [*_not_finite(log, overflows, nan=True), *_stops(log)]
     other = "other " * bool(excuses)
     nan = _result("nan", nans, f"no {other}value is NaN")
-    if nan.status == "pass" and log.blank_from is not None:
-        nan = CheckResult("nan", "error", log.blank_words)
+    nan = nan.given([compared(f"each value of {names.listed(log.series)}"), *_gaps_in_reading(log)])
     infinities = _not_finite(log, overflows, nan=False)
     infinity = _result("infinity", infinities, f"no {other}value is infinite")
     if excuses:
@@ -53,14 +54,28 @@ def inspect_log(log: Log) -> Report:
     checks = tuple(sorted((spike, infinity, nan, collapse, steps), key=_first_step))
     if not log.metrics and all(check.status != "fail" for check in checks):
         checks = (CheckResult("values", "error", "the log holds no metric"),)
-    notes = [*log.notes, *([f"ignored: {names.listed(log.ignored)}"] if log.ignored else [])]
-    notes += map(str, excuses)
+    notes = [*map(str, excuses), log.recognised, *log.notes]
     about = {
         "subject": log.description,
         "notes": [f"{log.path}: {note}" for note in notes],
         "meanings": {"agree": "nothing found", "disagree": "this is not the log of a healthy run"},
     }
-    return Report(checks, about, Exhibits(log.unit, {"subject": log.curves}))
+    report = Report(checks, about, Exhibits(log.unit, {"subject": log.curves}))
+    return as_written(report, log.restarts)
+
+
+def _gaps_in_reading(log: Log) -> Iterator[Entry]:
+    yield from own_account(log)
+    for name, step in log.blank_from.items():
+        why = f"NaN, or no longer logged? If that is right, leave it out with --ignore {name}"
+        yield unexplained(f"{name} is empty from {log.unit} {step}", why)
+    for name, cell in (log.cut or {}).items():
+        if names.is_loss(name) and cell.strip().casefold().lstrip("-").startswith(("n", "i")):
+            yield unexplained(
+                f"{name} in the last line", f"it is cut off, and begins with '{cell}'"
+            )
+    if log.cut_off:
+        yield left_out(f"{log.path}: its last line", "it is cut off, so its numbers are not whole")
 
 
 def _result(name: str, findings: Iterable[Finding], otherwise: str) -> CheckResult:
@@ -129,14 +144,14 @@ def _rises(name: str, series: Series, unit: str, scale: float | None) -> Iterato
             lasting = departures.runaway_upward(values, validation=validation, scale=scale)
             course = "runs away"
     for record, level in find_spikes(steps, values, validation=validation):
-        step, value = int(steps[record]), float(values[record])
+        step, value = steps[record].item(), float(values[record])
         words = f"a spike at {unit} {step}: {name} goes from {level:.4g} to {value:.4g}"
         if lasting and 0 <= record - lasting.record <= 1 and value > 3 * level:
             words, lasting = f"{words} and {course}", None
         if not lasting or abs(record - lasting.record) > 4:
             yield Finding(step, name, words, value, level)
     if lasting:
-        step, (_, before, after) = int(steps[lasting.record]), lasting
+        step, (_, before, after) = steps[lasting.record].item(), lasting
         words = f"{name} rises at {unit} {step} and {course}: from {before:.4g} to {after:.4g}"
         yield Finding(step, name, words, after, before)
 
@@ -145,13 +160,13 @@ def _collapses(losses: dict[str, Series], unit: str) -> Iterator[Finding]:
     nothing_else = not any(series.values.any() for series in losses.values())
     for name, (steps, values) in losses.items():
         if nothing_else and len(values) >= _FEWEST_FOR_SPIKES and names.is_loss(name):
-            yield Finding(int(steps[0]), name, f"{name} is exactly 0 throughout", 0.0)
+            yield Finding(steps[0].item(), name, f"{name} is exactly 0 throughout", 0.0)
         elif found := departures.drop_to_zero(values):
-            step = int(steps[found.record])
+            step = steps[found.record].item()
             words = f"{name} drops from {found.before:.4g} to exactly 0 at {unit} {step} and stays"
             yield Finding(step, name, words, found.after, found.before)
         elif found := departures.runaway_below_zero(values):
-            step = int(steps[found.record])
+            step = steps[found.record].item()
             words = f"{name} runs away below zero from {unit} {step}, to {found.after:.4g}"
             yield Finding(step, name, words, found.after, found.before)
 
@@ -207,7 +222,7 @@ def _not_finite(log: Log, overflows: dict[str, np.ndarray], *, nan: bool) -> Ite
         else:
             where = f"at {log.unit} {steps[first]} and {count - 1} more"
         words = f"{name} is {'NaN' if nan else 'infinite'} {where}"
-        yield Finding(int(steps[first]), name, words, float(values[first]))
+        yield Finding(steps[first].item(), name, words, float(values[first]))
 
 
 def _stops(log: Log) -> Iterator[Finding]:
@@ -220,10 +235,12 @@ def _stops(log: Log) -> Iterator[Finding]:
 def _steps(log: Log) -> Iterator[Finding]:
     """A metric that is logged less often shows the same restart again, and is not listed."""
     seen: list[Finding] = []
-    for name, series in sorted(log.metrics.items(), key=lambda item: -len(item[1].steps)):
+    for name, series in sorted(
+        log.losses.items() or log.metrics.items(), key=lambda i: -len(i[1].steps)
+    ):
         reach = np.diff(series.latest().steps).max(initial=0)
-        earlier = np.array([finding.step for finding in seen], int)
-        for step, words in step_findings(series, log.unit):
+        earlier = np.array([finding.step for finding in seen])
+        for step, words in step_findings(series, log.unit, log.restarts):
             if not np.any((earlier <= step) & (step <= earlier + reach)):
                 seen.append(Finding(step, name, f"{words} in {name}" if len(earlier) else words))
     yield from seen

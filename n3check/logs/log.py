@@ -10,9 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from n3check.core.account import Entry
 from n3check.core.errors import BadInput
 from n3check.core.exhibits import Curve
 from n3check.logs import names
+
+N3FIT, N3FIT_JSON = "n3fit's console output", "n3fit's chi2exps.log"
+PRINTED = "lines of names and values"
 
 
 class NotALog(BadInput):
@@ -20,7 +24,10 @@ class NotALog(BadInput):
 
 
 class Series(NamedTuple):
-    """One metric, in the order in which it was written. Both arrays have shape (records,)."""
+    """One metric, in the order in which it was written. Both arrays have shape (records,).
+
+    Steps are whole numbers, unless the log counts in fractions of an epoch.
+    """
 
     steps: np.ndarray
     values: np.ndarray
@@ -56,6 +63,22 @@ class Stop(NamedTuple):
         return f"stopped{' by NaN' * self.by_nan} at epoch {self.step}{planned}"
 
 
+class Restarts(NamedTuple):
+    """How a step that restarts in each epoch is counted through."""
+
+    first_epoch: int
+    first_step: int
+    period: int
+
+    def counted(self, epochs: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return np.asarray((epochs - self.first_epoch) * self.period + steps)
+
+    def written(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The epochs and the steps that `counted` was given."""
+        epochs, rest = np.divmod(steps - self.first_step, self.period)
+        return epochs + self.first_epoch, rest + self.first_step
+
+
 @dataclass(frozen=True, eq=False)
 class Log:
     path: Path
@@ -64,10 +87,26 @@ class Log:
     series: dict[str, Series]
     notes: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # clocks, text, and what the user left out
-    cut_off: bool = False
     stops: dict[str, Stop] = field(default_factory=dict)  # by replica; "" if there is one fit
-    #: From this step on, rows have no loss. pandas and others write a NaN as an empty cell.
-    blank_from: int | None = None
+    #: What the reader left out, could not read or had to guess.
+    account: tuple[Entry, ...] = ()
+    #: The cells of a last record that is cut off, and is not among the series.
+    cut: dict[str, str] | None = None
+    #: By loss: the step from which rows lack it. pandas and others write a NaN as an empty cell.
+    blank_from: dict[str, float] = field(default_factory=dict)
+    #: By name: numbers that belong to no step, such as a summary or a setting.
+    loose: dict[str, np.ndarray] = field(default_factory=dict)
+    #: By name: a hash of each piece of text, without its dates and durations.
+    texts: dict[str, np.ndarray] = field(default_factory=dict)
+    restarts: Restarts | None = None
+    counted: bool = False  # it has no counter, so its records are counted from 0
+    #: By the prefix of their series' names: the labels of each group of rows, such as its seed.
+    parts: dict[str, dict[str, str]] = field(default_factory=dict)
+    summed: tuple[str, ...] = ()  # the replicas over which its losses are sums
+
+    @property
+    def cut_off(self) -> bool:
+        return self.cut is not None
 
     @property
     def metrics(self) -> dict[str, Series]:
@@ -92,8 +131,11 @@ class Log:
         return {name: Curve(*series) for name, series in (self.losses | self.metrics).items()}
 
     @property
-    def blank_words(self) -> str:
-        return f"the losses are empty from {self.unit} {self.blank_from}: NaN, or not logged?"
+    def recognised(self) -> str:
+        count = len(self.steps)
+        unit = "record" if self.counted else self.unit
+        metrics = names.listed(self.losses | self.series)
+        return f"read as {self.format}: {count:,} {unit}{'s' * (count != 1)} of {metrics}"
 
     @property
     def description(self) -> dict[str, object]:
@@ -114,6 +156,9 @@ class Reading:
     step: str | None = None
     metrics: tuple[str, ...] = ()  # only these; wildcards are allowed
     ignore: tuple[str, ...] = ()
+    finished: bool = False  # its run ended well, so a last line without a line break is whole
+    finals: bool = False  # figures without a step are a log too
+    by: tuple[str, ...] = ()  # these columns and all text part the rows, even at different steps
 
     def __post_init__(self) -> None:
         for pattern in self.patterns:
@@ -135,16 +180,20 @@ class Reading:
     def ignores(self, name: str) -> bool:
         return _matches(name, self.ignore)
 
-    def keeps(self, name: str) -> bool:
-        chosen = _matches(name, self.metrics) if self.metrics else not names.is_clock(name)
-        return chosen and not self.ignores(name)
+    def excludes(self, name: str) -> bool:
+        """Whether the user's options leave it out."""
+        return self.ignores(name) or bool(self.metrics and not _matches(name, self.metrics))
+
+    def keeps(self, name: str, *, printed: bool = False) -> bool:
+        clock = not self.metrics and names.is_clock(name, printed=printed)
+        return not clock and not self.excludes(name)
 
 
 def _matches(name: str, wildcards: Sequence[str]) -> bool:
-    name = names.canonical(name)
-    return any(name == w or fnmatchcase(name, w) for w in map(names.canonical, wildcards))
+    name, given = names.canonical(name), list(map(names.canonical, wildcards))
+    return any(name == w or fnmatchcase(name, w) for w in (*given, *map(names.without_run, given)))
 
 
-def span(unit: str, first: int, last: int) -> str:
+def span(unit: str, first: float, last: float) -> str:
     """Such as `epochs 0–58`, or `step 7`."""
     return f"{unit} {first}" if first == last else f"{unit}s {first}–{last}"

@@ -24,7 +24,8 @@ class Place(NamedTuple):
 
     @property
     def step(self) -> int:
-        return int(self.pair.steps[self.record])
+        step: int = self.pair.steps[self.record].item()  # or a fraction of an epoch
+        return step
 
     @property
     def size(self) -> float:

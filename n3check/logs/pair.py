@@ -1,18 +1,23 @@
 """From two logs to a report."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
+from n3check.core.account import Entry, Status, assumed, compared
 from n3check.core.exhibits import Exhibits
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.logs import names, onset
-from n3check.logs.alignment import Pair, aligned, by_epoch
-from n3check.logs.console import N3FIT
-from n3check.logs.log import Log, Series, span
+from n3check.logs.alignment import Pair, aligned
+from n3check.logs.coverage import account_of
+from n3check.logs.demands import Demands
+from n3check.logs.ends import check_length
+from n3check.logs.footing import on_one_footing
+from n3check.logs.log import N3FIT, N3FIT_JSON, PRINTED, Log, span
+from n3check.logs.matching import match
 from n3check.logs.onset import Place
+from n3check.logs.shapes import shape_of
+from n3check.logs.written import as_written
 
 _AT_START = "Compare the seeds, the data, the initial weights and the settings of the two runs."
 _AT_JUMP = (
@@ -26,49 +31,47 @@ _AT_ROUNDING = (
 )
 
 
-@dataclass(frozen=True)
-class Demands:
-    rtol: float | None = None  # any larger difference fails, whatever its kind
-    until: int | None = None  # the last step to compare
-    exact: bool = False  # one program wrote both on one machine: every digit, and the end, count
-
-
 def compare_logs(subject: Log, reference: Log, demands: Demands) -> Report:
     about = {"subject": subject.description, "reference": reference.description}
-    if subject.unit != reference.unit:
-        subject, reference = by_epoch(subject), by_epoch(reference)
-    if demands.until is not None:
-        subject, reference = _until(subject, demands.until), _until(reference, demands.until)
+    notes = [f"{log.path}: {log.recognised}" for log in (subject, reference)]
+    logs = subject, reference = on_one_footing(subject, reference, demands.until)
+    shared = {
+        n: (s, reference.series[n]) for n, s in subject.series.items() if n in reference.series
+    }
+    matchings = {name: match(*both, restarted=demands.restarted) for name, both in shared.items()}
     pairs = [
-        aligned(name, series, reference.series[name], exact=demands.exact)
-        for name, series in subject.series.items()
-        if name in reference.series
+        aligned(name, matching, shared[name], exact=demands.exact)
+        for name, matching in matchings.items()
+        if len(matching.sides[0].steps)
     ]
-    values = _check_values([pair for pair in pairs if len(pair.steps)], subject, reference, demands)
+    values = _check_values(pairs, subject, reference, demands)
     if values.status == "pass":
-        length = _check_length(subject, reference, demands)
+        length = check_length(subject, reference, demands)
     else:
         length = CheckResult("length", "skip", "the values are not known to agree")
-    notes = [*_notes(subject, reference), *_notes(reference, subject)]
+    values = values.given([*_compared(pairs, subject.unit), *account_of(logs, matchings, demands)])
+    notes += [f"{log.path}: {note}" for log in logs for note in _notes(log)]
     meanings = {"disagree": "the logs are not of the same run"}
     shown = Exhibits(subject.unit, {"subject": subject.curves, "reference": reference.curves})
-    return Report((values, length), about | {"notes": notes, "meanings": meanings}, shown)
+    report = Report((values, length), about | {"notes": notes, "meanings": meanings}, shown)
+    return as_written(report, subject.restarts)
 
 
-def _until(log: Log, step: int) -> Log:
-    early = {name: series.at(series.steps <= step) for name, series in log.series.items()}
-    return replace(
-        log,
-        series={name: series for name, series in early.items() if len(series.steps)},
-        stops={label: stop for label, stop in log.stops.items() if stop.step <= step},
-    )
+def _compared(pairs: list[Pair], unit: str) -> Iterator[Entry]:
+    alike: dict[str, list[str]] = {}
+    for pair in pairs:
+        records = f"{len(pair.steps):,} record{'s' * (len(pair.steps) > 1)}"
+        extent = f"{records} in {span(unit, pair.steps[0], pair.steps[-1])}"
+        alike.setdefault(extent, []).append(pair.name)
+    for extent, metrics in alike.items():
+        yield compared(f"{extent} of {names.listed(metrics)}")
 
 
 def _check_values(pairs: list[Pair], subject: Log, reference: Log, demands: Demands) -> CheckResult:
     metrics = [pair for pair in pairs if not names.is_setting(pair.name)]
     if not metrics:
         return CheckResult("values", "error", _nothing_in_common(subject, reference))
-    unit, start = subject.unit, min(int(pair.steps[0]) for pair in metrics)
+    unit, start = subject.unit, min(pair.steps[0].item() for pair in metrics)
     rtol = 0.0 if demands.exact and demands.rtol is None else demands.rtol
     first, jump = onset.first_difference(pairs), onset.first_jump(pairs)
     beyond = onset.first_difference(pairs, onset.ROUNDING if rtol is None else rtol)
@@ -77,6 +80,7 @@ def _check_values(pairs: list[Pair], subject: Log, reference: Log, demands: Dema
 
     largest = onset.largest_difference(pairs)
     begins = f"{first.pair.name} differs from {unit} {first.step}"
+    shape = jump and shape_of(jump, pairs, unit)
     if jump is None:
         kind, place, advice = "rounding", first if rtol is None else beyond, _AT_ROUNDING
         small = "rounding" if first.size <= onset.FIRST else "a small difference, perhaps rounding,"
@@ -91,13 +95,32 @@ def _check_values(pairs: list[Pair], subject: Log, reference: Log, demands: Dema
         summary = f"{jump.pair.name} differs from {unit} {jump.step}: a jump {size}, not rounding"
         if first.step < jump.step:
             summary += f"; smaller differences begin at {unit} {first.step}"
+        if shape:
+            summary, advice = f"{summary}; {shape.words}", shape.advice
     certain = jump is not None or rtol is not None
-    if jump and jump.step == start and rtol is None and subject.format == N3FIT:
+    if jump and jump.step == start and rtol is None and subject.format in (N3FIT, N3FIT_JSON):
         kind, advice, certain = "unknown", "Use `n3check run --subject n3fit`.", False
         summary = f"{begins}, the first logged; in n3fit, rounding alone grows that far by then"
+    details: dict[str, object]
     details = {"kind": kind, "first_difference": first.step, "largest_difference": largest.size}
-    status: Literal["fail", "error"] = "fail" if certain else "error"
-    return CheckResult("values", status, summary, _divergence(place, advice, rtol), details)
+    details["shape"] = shape and shape.kind
+    status: Status = "fail" if certain else "error"
+    result = CheckResult("values", status, summary, _divergence(place, advice, rtol), details)
+    return result.given(_assumptions(pairs, subject, reference, rtol))
+
+
+def _assumptions(
+    pairs: list[Pair], subject: Log, reference: Log, rtol: float | None
+) -> Iterator[Entry]:
+    """Guesses of the readers that could be all the difference."""
+    if (subject.counted or reference.counted) and len(subject.steps) != len(reference.steps):
+        what = "that records in the same place are of the same step"
+        yield assumed(what, "a log has no counter, and their lengths differ")
+    differing = [p.name for p in pairs if p.size.max() > (onset.ROUNDING if rtol is None else rtol)]
+    known = any(names.is_result(n) or names.is_setting(n) or "norm" in n for n in differing)
+    if subject.format == PRINTED and not known and any(names.is_loss(p.name) for p in pairs):
+        what = f"that {names.listed(differing)} is no time or speed"
+        yield assumed(what, "the losses agree; if it is one, leave it out with --ignore")
 
 
 def _agreement(
@@ -105,7 +128,7 @@ def _agreement(
 ) -> CheckResult:
     if not any(np.isfinite(pair.subject).any() for pair in metrics):
         return CheckResult("values", "error", "neither log holds a finite value to compare")
-    end = max(int(pair.steps[-1]) for pair in metrics)
+    end = max(pair.steps[-1].item() for pair in metrics)
     if first:
         largest = onset.largest_difference(pairs).size
         how = f"to {largest:.1e}; {first.pair.name} first differs at {unit} {first.step}"
@@ -135,59 +158,7 @@ def _nothing_in_common(subject: Log, reference: Log) -> str:
     return f"the logs have no metric in common: one has {ours}; the other has {theirs}"
 
 
-def _check_length(subject: Log, reference: Log, demands: Demands) -> CheckResult:
-    """Runs that stop at different steps are not the same, but a log may just be unfinished."""
-    for label in sorted(subject.stops.keys() & reference.stops.keys()):
-        ours, theirs = subject.stops[label], reference.stops[label]
-        if (ours.step, ours.by_nan) != (theirs.step, theirs.by_nan):
-            step, advice = min(ours.step, theirs.step), "Compare the stopping rules."
-            stop = Divergence(None, step, f"{label} stop".strip(), str(ours), str(theirs), advice)
-            return CheckResult("length", "fail", f"one fit {ours}, and the other {theirs}", stop)
-    for name in sorted(subject.metrics.keys() & reference.metrics.keys()):
-        ends = [int(log.series[name].steps.max()) for log in (subject, reference)]
-        short, long = (subject, reference) if ends[0] < ends[1] else (reference, subject)
-        if max(ends) - min(ends) < _stride(short.series[name]):
-            continue
-        summary = (
-            f"{name} ends at {short.unit} {min(ends)} in {short.path}, "
-            f"but goes on to {max(ends)} in {long.path}"
-        )
-        if demands.exact or any(stop.by_nan for stop in short.stops.values()):
-            advice = "Look at why one run stopped first, as by early stopping that lost its count."
-            end = Divergence(None, min(ends), f"end of {name}", ends[0], ends[1], advice)
-            return CheckResult("length", "fail", summary, end)
-        if short.cut_off and 2 * min(ends) >= max(ends) + long.steps[0]:
-            return CheckResult("length", "skip", f"{short.path} is cut off")
-        hint = f"; if that run is only unfinished, compare with --until {min(ends)}"
-        return CheckResult("length", "error", summary + hint)
-    return CheckResult("length", "pass", "the logs end together")
-
-
-def _stride(series: Series) -> int:
-    return int(np.diff(series.latest().steps[-4:]).max(initial=1))
-
-
-def _notes(log: Log, other: Log) -> Iterator[str]:
-    shared = {name: series for name, series in log.metrics.items() if name in other.series}
-    notes = list(log.notes)
-    if log.ignored:
-        notes.append(f"ignored: {names.listed(log.ignored)}")
-    if shared and (alone := [name for name in log.series if name not in other.series]):
-        notes.append(f"not in the other log, and not compared: {names.listed(alone)}")
-    unmatched = {
-        name: count
-        for name, series in shared.items()
-        if (
-            count := int(
-                np.isin(series.latest().steps, other.series[name].steps, invert=True).sum()
-            )
-        )
-    }
-    if unmatched:
-        counts = names.listed(f"{count} of {name}" for name, count in unmatched.items())
-        notes.append(f"{log.unit}s that the other log lacks are not compared: {counts}")
-    if any(series.repeats and not other.series[name].repeats for name, series in shared.items()):
-        notes.append(f"of a {log.unit} that is logged twice, the later value is compared")
-    if not all(np.isfinite(series.values).all() for series in shared.values()):
-        notes.append("holds NaN or infinity; see `n3check inspect`")
-    yield from (f"{log.path}: {note}" for note in notes)
+def _notes(log: Log) -> Iterator[str]:
+    yield from log.notes
+    if not all(np.isfinite(series.values).all() for series in log.metrics.values()):
+        yield "holds NaN or infinity; see `n3check inspect`"

@@ -7,9 +7,9 @@ import numpy as np
 _SAMPLE = 1000
 
 
-def last_digit(values: np.ndarray) -> np.ndarray:
-    """The size of the last written digit of each value; zero where the values look exact."""
-    distinct = np.unique(abs(values[np.isfinite(values) & (values != 0)]))
+def last_digit(values: np.ndarray, column: np.ndarray) -> np.ndarray:
+    """The size of the last written digit of these values of a column; zero if it looks exact."""
+    distinct = np.unique(abs(column[np.isfinite(column) & (column != 0)]))
     sample = distinct[:: len(distinct) // _SAMPLE + 1].tolist() + distinct[-1:].tolist()
     written = [Decimal(repr(value)).normalize().as_tuple() for value in sample]
     digits = max((len(number.digits) for number in written), default=0)

@@ -3,21 +3,29 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
 
 from n3check.core import limits
+from n3check.core.account import left_out
 from n3check.core.errors import BadInput
 from n3check.logs import names
 from n3check.logs.events import is_event_file
 from n3check.logs.file import blaming, first_bytes, read_file
+from n3check.logs.footing import counted_alike
 from n3check.logs.log import Log, NotALog, Reading, Series
 
+T = TypeVar("T")
 #: The part of a name that changes when a run is started again: Lightning's version, or a time.
-_RESTART = re.compile(r"version_\d+|\d{8,}([-_T]\d{4,6})?|\d{2,4}([-_:.T]\d\d){2,}")
+_RESTART = re.compile(
+    r"version_\d+|(?<!\d)(20\d{6}([-_T]?\d{4,6})?|[12]\d{9}(\d{3})*)(?!\d)|\d{2,4}([-_:.T]\d\d){2,}"
+)
 
 
 def read_log(path: Path, reading: Reading) -> Log:
@@ -42,6 +50,8 @@ def may_be_a_log(path: Path) -> bool:
     """Any file may be one. A folder must hold one."""
     if not os.path.isdir(path):  # noqa: PTH112 (`Path` raises on a name that is too long)
         return os.path.exists(path)  # noqa: PTH110
+    if path.name == "nnfit":  # its replicas have logs, but the fit's folder was meant
+        return False
     with suppress(NotALog):
         return any(_is_log(file) for file in _files(path))
     return False
@@ -68,11 +78,11 @@ def timeless(name: Path) -> str:
 
 def joined(path: Path, parts: Sequence[Log]) -> Log:
     """The parts of one run, in the order in which they were written."""
-    series = defaultdict(list)
-    for part in parts:
-        for name, one in part.series.items():
-            series[name].append(one)
+    if len(parts) == 1:
+        return replace(parts[0], path=path)
+    parts = counted_alike(parts)
     units = {part.unit for part in parts if part.series}
+    series = _gathered(part.series for part in parts)
     return Log(
         path,
         parts[0].format,
@@ -80,38 +90,92 @@ def joined(path: Path, parts: Sequence[Log]) -> Log:
         {name: Series.joined(pieces) for name, pieces in series.items()},
         tuple(f"{part.path.name}: {note}" for part in parts for note in part.notes),
         tuple(dict.fromkeys(name for part in parts for name in part.ignored)),
-        parts[-1].cut_off,
         {label: stop for part in parts for label, stop in part.stops.items()},
+        tuple(replace(e, what=f"{p.path.name}: {e.what}") for p in parts for e in p.account),
+        parts[-1].cut,
         parts[-1].blank_from,
+        {n: np.concatenate(own) for n, own in _gathered(part.loose for part in parts).items()},
+        {n: np.concatenate(own) for n, own in _gathered(part.texts for part in parts).items()},
+        parts[-1].restarts,
+        any(part.counted for part in parts),
     )
+
+
+def _gathered(parts: Iterable[Mapping[str, T]]) -> dict[str, list[T]]:
+    gathered = defaultdict(list)
+    for part in parts:
+        for name, piece in part.items():
+            gathered[name].append(piece)
+    return gathered
 
 
 def _read_folder(folder: Path, reading: Reading) -> Log:
     files = sorted(_files(folder), key=natural)
-    if events := [file for file in files if is_event_file(first_bytes(file))]:
+    events = [file for file in files if is_event_file(first_bytes(file))]
+    logs, unread = [], []
+    for file in (file for file in files if file not in events):
+        try:
+            logs.append(read_file(file, reading))
+        except BadInput as error:
+            if not (events or isinstance(error, NotALog)):
+                raise
+            unread.append(str(file.relative_to(folder)))
+    if events:
         inner = _inner_folders(event.parent.relative_to(folder) for event in events)
         parts = [read_file(event, reading, name) for event, name in zip(events, inner, strict=True)]
     else:
-        parts = []
-        for file in files:
-            with suppress(NotALog):
-                parts.append(read_file(file, reading))
-        if not parts:
-            raise NotALog(f"{folder}: holds no event file, and no other log that n3check knows")
-        found = [part.path.relative_to(folder) for part in parts]
-        if len(set(map(timeless, found))) > 1:
-            raise BadInput(
-                f"{folder}: is ambiguous: it holds several logs "
-                f"({names.listed(map(str, found))}); name one"
-            )
+        parts = _one_run(folder, logs)
     log = joined(folder, parts)
+
+    # The other logs are not read by step, but two folders that differ in them must not agree.
+    others = {timeless(own.path.relative_to(folder)): own for own in logs if own not in parts}
+    loose = {
+        f"{file}: {n}": s.values for file, own in others.items() for n, s in own.metrics.items()
+    }
+    account = [left_out(names.listed(unread), "no log that n3check reads")] * bool(unread)
     starts = dict.fromkeys(
         match[0]
         for part in parts
         if (match := _RESTART.search(str(part.path.parent.relative_to(folder))))
     )
-    note = f"{names.listed(starts)} are read as one run, in that order"
-    return replace(log, notes=(note, *log.notes)) if len(starts) > 1 else log
+    notes = [f"{names.listed(starts)} are read as one run, in that order"] * (len(starts) > 1)
+    return replace(
+        log, notes=(*notes, *log.notes), account=(*log.account, *account), loose=log.loose | loose
+    )
+
+
+def _one_run(folder: Path, logs: Sequence[Log]) -> list[Log]:
+    """The logs that hold the run's history, without its settings, summaries and earlier copies."""
+    if not logs:
+        raise NotALog(f"{folder}: holds no event file, and no other log that n3check knows")
+    kinds = _gathered({timeless(log.path.relative_to(folder)): log} for log in logs)
+    chosen = [own for own in kinds.values() if sum(len(log.steps) for log in own) > 1]
+    chosen = chosen or [own for own in kinds.values() if any(map(names.is_result, own[0].series))]
+    parts = [log for own in chosen or kinds.values() for log in own]
+    if len(chosen or kinds) == 1:
+        return parts
+    fullest = max(parts, key=lambda log: sum(len(own.steps) for own in log.series.values()))
+    if all(_holds(fullest, part) for part in parts):  # as each checkpoint has the log so far
+        return [fullest]
+    held = [name for part in parts for name in part.metrics]
+    if len(held) == len(set(held)) and len({(p.format, p.path.parent) for p in parts}) == 1:
+        return parts  # a file for each metric, or for each phase
+    found = (str(part.path.relative_to(folder)) for part in parts)
+    raise BadInput(
+        f"{folder}: is ambiguous: it holds several logs ({names.listed(found)}); name one"
+    )
+
+
+def _holds(log: Log, other: Log) -> bool:
+    """Whether each of the other's series is the start of its own."""
+    return all(
+        name in log.series
+        and all(
+            np.array_equal(ours[: len(theirs)], theirs, equal_nan=True)
+            for ours, theirs in zip(log.series[name], series, strict=True)
+        )
+        for name, series in other.series.items()
+    )
 
 
 def _inner_folders(folders: Iterable[Path]) -> list[str]:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from n3check.logs.log import Series, span
+from n3check.logs.log import Restarts, Series, span
 from n3check.logs.precision import equal
 
 _MOST = 100  # findings of one kind
@@ -21,13 +21,16 @@ def recur_regularly(steps: np.ndarray) -> bool:
     return any(np.allclose(ratios, factor, rtol=0.02) for factor in (1, 2))
 
 
-def step_findings(series: Series, unit: str) -> Iterator[tuple[int, str]]:
+def step_findings(
+    series: Series, unit: str, restarts: Restarts | None = None
+) -> Iterator[tuple[int, str]]:
     """Each finding's step, and its words."""
     steps = series.steps
     for i in np.flatnonzero(np.diff(steps) < 0)[:_MOST]:
-        yield int(steps[i + 1]), f"the {unit} goes back from {steps[i]} to {steps[i + 1]}"
-    yield from _repeats(series, unit)
-    yield from _gaps(series.latest().steps, unit)
+        yield steps[i + 1].item(), f"the {unit} goes back from {steps[i]} to {steps[i + 1]}"
+    if steps.dtype.kind == "i":  # fractions of an epoch are rounded, so they repeat and skip
+        yield from _repeats(series, unit)
+        yield from _gaps(series.latest().steps, unit, restarts)
 
 
 def _repeats(series: Series, unit: str) -> Iterator[tuple[int, str]]:
@@ -35,6 +38,7 @@ def _repeats(series: Series, unit: str) -> Iterator[tuple[int, str]]:
     distinct, counts = np.unique(steps, return_counts=True)
     changed = steps[1:][(np.diff(steps) == 0) & ~equal(values[1:], values[:-1])]
     habit = len(counts) > 2 and np.all(counts[1:-1] == counts[1]) and counts[1] == counts.max()
+    habit |= np.median(counts) > 2
     if habit and len(changed) > len(counts) / 2 and np.all(np.diff(series.steps) >= 0):
         return  # one record for each batch, under the number of its epoch or its update
     edges = np.flatnonzero(np.diff(counts, prepend=0, append=0))
@@ -47,17 +51,20 @@ def _repeats(series: Series, unit: str) -> Iterator[tuple[int, str]]:
         yield first, f"{span(unit, first, last)} {verb} logged {times}, with {which} values"
 
 
-def _gaps(steps: np.ndarray, unit: str) -> Iterator[tuple[int, str]]:
+def _gaps(steps: np.ndarray, unit: str, restarts: Restarts | None) -> Iterator[tuple[int, str]]:
     """Only a metric that is logged at a steady interval can be said to miss a step."""
     intervals = np.diff(steps)
     if len(intervals) < 3:
         return
     usual = np.median(intervals)
+    if restarts:  # the length of an epoch is only a guess
+        intervals = np.where(np.diff(restarts.written(steps)[0]) == 1, usual, intervals)
     if np.mean(abs(intervals - usual) <= 0.1 * usual) < 0.6:
         return
     gaps = []
     # An interval that changes for good is no gap.
-    for i in np.flatnonzero(intervals >= 1.8 * usual):
+    whole = abs(intervals / usual - np.round(intervals / usual)) <= 0.1 * intervals / usual - 0.05
+    for i in np.flatnonzero((intervals >= 1.8 * usual) & whole):
         sides = intervals[max(i - _NEIGHBOURS, 0) : i], intervals[i + 1 : i + 1 + _NEIGHBOURS]
         if all(intervals[i] >= 1.8 * np.median(side) for side in sides if len(side)):
             gaps.append(i)

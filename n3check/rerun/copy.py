@@ -13,6 +13,8 @@ _MOST_BYTES, _MOST_FILES = 10**9, 20_000
 _TOOLS = (".git", "node_modules")
 _CACHES = ("__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_PATH_START, _PATH_END = re.compile(r"(?<![\w./-])/"), re.compile(r"[^\w.-]|$")
+_LONGEST_PATH = 4096
 
 Entry = tuple[Literal["folder", "file", "link"], Path]
 
@@ -70,6 +72,21 @@ class Original:
 
     def redirected(self, word: str, copy: Path) -> str:
         """A word of the command, with its paths meaning in the copy what they meant here."""
-        here = rf"(?<![\w./-]){re.escape(str(self._folder))}(?![\w.-])"
-        word = re.sub(here, lambda _: str(copy), word)
-        return re.sub(r"(^|(?<==))\.\./", lambda _: f"{self._folder}/../", word)
+        word = re.sub(r"(^|(?<==))\.\./", lambda _: f"{self._folder}/../", word)
+        pieces, done = [], 0
+        for start in (found.start() for found in _PATH_START.finditer(word)):
+            if start >= done and (found := self._way_in(word[start : start + _LONGEST_PATH])):
+                pieces += [word[done:start], str(copy / found[1])]
+                done = start + found[0]
+        return "".join(pieces) + word[done:]
+
+    def _way_in(self, text: str) -> tuple[int, Path] | None:
+        """The length of the path in this text that leads into the folder, and where it leads.
+
+        The way may go through links, as `$PWD` does. Names may hold spaces, so each end is tried.
+        """
+        for end in (found.start() for found in _PATH_END.finditer(text, 1)):
+            real = Path(os.path.realpath(text[:end]))
+            if real.is_relative_to(self._folder) and not re.match(r"/\.\.(/|$)", text[end:]):
+                return end, real.relative_to(self._folder)
+        return None

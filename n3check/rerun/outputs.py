@@ -2,13 +2,17 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from n3check.core.account import left_out
 from n3check.core.errors import BadInput
-from n3check.logs.events import KERAS_FOLDERS, is_event_file
+from n3check.logs.coverage import is_figure
+from n3check.logs.events import is_event_file
 from n3check.logs.file import first_bytes, read_file
 from n3check.logs.log import Log, NotALog, Reading
+from n3check.logs.names import KERAS_FOLDERS
 from n3check.logs.reader import joined, natural, timeless
 from n3check.rerun.arrays import holds_arrays
 from n3check.rerun.workspace import CONSOLE, Run
@@ -16,42 +20,60 @@ from n3check.rerun.workspace import CONSOLE, Run
 
 @dataclass
 class Outputs:
-    """Files go by a key, which is their name without any time or version in it."""
+    """Files are in the order of their writing. A *key* is a name without its time or version."""
 
-    logs: dict[str, Log] = field(default_factory=dict)
-    arrays: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
-    others: dict[str, Path] = field(default_factory=dict)
-    unreadable: list[str] = field(default_factory=list)
-    log_files: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
+    run: str
+    parts: dict[str, dict[Path, Log]] = field(default_factory=lambda: defaultdict(dict))  # by key
+    arrays: dict[Path, Path] = field(default_factory=dict)
+    others: dict[Path, Path] = field(default_factory=dict)
+    #: What was printed, where that holds no metric.
+    messages: dict[Path, Log] = field(default_factory=dict)
+    unreadable: dict[Path, str] = field(default_factory=dict)  # the reasons, for some of `others`
+    ignored: list[Path] = field(default_factory=list)
 
     @classmethod
-    def of(cls, run: Run, reading: Reading) -> Self:
-        """Arrays are in the order of their writing."""
-        outputs, parts = cls(), defaultdict(list)
+    def of(cls, run: Run, reading: Reading, *, finished: bool = True) -> Self:
+        outputs, reading = cls(run.name), replace(reading, finished=finished, finals=True)
         written = run.written()
         for name in sorted(written, key=lambda name: (written[name][1], natural(name))):
             path = run.path(name)
             if reading.ignores(name.as_posix()) or reading.ignores(name.name):
-                continue
-            try:
-                if holds_arrays(path):
-                    outputs.arrays[timeless(name)].append(path)
-                    continue
-                folder = name.parent.name if name.parent.name in KERAS_FOLDERS else ""
-                log = read_file(path, reading, folder)
-                key = key_of(name, events=is_event_file(first_bytes(path)))
-                parts[key].append(log)
-                outputs.log_files[key].append(name)
-            except NotALog:
-                if name not in CONSOLE:
-                    outputs.others[timeless(name)] = path
-            except BadInput as error:
-                outputs.unreadable.append(str(error).replace(str(path), str(name)))
-        for key, logs in parts.items():
-            log = joined(Path(f"{key} of the {run.name} run"), logs)
-            if log.metrics or log.stops:
-                outputs.logs[key] = replace(log, notes=logs[-1].notes)
+                outputs.ignored.append(name)
+            elif holds_arrays(path):
+                outputs.arrays[name] = path
+            elif (log := outputs._read(name, path, reading)) and (log.metrics or log.stops):
+                outputs.parts[key_of(name, events=is_event_file(first_bytes(path)))][name] = log
+            elif log and name in CONSOLE:
+                outputs.messages[name] = log
+            elif name not in CONSOLE or name in outputs.unreadable:
+                outputs.others[name] = path
         return outputs
+
+    def _read(self, name: Path, path: Path, reading: Reading) -> Log | None:
+        try:
+            folder = name.parent.name if name.parent.name in KERAS_FOLDERS else ""
+            log = replace(read_file(path, reading, folder), path=name)
+        except NotALog:
+            return None
+        except BadInput as error:
+            self.unreadable[name] = str(error).removeprefix(f"{path}: ")
+            return None
+        return _without_messages(log) if name == CONSOLE[1] else log
+
+    @cached_property
+    def logs(self) -> dict[str, Log]:
+        """By key, each with all its parts."""
+        return {key: joined(Path(key), list(own.values())) for key, own in self.parts.items()}
+
+    def continuing(self, killed: "Outputs") -> Self:
+        """With the start of each log that the restart wrote over, taken from the killed run."""
+        parts = {key: dict(own) for key, own in self.parts.items()}
+        for key, own in killed.parts.items():
+            for name, start in own.items():
+                rest = parts.get(key, {}).get(name)
+                if rest and start.series and rest.series and start.steps[0] < rest.steps[0]:
+                    parts[key][name] = joined(name, [start, rest])
+        return replace(self, parts=parts)
 
     @property
     def histories(self) -> dict[str, Log]:
@@ -62,3 +84,11 @@ class Outputs:
 def key_of(name: Path, *, events: bool) -> str:
     """An event file is named by its host and process, so all of one folder are one log."""
     return timeless(name.with_name("events") if events else name)
+
+
+def _without_messages(log: Log) -> Log:
+    """Libraries write their warnings to standard error, with the numbers of threads and devices."""
+    figures = {name: values for name, values in log.loose.items() if is_figure(values)}
+    why = "libraries warn there; metrics and other fractions are compared"
+    account = [left_out("words and whole numbers", why)] * bool(log.texts)
+    return replace(log, loose=figures, texts={}, account=(*log.account, *account))

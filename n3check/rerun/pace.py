@@ -22,9 +22,9 @@ class Goal(NamedTuple):
 class Pace:
     """Watches a run. Its measures are the bytes of each file, and the number of changes."""
 
-    def __init__(self, run: Run, goal: Goal | None = None) -> None:
+    def __init__(self, run: Run, goal: Goal | None = None, before: Snapshot | None = None) -> None:
         self._run, self._goal = run, goal
-        self._files: Snapshot = {}
+        self._files = {n: status for n, status in (before or {}).items() if n not in CONSOLE}
         self._seen: dict[str, list[int]] = defaultdict(list)
         self._began: dict[str, float] = {}
         self._writes = [0.0]  # the times at which a change was seen
@@ -56,6 +56,11 @@ class Pace:
         # A checkpoint often follows a log's line. Waiting for it makes the kill repeatable.
         self._reached = self._reached or now
         return now - self._writes[-1] > pause / 3 or now - self._reached > 2 * pause
+
+    @property
+    def writes(self) -> int:
+        """How often its files were seen to change."""
+        return len(self._seen[_CHANGES])
 
     def goal(self, outputs: Outputs, share: float) -> Goal:
         """Where a like run has done this share: by the log that grew most steadily, if any did."""

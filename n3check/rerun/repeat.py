@@ -33,11 +33,9 @@ def repeat(request: Request, progress: Progress) -> Report:
             second = straight_run(space, "second", progress)
         except CouldNotRun as error:
             return report_of(request, [could_not_run("run", error)], [], meaning)
-        logs, arrays, notes, shown = compare_outputs(second, first, request, _ADVICE)
-        alone = {*second.logs, *second.arrays} - {*first.logs, *first.arrays}
-        unsure = [CheckResult("files", "error", "the runs wrote different files")] * bool(alone)
+        checks, notes, shown = compare_outputs(second, first, request, _ADVICE)
         shown = shown and replace(shown, names={"subject": "second run", "reference": "first run"})
-        return report_of(request, [logs, arrays, *unsure], notes, meaning, shown)
+        return report_of(request, checks, notes, meaning, shown)
 
 
 def straight_run(space: Workspace, name: str, progress: Progress) -> Outputs:

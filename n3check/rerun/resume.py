@@ -6,15 +6,16 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from n3check.checks.suite import could_not_run
+from n3check.core.account import assumed
 from n3check.core.errors import CouldNotRun, Crashed
 from n3check.core.exhibits import Exhibits
 from n3check.core.fit import Progress
 from n3check.core.result import CheckResult, Divergence, Report
-from n3check.rerun.evidence import Evidence
 from n3check.rerun.outputs import Outputs
 from n3check.rerun.pace import Pace
 from n3check.rerun.process import execute
 from n3check.rerun.repeat import report_of, straight_run
+from n3check.rerun.restart import Restart
 from n3check.rerun.sameness import compare_outputs
 from n3check.rerun.workspace import CONSOLE, Request, Run, Workspace, workspace
 
@@ -54,37 +55,36 @@ def _check(
         pace()
     straight = Outputs.of(run, request.reading)
     itself = compare_outputs(straight, straight, request, _ADVICE)
-    if "error" in (itself.logs.status, itself.arrays.status):
-        return [itself.logs, itself.arrays], itself.notes, None
+    if any(check.status == "error" for check in itself.checks):
+        return itself.checks, itself.notes, None
+    straight_writes = pace.writes
 
     with space.run("resumed") as run, ExitStack() as stack:
         pace = Pace(run, pace.goal(straight, share))
         if not execute(space, run, progress, pace):
             return [CheckResult("restart", "error", _TOO_FAST)], [], None
         _drop_unfinished_lines(run)
-        killed = Outputs.of(run, request.reading)
-        evidence = Evidence(run, killed, pace.since, stack)
+        killed = Outputs.of(run, request.reading, finished=False)
+        watch = Restart(run, killed, pace.since, stack)
         try:
-            execute(space, run, progress, evidence, more)
+            execute(space, run, progress, watch, more)
         except Crashed as crash:
             return [_failed_restart(crash, killed)], [], None
-        evidence()
+        watch()
     resumed = Outputs.of(run, request.reading)
-    sameness = compare_outputs(resumed, straight, request, _ADVICE)
-    results = [sameness.logs, sameness.arrays]
-
-    finding = evidence.finding(resumed, straight)
+    finding = watch.finding(resumed, straight, most_writes=(1 - share / 2) * straight_writes)
+    whole = resumed.continuing(killed)
+    sameness = compare_outputs(whole, straight, request, _ADVICE, restarted=True)
+    results = sameness.checks
     details = {"killed_after": _last_step(killed)[0], "finding": finding}
     summary = f"killed{_last_step(killed)[1]}, and then {_DOUBTS.get(finding, finding)}"
     restart = CheckResult("restart", "pass" if finding == "resumed" else "error", summary)
     if sameness.differs:
         control = compare_outputs(straight_run(space, "control", progress), straight, request, "")
         if control.differs:
-            reason = "differs between uninterrupted runs too; see `n3check repeat`"
-            results = [
-                CheckResult(r.name, "error", f"the command {reason}") if r.divergence else r
-                for r in results
-            ]
+            why = "the command differs between uninterrupted runs too; see `n3check repeat`"
+            doubt = [assumed("that the restart is the cause", why)]
+            results = [own.given(doubt) if own.status == "fail" else own for own in results]
     return [replace(restart, details=details), *results], sameness.notes, sameness.shown
 
 
@@ -100,7 +100,7 @@ def _last_step(killed: Outputs) -> tuple[int | None, str]:
     if not logs:
         return None, ""
     log = max(logs, key=lambda log: len(log.steps))
-    return int(log.steps[-1]), f" after {log.unit} {log.steps[-1]}"
+    return log.steps[-1].item(), f" after {log.unit} {log.steps[-1]}"
 
 
 def _failed_restart(crash: Crashed, killed: Outputs) -> CheckResult:

@@ -1,147 +1,130 @@
-"""Check that two runs of a command wrote the same logs and arrays."""
+"""Check that two runs of a command wrote the same logs, arrays and files."""
 
-import filecmp
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
-from n3check.core.errors import CouldNotRun
+from n3check.core.account import Entry
 from n3check.core.exhibits import Exhibits
-from n3check.core.result import CheckResult, Divergence
+from n3check.core.result import CheckResult, Report
 from n3check.logs import names
-from n3check.logs.pair import Demands, compare_logs
-from n3check.rerun.arrays import Difference, difference, opened
+from n3check.logs.coverage import own_account, stepless
+from n3check.logs.demands import Demands
+from n3check.logs.log import Log
+from n3check.logs.pair import compare_logs
+from n3check.report.text import leading
 from n3check.rerun.outputs import Outputs
-from n3check.rerun.workspace import Request
+from n3check.rerun.pairing import unpaired
+from n3check.rerun.saved import check_arrays, check_files
+from n3check.rerun.workspace import CONSOLE, Request
 
 _NOTHING = (
     "nothing to compare: the command wrote no log and no array that n3check reads. It must write "
-    "in its working folder or in {out}; what it prints is read with --pattern"
+    "in its working folder or in {out}, or print names with their values; other text is read with "
+    "--pattern"
 )
 
 
 class Sameness(NamedTuple):
-    logs: CheckResult
-    arrays: CheckResult
+    checks: list[CheckResult]
     notes: list[str]
     shown: Exhibits | None  # the curves of the log that differs, or else of the first
 
     @property
     def differs(self) -> bool:
-        return "fail" in (self.logs.status, self.arrays.status)
+        return any(check.status == "fail" for check in self.checks)
 
 
 def compare_outputs(
-    subject: Outputs, reference: Outputs, request: Request, advice: str
+    subject: Outputs, reference: Outputs, request: Request, advice: str, *, restarted: bool = False
 ) -> Sameness:
-    """What only the subject wrote is no fault: a killed run leaves files behind."""
-    notes: list[str] = []
-    curves: dict[str, Exhibits | None] = {}
-    logs = _check_logs(subject, reference, request, notes, curves)
-    try:
-        arrays = _check_arrays(subject, reference, request, notes)
-    except CouldNotRun as error:
-        arrays = CheckResult("arrays", "error", str(error))
-    if logs.status == arrays.status == "skip":
-        logs = CheckResult("logs", "error", _NOTHING)
-    if others := [
-        key
-        for key, path in reference.others.items()
-        if key not in subject.others or not filecmp.cmp(path, subject.others[key], shallow=False)
-    ]:
-        notes.append(f"these differ in bytes, but are no logs or arrays: {names.listed(others)}")
-    ours, theirs = ({*side.logs, *side.arrays} for side in (subject, reference))
-    if ours - theirs:
-        notes.append(f"written by one run only, and not compared: {names.listed(ours - theirs)}")
+    """`restarted`: the subject was killed and started again."""
+    demands = Demands(request.rtol, exact=True, restarted=restarted)
+    reports = {
+        label: (compare_logs(*_titled(label, logs, (subject, reference)), demands), logs[1])
+        for label, *logs in _log_pairs(subject, reference)
+    }
+    logs = _check_logs(reports)
+    arrays = check_arrays(subject, reference, request, restarted=restarted)
+    if logs.status == "skip" and "arrays" not in arrays.details and not arrays.divergence:
+        why = "".join(f"; {name}: {reason}" for name, reason in reference.unreadable.items())
+        logs = replace(logs, status="error", summary=_NOTHING + why)
+    logs = logs.given(_beside_logs(subject, reference, demands))
+    files = check_files(subject, reference, restarted=restarted)
+    checks = [_advised(check, advice) for check in (logs, arrays, files) if check]
+    notes = [f"{label}: {note}" for label, (_, log) in reports.items() for note in _notes(log)]
+    curves = {label: report._exhibits for label, (report, _) in reports.items()}
     shown = curves.get(logs.details.get("file", ""), next(iter(curves.values()), None))
-    return Sameness(_advised(logs, advice), _advised(arrays, advice), notes, shown)
+    return Sameness(checks, notes, shown)
+
+
+def _notes(log: Log) -> tuple[str, ...]:
+    return (log.recognised, *log.notes) if _is_evidence(log) else ()
 
 
 def _advised(result: CheckResult, advice: str) -> CheckResult:
-    if not result.divergence:
+    """The advice that follows from the shape of a difference is the better one."""
+    if not result.divergence or result.details.get("shape"):
         return result
     return replace(result, divergence=replace(result.divergence, advice=advice))
 
 
-def _check_logs(
-    subject: Outputs,
-    reference: Outputs,
-    request: Request,
-    notes: list[str],
-    curves: dict[str, Exhibits | None],
-) -> CheckResult:
-    results = [CheckResult("logs", "error", text) for text in subject.unreadable]
-    results += [CheckResult("logs", "error", text) for text in reference.unreadable]
-    for key, log in reference.logs.items():
-        if key not in subject.logs:
-            results.append(CheckResult("logs", "error", f"{key}: only one run wrote this log"))
-            continue
-        report = compare_logs(subject.logs[key], log, Demands(request.rtol, exact=True))
-        notes += report.about["notes"]
-        result = next((c for c in report.checks if c.status != "pass"), report.checks[0])
-        # That two configurations agree shows nothing.
-        telling = key in reference.histories or log.stops or any(map(names.is_loss, log.series))
-        if telling or result.status == "fail":
-            curves[key] = report._exhibits
-            details = result.details | {"file": key}
-            summary = f"{key}: {result.summary}"
-            results.append(replace(result, name="logs", summary=summary, details=details))
-    if failed := [(r.divergence.epoch or 0, i) for i, r in enumerate(results) if r.divergence]:
-        return results[min(failed)[1]]
+def _log_pairs(subject: Outputs, reference: Outputs) -> Iterator[tuple[str, Log, Log]]:
+    """Files of the same names are paired by them. Others of like names are parts of one log."""
+    for key, parts in reference.parts.items():
+        if key in subject.parts and subject.parts[key].keys() == parts.keys():
+            yield from ((str(name), subject.parts[key][name], log) for name, log in parts.items())
+        elif key in subject.parts:
+            yield key, subject.logs[key], reference.logs[key]
+
+
+def _titled(label: str, logs: list[Log], runs: tuple[Outputs, Outputs]) -> tuple[Log, Log]:
+    ours, theirs = (
+        replace(log, path=Path(f"{label} of the {own.run} run"))
+        for log, own in zip(logs, runs, strict=True)
+    )
+    return ours, theirs
+
+
+def _is_evidence(log: Log) -> bool:
+    """That two configurations agree shows nothing, nor do two tables of data."""
+    is_history = len(log.steps) > 1 and not log.counted
+    return is_history or bool(log.stops) or any(map(names.is_result, log.series))
+
+
+def _check_logs(reports: dict[str, tuple[Report, Log]]) -> CheckResult:
+    results, account = [], list[Entry]()
+    for label, (report, log) in reports.items():
+        result = leading(report) or report.checks[0]
+        if _is_evidence(log) or result.status != "pass":
+            summary, details = f"{label}: {result.summary}", result.details | {"file": label}
+            results.append(CheckResult("logs", result.status, summary, result.divergence, details))
+        entries = (entry for check in report.checks for entry in check.account)
+        account += [_of_file(label, entry) for entry in entries]
+    if failed := [result for result in results if result.status == "fail"]:
+        first = min(failed, key=lambda result: (result.divergence and result.divergence.epoch) or 0)
+        # What was assumed of another log does not touch this failure.
+        return first.given(entry for entry in account if entry.fate != "assumed")
     if unsure := [result for result in results if result.status == "error"]:
-        return unsure[0]
+        return unsure[0].given(account)
     if not results:
-        return CheckResult("logs", "skip", "the command wrote no log")
+        return CheckResult("logs", "skip", "the command wrote no log").given(account)
     summary = names.listed((result.summary for result in results), 3)
-    return CheckResult("logs", "pass", summary, details={"logs": [r.details for r in results]})
+    details = {"logs": [result.details for result in results]}
+    return CheckResult("logs", "pass", summary, details=details).given(account)
 
 
-def _check_arrays(
-    subject: Outputs, reference: Outputs, request: Request, notes: list[str]
-) -> CheckResult:
-    compared = dict(_differences(subject, reference, request, notes))
-    if found := {label: how for label, how in compared.items() if how}:
-        label, first = next(iter(found.items()))
-        summary = f"{label} {first.words}"
-        reordered = [other for other, how in found.items() if how.reordered]
-        if len(found) > 1:
-            summary += f"; it is the first of {len(found)} that differ"
-        if reordered and not first.reordered:
-            summary += f"; {reordered[0]} {found[reordered[0]].words}"
-        divergence = Divergence(
-            None, None, label, first.subject, first.reference, "", None, None, first.element
-        )
-        details = {"differ": {k: how.words for k, how in found.items()}, "reordered": reordered}
-        return CheckResult("arrays", "fail", summary, divergence, details)
-    if missing := [key for key in reference.arrays if key not in subject.arrays]:
-        return CheckResult("arrays", "error", f"only one run wrote {names.listed(missing)}")
-    if not compared:
-        return CheckResult("arrays", "skip", "the command saved no array as .npy, .npz or HDF5")
-    how = f"within {request.rtol:g}" if request.rtol else "exactly"
-    summary = f"{len(compared)} in {names.listed(reference.arrays, 4)} agree {how}"
-    return CheckResult("arrays", "pass", summary, details={"arrays": list(compared)})
+def _of_file(label: str, entry: Entry) -> Entry:
+    return entry if entry.what.startswith(label) else replace(entry, what=f"{label}: {entry.what}")
 
 
-def _differences(
-    subject: Outputs, reference: Outputs, request: Request, notes: list[str]
-) -> Iterator[tuple[str, Difference | None]]:
-    left_out = []
-    for key, files in reference.arrays.items():
-        others = subject.arrays.get(key, [])
-        count = len(files) if len(files) == len(others) else 1  # else only the last of each
-        for our_file, their_file in zip(others[-count:], files[-count:], strict=False):
-            file = key if len(files) == 1 else f"{key} ({their_file.name})"
-            with opened(our_file, file) as ours, opened(their_file, file) as theirs:
-                for name in theirs | ours:
-                    label, own = f"{file}: {name}" if name else file, name or their_file.stem
-                    if request.reading.ignores(own) or ("/" not in own and names.is_clock(own)):
-                        left_out.append(label)
-                    elif name not in ours or name not in theirs:
-                        held = ("present" if name in side else "absent" for side in (ours, theirs))
-                        yield label, Difference("is in one run only", None, next(held), next(held))
-                    elif (a := ours[name]()) is None or (b := theirs[name]()) is None:
-                        left_out.append(f"{label} (text or a pickle)")
-                    elif a.size or b.size:
-                        yield label, difference(a, b, request.rtol)
-    if left_out:
-        notes.append(f"arrays that are not compared: {names.listed(left_out)}")
+def _beside_logs(subject: Outputs, reference: Outputs, demands: Demands) -> Iterator[Entry]:
+    ours, theirs = subject.parts.keys(), reference.parts.keys()
+    yield from unpaired(sorted(ours - theirs), sorted(theirs - ours), restarted=demands.restarted)
+    for name in CONSOLE:
+        if str(name) not in {*ours, *theirs} and name not in reference.others:
+            silence = Log(name, "text", "step", {})
+            logs = subject.messages.get(name, silence), reference.messages.get(name, silence)
+            yield from (_of_file(str(name), entry) for entry in stepless(logs, demands))
+            yield from own_account(logs[1])

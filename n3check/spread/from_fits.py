@@ -12,6 +12,7 @@ from n3check.core.trace import ReplicaTrace, Trace
 from n3check.logs import names
 from n3check.logs.log import Series
 from n3check.run.pool import Pool
+from n3check.run.waiting import WaitLimit
 from n3check.runcard.reader import parse_overrides
 from n3check.spread.setting import Sample, Seed, Setting, diverges
 from n3check.subjects.case import Case, Notify
@@ -56,12 +57,16 @@ def _variations(vary: str | None) -> dict[str, dict[str, Any]]:
 
 
 def train_sample(
-    cases: Mapping[str, Case], metric: str | None, progress: Progress, notify: Notify
+    cases: Mapping[str, Case],
+    metric: str | None,
+    progress: Progress,
+    notify: Notify,
+    limit: WaitLimit,
 ) -> Sample:
     """A replica has the same seeds in every setting, so the settings are paired."""
     settings: list[Setting] = []
     notes = []
-    with Pool(progress) as pool:
+    with Pool(progress, limit) as pool:
         jobs = {name: case.jobs(case.problem(pool, notify)).subject for name, case in cases.items()}
         for name, job in jobs.items():
             replicas = tuple(cases[name].options.replicas)
@@ -102,4 +107,5 @@ def _seed(number: int, replica: ReplicaTrace, metric: str) -> Seed:
     value, loss = float(_results(replica)[metric]), replica.history.validation
     nan = replica.outcome.status == "nan" or not math.isfinite(value)
     diverged = nan or diverges(loss[: _returned(replica) + 1])
-    return Seed(f"replica {number}", value, diverged, Series(np.arange(len(loss)), loss))
+    label = f"replica {number}"
+    return Seed(label, value, diverged, Series(np.arange(len(loss)), loss), label)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from n3check.core.account import Entry
 from n3check.logs.log import Series
 
 _EXPLODED = 10  # times the loss at the start
@@ -17,6 +18,7 @@ class Seed(NamedTuple):
     value: float
     diverged: bool
     curve: Series
+    key: str  # the same for its partner in a paired setting
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,12 @@ class Setting:
     seeds: tuple[Seed, ...]
 
     @property
-    def all_values(self) -> np.ndarray:
-        """NaN for a seed that diverged."""
-        return np.array([math.nan if seed.diverged else seed.value for seed in self.seeds])
+    def healthy(self) -> list[Seed]:
+        return [seed for seed in self.seeds if not seed.diverged and math.isfinite(seed.value)]
 
     @property
     def values(self) -> np.ndarray:
-        return self.all_values[np.isfinite(self.all_values)]
+        return np.array([seed.value for seed in self.healthy])
 
     @property
     def divergences(self) -> tuple[int, int]:
@@ -45,9 +46,10 @@ class Sample:
 
     metric: str
     settings: tuple[Setting, ...]
-    paired: bool  # the settings share their seeds, in order
+    paired: bool  # the settings share their seeds
     axes: tuple[str, str]  # of the seeds' curves
     notes: tuple[str, ...] = ()
+    account: tuple[Entry, ...] = ()  # of what is no seed of any setting
 
 
 def diverges(loss: np.ndarray) -> bool:

@@ -38,14 +38,20 @@ def noise(values: np.ndarray) -> Interval:
 
 
 def difference(values: np.ndarray, baseline: np.ndarray, *, paired: bool) -> Difference:
-    """Of the means: by Welch's t, or by Student's on the pairs."""
+    """Of the means: by Welch's t, or by Student's on the pairs.
+
+    A single run is taken to have the baseline's noise, which gives its prediction interval.
+    """
     samples = [values - baseline] if paired else [values, baseline]
     sizes = np.array([len(sample) for sample in samples])
-    variances = np.array([sample.var(ddof=1) for sample in samples])
+    variances = np.array([(own if len(own) > 1 else baseline).var(ddof=1) for own in samples])
     shift, error = float(values.mean() - baseline.mean()), math.sqrt(sum(variances / sizes))
     if not error:
         return Difference(Interval(shift, shift, shift), float(shift == 0), 0.0, paired)
-    freedom = 1 / sum((variances / sizes / error**2) ** 2 / (sizes - 1))
+    if len(values) == 1:
+        freedom = len(baseline) - 1.0
+    else:
+        freedom = 1 / sum((variances / sizes / error**2) ** 2 / (sizes - 1))
     p_value = float(2 * stats.t.sf(abs(shift) / error, freedom))
     return Difference(_student(shift, error, freedom), p_value, math.sqrt(sum(variances)), paired)
 

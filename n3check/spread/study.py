@@ -1,18 +1,22 @@
 """From the seeds of all settings to a report."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from n3check.core.account import Entry, Status, compared, left_out, unexplained
 from n3check.core.errors import BadInput
 from n3check.core.result import CheckResult, Divergence, Report
+from n3check.logs import names
 from n3check.spread import statistics
-from n3check.spread.setting import Sample, Setting
+from n3check.spread.setting import Sample, Seed, Setting
 from n3check.spread.statistics import LEVEL, Difference, Interval
 
 _USUAL_EFFECTS = (1, 2, 5, 10)  # percent
+_FAR = 100  # times the usual distance between seeds: such a one is no part of their noise
 _ADVICE = "Confirm it on new seeds if you chose this setting or metric after seeing the results."
 
 
@@ -55,7 +59,10 @@ class Study:
         baseline, *others = self.sample.settings
         p_values = statistics.holm([one.p_value for one in self.differences.values()])
         adjusted = dict(zip(self.differences, p_values, strict=True))
-        checks = [self._check_difference(other, adjusted.get(other.name)) for other in others]
+        checks = [
+            self._check_difference(other, adjusted.get(other.name)).given(self._account(other))
+            for other in others
+        ]
         if any(setting.divergences[0] for setting in self.sample.settings):
             rates = [statistics.rates_p_value(o.divergences, baseline.divergences) for o in others]
             checks += map(self._check_rate, others, statistics.holm(rates))
@@ -70,14 +77,34 @@ class Study:
             },
         }
         alone = CheckResult("difference", "skip", "there is only one setting")
-        return Report(tuple(checks) or (alone,), about)
+        return Report(tuple(checks) or (alone.given(self.sample.account),), about)
+
+    def _account(self, setting: Setting) -> Iterator[Entry]:
+        both = setting, self.sample.settings[0]
+        for own, other, used in zip(
+            both, both[::-1], _used(*both, self.sample.paired), strict=True
+        ):
+            yield compared(f"{own.name}: {self.sample.metric} of {len(used)} seeds")
+            if lost := [seed.label for seed in own.seeds if seed.diverged]:
+                yield left_out(names.listed(lost), "it diverged, and counts in that rate instead")
+            if alone := [
+                seed.label for seed in own.healthy if seed.key not in {s.key for s in used}
+            ]:
+                yield left_out(names.listed(alone), f"{other.name} has no result for this seed")
+        if far := _outliers(*both):
+            why = "it lies so far from the other seeds that its noise would hide any difference"
+            yield unexplained(names.listed(far), why)
+        yield from self.sample.account
 
     def _check_difference(self, setting: Setting, p_value: float | None) -> CheckResult:
         baseline = self.sample.settings[0]
         title = f"{setting.name} against {baseline.name}"
         if p_value is None:
-            few = min(len(setting.values), len(baseline.values)) < 2 or self.sample.paired
-            cause = "too few seeds did not diverge" if few else "all seeds give the same value"
+            ours, theirs = _used(setting, baseline, self.sample.paired)
+            cause = "too few seeds are left"
+            if len(theirs) > 1 and (len(ours) > 1 or len(setting.seeds) == len(ours) == 1):
+                same = len({seed.value for seed in theirs}) == 1
+                cause = "all seeds give the same value" if same else "the statistic is not finite"
             return CheckResult("difference", "error", f"{title}: {cause}, so the noise is unknown")
         found, middle = self.differences[setting.name], float(baseline.values.mean())
         shift, low, high = found.interval
@@ -96,7 +123,7 @@ class Study:
             "real": p_value < LEVEL,
             "seeds_needed": needed,
         }
-        status: Literal["pass", "fail", "error"] = "pass"
+        status: Status = "pass"
         divergence, words = None, "within the seed noise"
         if p_value < LEVEL:
             status, words = "fail", "real"
@@ -121,23 +148,46 @@ class Study:
         return CheckResult("diverged", "fail", summary, divergence, details)
 
 
+def _used(setting: Setting, baseline: Setting, paired: bool) -> tuple[list[Seed], list[Seed]]:
+    """The seeds of each that enter the difference; if paired, in the same order."""
+    if not paired:
+        return setting.healthy, baseline.healthy
+    partners = {seed.key: seed for seed in baseline.healthy}
+    ours = [seed for seed in setting.healthy if seed.key in partners]
+    return ours, [partners[seed.key] for seed in ours]
+
+
 def _difference(setting: Setting, baseline: Setting, paired: bool) -> Difference | None:
-    ours, theirs = setting.values, baseline.values
-    if paired:
-        both = np.isfinite(setting.all_values) & np.isfinite(baseline.all_values)
-        ours, theirs = setting.all_values[both], baseline.all_values[both]
-    if min(len(ours), len(theirs)) < 2 or not (np.ptp(ours) or np.ptp(theirs)):
+    """One run may be compared with several, but not the one that is left of several."""
+    ours, theirs = (np.array([s.value for s in own]) for own in _used(setting, baseline, paired))
+    if len(theirs) < 2 or len(ours) < min(len(setting.seeds), 2):
         return None
-    return statistics.difference(ours, theirs, paired=paired)
+    with np.errstate(all="ignore"):
+        if not (np.ptp(ours) or np.ptp(theirs)):
+            return None
+        found = statistics.difference(ours, theirs, paired=paired)
+    return found if np.isfinite([*found.interval, found.p_value]).all() else None
+
+
+def _outliers(*settings: Setting) -> list[str]:
+    """Seeds that ran away, where no curve shows it. The quieter setting gives the scale."""
+    several = [own.values for own in settings if len(own.values) > 1]
+    scales = [(np.median(abs(v - np.median(v))), np.median(v)) for v in several]
+    distance, middle = min(scales, default=(np.inf, 0.0))
+    reach = max(_FAR * distance, 10 * abs(middle)) or np.inf
+    return [
+        seed.label for own in settings for seed in own.healthy if abs(seed.value - middle) > reach
+    ]
 
 
 def intervals(setting: Setting) -> dict[str, Interval | None]:
     values = setting.values
-    return {
-        "mean": statistics.mean(values) if len(values) > 1 else None,
-        "noise": statistics.noise(values) if len(values) > 1 else None,
-        "divergence_rate": statistics.rate(*setting.divergences),
-    }
+    with np.errstate(all="ignore"):
+        return {
+            "mean": statistics.mean(values) if len(values) > 1 else None,
+            "noise": statistics.noise(values) if len(values) > 1 else None,
+            "divergence_rate": statistics.rate(*setting.divergences),
+        }
 
 
 def describe(setting: Setting) -> dict[str, Any]:

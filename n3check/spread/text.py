@@ -19,7 +19,7 @@ def _row(setting: Setting) -> tuple[str, str, str, str]:
     assert rate
     diverged = "{} of {}".format(*setting.divergences) + f" ({rate.low:.0%} to {rate.high:.0%})"
     if not (mean and noise):
-        return printable(setting.name), "", "", diverged
+        return printable(setting.name), "".join(f"{v:.5g}" for v in setting.values), "", diverged
     share = f" = {noise.estimate / abs(mean.estimate):.1%}" if mean.estimate else ""
     return (
         printable(setting.name),

@@ -8,6 +8,7 @@ import numpy as np
 
 from n3check.logs.log import Log
 from n3check.rerun.outputs import Outputs
+from n3check.rerun.pace import Pace
 from n3check.rerun.workspace import CONSOLE, Run
 
 _MOST_WATCHED = 100
@@ -16,16 +17,17 @@ _LONG_AGO = 10**9  # in nanoseconds, as a file's time
 Finding = Literal["started over", "resumed", "nothing left", "unknown"]
 
 
-class Evidence:
-    """Watches the restart: which files of the killed run it reads, and whether a log shrinks."""
+class Restart:
+    """Watches which files of the killed run it reads, how often it writes, and if a log shrinks."""
 
     def __init__(self, run: Run, killed: Outputs, since: int, stack: ExitStack) -> None:
         self._killed, self._read, self._shrunk = killed, False, set[str]()
         self._run, self._written = run, (written := run.written())
-        logs = {name: key for key in killed.histories for name in killed.log_files[key]}
+        logs = {name: key for key in killed.histories for name in killed.parts[key]}
         self._logs = [(key, run.path(name), written[name][0]) for name, key in logs.items()]
         saved = [n for n in written if n not in (*logs, *CONSOLE) and written[n][1] >= since]
         self._saved = {}
+        self._pace = Pace(run, before=written)
         for name in sorted(saved, key=lambda name: written[name][1])[-_MOST_WATCHED:]:
             # Held open, so that its times can be seen after another file has taken its name.
             descriptor = stack.enter_context(run.path(name).open("rb")).fileno()
@@ -33,6 +35,7 @@ class Evidence:
             self._saved[descriptor] = written[name][1]
 
     def __call__(self) -> bool:
+        self._pace()
         for descriptor, changed in self._saved.items():
             status = os.fstat(descriptor)
             self._read |= status.st_atime_ns != _LONG_AGO and status.st_mtime_ns == changed
@@ -44,7 +47,8 @@ class Evidence:
                 self._shrunk.add(key)
         return False
 
-    def finding(self, resumed: Outputs, straight: Outputs) -> Finding:
+    def finding(self, resumed: Outputs, straight: Outputs, most_writes: float) -> Finding:
+        """A checkpoint can be read and not used, so a read counts only if less work followed."""
         found = {
             self._of_log(key, resumed.logs[key], log)
             for key, log in straight.histories.items()
@@ -56,11 +60,12 @@ class Evidence:
         idle = all(now[name] == self._written.get(name) for name in now if name not in CONSOLE)
         if found == {"nothing left"} or (idle and not found):
             return "nothing left"
-        return "resumed" if self._read or "resumed" in found else "unknown"
+        spared_work = self._read and self._pace.writes < most_writes
+        return "resumed" if spared_work or "resumed" in found else "unknown"
 
     def _of_log(self, key: str, log: Log, straight: Log) -> Finding:
-        name = max(straight.series, key=lambda name: len(straight.series[name].steps))
-        if name not in log.series:
+        name = max(straight.metrics, key=lambda name: len(straight.series[name].steps), default="")
+        if name not in log.series or log.counted:
             return "unknown"
         whole, steps = straight.series[name].steps, log.series[name].steps
         killed = self._killed.logs.get(key)

@@ -1,0 +1,155 @@
+"""Tell the records of a printed log from its settings, model summaries and messages.
+
+The *lead* is the most frequent shape of line that holds a loss or a score. The other shapes are
+judged by how they stand to it.
+"""
+
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from n3check.logs import names, pairs
+from n3check.logs.pairs import Field, Shape
+from n3check.logs.records import Records
+
+OTHER_TEXT = "other text"
+_RECURRING = 3  # lines
+
+
+@dataclass
+class _Collected:
+    rows: "array[int]" = field(default_factory=lambda: array("q"))
+    numbers: "array[float]" = field(default_factory=lambda: array("d"))
+
+
+class _Number(NamedTuple):
+    """One number of a shape, in all its lines."""
+
+    field: Field
+    values: np.ndarray
+    whole: bool
+
+
+class _Lines(NamedTuple):
+    """All lines of one shape."""
+
+    prefix: str
+    shape: Shape
+    rows: np.ndarray
+    numbers: list[_Number]
+
+    def named(self, *roles: pairs.Role) -> list[str]:
+        return [own.field.name for own in self.numbers if own.field.role in roles]
+
+    @property
+    def results(self) -> list[str]:
+        return list(filter(names.is_result, self.named("value")))
+
+
+class PrintedLines:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._collected: dict[tuple[str, Shape], _Collected] = {}
+
+    def add(self, row: int, shape: Shape, numbers: list[str], prefix: str = "") -> None:
+        """`prefix` goes before the names of its metrics."""
+        if (own := self._collected.get((prefix, shape))) is None:
+            own = self._collected[prefix, shape] = _Collected()
+        own.rows.append(row)
+        own.numbers.extend([float(number.replace(",", "")) for number in numbers])
+
+    def finish(self, first_object: int | None) -> int:
+        """Hand all over to the records, and return how many values are of a history.
+
+        `first_object` is the row of the first JSON object, in a file that is mostly of those.
+        """
+        every = list(self._parsed())
+        lead = self._lead(every)
+        start = first_object or (lead.rows[0] if lead else np.inf)
+        count, others = 0, [np.empty(0, int)]
+        for lines in every:
+            is_record = lines is lead or self._is_record(lines, start)
+            counts = not first_object and lead is not None
+            self._hand_over(lines, lead if counts else None, is_record=is_record)
+            if is_record:
+                count += len(lines.rows) * len(lines.named("value"))
+            elif not lines.named("counter") and any(map(str.isalpha, "".join(lines.shape))):
+                others.append(lines.rows)
+        self._records.skipped(np.sort(np.concatenate(others)).tolist(), "text, with no metric")
+        return count if lead else 0
+
+    def _parsed(self) -> Iterator[_Lines]:
+        step = self._records.reading.step and names.canonical(self._records.reading.step)
+        for (prefix, shape), own in self._collected.items():
+            columns = np.frombuffer(own.numbers).reshape(len(own.rows), len(shape) - 1).T
+            whole = np.all(np.isfinite(columns) & (columns == np.floor(columns)), axis=1).tolist()
+            numbers = map(_Number, pairs.fields(shape, whole, step), columns, whole)
+            yield _Lines(prefix, shape, np.array(own.rows), list(numbers))
+
+    def _lead(self, every: list[_Lines]) -> _Lines | None:
+        """A file of settings has `epochs: 10` and `loss_beta: 0.1` too, but each only once."""
+        reading = self._records.reading
+
+        def rank(lines: _Lines) -> tuple[bool, bool, int]:
+            counted = bool(lines.named("counter", "bare counter"))
+            if lines.results:
+                return len(lines.rows) > 1 or counted or reading.finals, True, len(lines.rows)
+            measured = self._measures(lines) and bool(lines.named("counter") or reading.metrics)
+            return measured and len(lines.rows) > 1, False, len(lines.rows)
+
+        def weight(lines: _Lines) -> tuple[bool, bool, bool, int]:
+            possible, has_result, count = rank(lines)
+            has_loss = any(map(names.is_loss, lines.results))
+            return possible, has_result and count > 1, has_loss and count > 1, count
+
+        best = max(every, key=weight, default=None)
+        return best if best and rank(best)[0] else None
+
+    def _measures(self, lines: _Lines) -> bool:
+        reading = self._records.reading
+        return any(
+            role == "value" and (reading.metrics or not whole) and reading.keeps(name, printed=True)
+            for (name, role), _, whole in lines.numbers
+        )
+
+    def _is_record(self, lines: _Lines, start: float) -> bool:
+        """It has a result, or a measured number that comes again, and is not of the preamble."""
+        during = int(np.sum(lines.rows >= start))
+        if lines.results:
+            return bool(during or lines.named("counter")) and np.isfinite(start)
+        return during >= _RECURRING and self._measures(lines)
+
+    def _hand_over(self, lines: _Lines, lead: _Lines | None, *, is_record: bool) -> None:
+        records, rows = self._records, lines.rows
+        words = " ".join("#".join(lines.shape).split())
+        for (name, role), values, whole in lines.numbers:
+            if role in ("counter", "bare counter"):
+                if lead and _counts(Field(name, role), lines, lead, is_record=is_record):
+                    records.add_numbers(name, rows, values)
+                elif not is_record:
+                    records.add_loose(f"the numbers in '{words:.60}'", values)
+            elif name in names.RUNS:
+                if lead and (is_record or name not in names.PROCESSES):
+                    records.add_numbers(name, rows, values)
+            elif name and not records.wants(name, printed=True):
+                continue
+            elif name and is_record and name not in records.reading.step_names:
+                records.add_numbers(lines.prefix + name, rows, values)
+            elif name or not (whole and is_record):
+                records.add_loose(name or f"the numbers in '{words:.60}'", values)
+        if not is_record and records.reading.keeps(OTHER_TEXT):
+            records.add_text(OTHER_TEXT, rows, [words], np.zeros(len(rows), int))
+
+
+def _counts(counter: Field, lines: _Lines, lead: _Lines, *, is_record: bool) -> bool:
+    """Whether this counter is the training's. A heading gives only one that the lead lacks."""
+    if counter.role == "bare counter":
+        return bool(lines.results or lines is lead) and counter.name not in lead.named("counter")
+    if is_record:
+        return True
+    return counter.name not in lead.named("counter", "bare counter") and (
+        len(lines.rows) > 1 or "/" in lines.shape or len(lead.rows) == 1
+    )
