@@ -1,11 +1,12 @@
 """From one log to a report of what is wrong in it."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from n3check.core.account import Entry, compared, left_out, unexplained
+from n3check.core.account import Entry, assumed, compared, left_out, unexplained
 from n3check.core.exhibits import Exhibits
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.logs import departures, names
@@ -49,8 +50,12 @@ def inspect_log(log: Log) -> Report:
         nan, infinity = nan.given(account), infinity.given(account)
     count = f"{len(log.steps)} {log.unit}{'s' * (len(log.steps) != 1)}"
     steps = _result("steps", _steps(log), f"{count}; none goes back, repeats or is missing")
+    apart = _by_pass(log)
+    if steps.status == "fail" and not any(_steps(apart)):
+        why = "it may hold several fits, as for folds, and each has sound steps"
+        steps = steps.given([assumed("that the log is of one run", why)])
     with np.errstate(all="ignore"):  # a loss that explodes comes close to the largest float
-        spike, collapse = _loss_checks(log)
+        spike, collapse = _loss_checks(apart)
     checks = tuple(sorted((spike, infinity, nan, collapse, steps), key=_first_step))
     if not log.metrics and all(check.status != "fail" for check in checks):
         checks = (CheckResult("values", "error", "the log holds no metric"),)
@@ -62,6 +67,16 @@ def inspect_log(log: Log) -> Report:
     }
     report = Report(checks, about, Exhibits(log.unit, {"subject": log.curves}))
     return as_written(report, log.restarts)
+
+
+def _by_pass(log: Log) -> Log:
+    """Each time that a metric starts again from its first step, it is another curve."""
+    series = {}
+    for name, whole in log.series.items():
+        passes = whole.passes() if name in log.metrics else [whole]
+        for number, own in enumerate(passes, 1):
+            series[f"pass_{number}/{name}" if passes[1:] else name] = own
+    return replace(log, series=series)
 
 
 def _gaps_in_reading(log: Log) -> Iterator[Entry]:
@@ -92,7 +107,7 @@ def _result(name: str, findings: Iterable[Finding], otherwise: str) -> CheckResu
 
 def _first_step(check: CheckResult) -> float:
     """The earliest finding comes first, since the later ones may follow from it."""
-    step = check.divergence.epoch if check.divergence else None
+    step = check.divergence.epoch if check.divergence and check.status == "fail" else None
     return np.inf if step is None else step
 
 

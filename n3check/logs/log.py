@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +46,12 @@ class Series(NamedTuple):
             return self
         _, from_the_end = np.unique(self.steps[::-1], return_index=True)
         return self.at(len(self.steps) - 1 - from_the_end)
+
+    def passes(self) -> list["Series"]:
+        """It is split wherever it goes back to its first step, as for another fold."""
+        again = (self.steps[1:] == self.steps[0]) & (self.steps[:-1] > self.steps[0])
+        starts = (np.flatnonzero(again) + 1).tolist()
+        return [self.at(slice(*ends)) for ends in pairwise([0, *starts, None])]
 
     @staticmethod
     def joined(parts: Sequence["Series"]) -> "Series":
@@ -108,7 +115,7 @@ class Log:
     def cut_off(self) -> bool:
         return self.cut is not None
 
-    @property
+    @cached_property
     def metrics(self) -> dict[str, Series]:
         """What the model produced, without counters and learning rates."""
         return {name: s for name, s in self.series.items() if not names.is_setting(name)}

@@ -34,7 +34,7 @@ class Matching(NamedTuple):
 
 def match(first: Series, second: Series, *, restarted: bool = False) -> Matching:
     """`restarted`: a series that starts again is known to be one run, and not several folds."""
-    passes = [_passes(first), _passes(second)]
+    passes = [first.passes(), second.passes()]
     few, many = sorted(passes, key=len)
     abandoned = len(few) == 1 and all(len(own.steps) < len(few[0].steps) for own in many[:-1])
     if len(few) < len(many) and (restarted or abandoned):
@@ -47,12 +47,6 @@ def match(first: Series, second: Series, *, restarted: bool = False) -> Matching
     ours, theirs = (Series.joined([part.sides[side] for part in parts]) for side in (0, 1))
     leftovers = [leftover for leftover in leftovers if len(leftover.records.steps)]
     return Matching((_sorted(ours), _sorted(theirs)), leftovers)
-
-
-def _passes(series: Series) -> list[Series]:
-    steps = series.steps
-    starts = (np.flatnonzero((steps[1:] == steps[0]) & (steps[:-1] > steps[0])) + 1).tolist()
-    return [series.at(slice(a, b)) for a, b in zip([0, *starts], [*starts, None], strict=True)]
 
 
 def _sorted(series: Series) -> Series:
