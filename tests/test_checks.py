@@ -1,6 +1,8 @@
 """Each check fails on a real fault in the subject, and says so when it cannot tell."""
 
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,14 +12,19 @@ from support import problem_of, sides_of
 from n3check import MultiDense
 from n3check.checks.suite import run_check
 from n3check.compare.tolerance import CAP, Judgement
+from n3check.comparison import open_sides
 from n3check.core.errors import CouldNotRun, Crashed
+from n3check.core.fit import Twin
 from n3check.diagnose.doctor import Doctor
 from n3check.pdf.stacked_model import StackedPdfModel
 from n3check.pdf.stacked_pdf import StackedPdf
+from n3check.run.pool import Pool
 from n3check.runcard.options import DEFAULT_CHECKS
+from n3check.runcard.reader import content_of
 from n3check.sequential.fit import SequentialFit
 from n3check.stacked import stopper
 from n3check.stacked.fit import StackedFit
+from n3check.subjects.choice import choose_case
 
 PROBLEM = problem_of(overrides={"parameters.epochs": 30, "parameters.threshold_chi2": 1e6})
 
@@ -144,6 +151,35 @@ def test_a_fit_that_blows_up_by_itself_is_right():
     results = [run_check(name, sides) for name in DEFAULT_CHECKS]
     assert not [result for result in results if result.status in ("fail", "error")]
     assert "nan" in {replica.outcome.status for replica in sides.trace.replicas.values()}
+
+
+def test_a_gradient_whose_terms_cancel_may_be_summed_in_any_order():
+    """In replica 467's second step, 2,041 terms of a gluon weight's gradient cancel to 0.1%."""
+    names = "NMC_NC_NOTFIXED_EM-F2", "SLAC_NC_NOTFIXED_D_EM-F2"
+    basis = content_of(PROBLEM.card)["fitting"]["basis"]
+    keys = {
+        "trvlseed": 1593065451, "nnseed": 244112173, "mcseed": 897536403, "diagonal_basis": True,
+        "n3check.replicas": "467-470", "parameters.epochs": 18,
+        "parameters.initializer": "glorot_uniform", "parameters.nodes_per_layer": [13, 3, 8],
+        "parameters.activation_per_layer": ["tanh", "relu", "linear"],
+        "parameters.optimizer":
+            {"optimizer_name": "Adadelta", "learning_rate": 0.213, "clipnorm": 1e12},
+        "dataset_inputs": [{"dataset": name, "variant": "legacy", "frac": 0.75} for name in names],
+        "fitting.basis": [flavour | {"trainable": False} for flavour in basis],
+    }  # fmt: skip
+    case = choose_case("basic.yml", "stacked", keys)
+    # Only in workers do the two sides have different matrix kernels.
+    with Pool() as pool, open_sides(pool, case, case.problem(pool, print)) as sides:
+        result = run_check("losses", sides)
+        assert (result.status, result.details["unchecked"]) == ("pass", 0), result.divergence
+
+        step = sides.trace.replicas[467].steps[1]
+        reference = partial(sides.reference.step, 467, 1, step.before, step.after)
+        plain, in_order = reference(None), reference(Twin(running_sums=True))
+        np.testing.assert_allclose(in_order.gradient_norms, plain.gradient_norms, rtol=1e-4)
+        after = step.after.copy()
+        after[sides.subject.layout().slices["dense_2/kernel accumulated_delta_var"]] *= 1.01
+        assert sides.step_judge(step)(replace(step, after=after), reference).status == "different"
 
 
 def test_steps_that_single_precision_cannot_judge_are_taken_again_in_double(monkeypatch):

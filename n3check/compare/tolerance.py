@@ -14,7 +14,7 @@ FLOOR = {"float32": 3e-5, "float64": 1e-10}
 CAP = {"float32": 1e-2, "float64": 1e-5}
 #: A tolerance is this many times the largest difference among the close twins.
 MULTIPLE = 10
-CLOSE_TWINS = (*(Twin(seed, 1) for seed in range(8)), Twin(float64=True))
+CLOSE_TWINS = (*(Twin(seed, 1) for seed in range(8)), Twin(float64=True), Twin(running_sums=True))
 #: These find a kink within rounding of the state. Opposite pairs cross it from either side.
 WIDE_TWINS = tuple(Twin(seed, sign * 16) for seed in range(8, 16) for sign in (1, -1))
 WIDE_MULTIPLE = 2

@@ -37,12 +37,14 @@ class Twin(NamedTuple):
     """The reference with its weights, inputs and tables moved by rounding-sized amounts.
 
     The seed picks a direction for each number; negative `ulps` go the opposite way.
-    A `float64` twin moves nothing and computes in double precision.
+    A `float64` twin moves nothing and computes in double precision. One with `running_sums` moves
+    nothing and adds up the gradients of `Dense` layers in another order.
     """
 
     seed: int = 0
     ulps: float = 0.0
     float64: bool = False
+    running_sums: bool = False
 
 
 class Imitation(NamedTuple):

@@ -40,7 +40,8 @@ class SequentialFit(OneAtATime):
         twin = self._possible(twin)
         trainer, scales = self._trainer_for(twin), imitation.gradient_scales
         data = self._data.of(replica, twin, imitation.single_precision)
-        return trainer.step(data, replica, epoch, before, validate_at, scales)
+        running_sums = bool(twin and twin.running_sums)
+        return trainer.step(data, replica, epoch, before, validate_at, scales, running_sums)
 
     def _evaluate(
         self, what: str, replica: int, state: np.ndarray, twin: Twin | None

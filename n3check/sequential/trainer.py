@@ -11,6 +11,7 @@ from n3check.core.model import Data, SingleModel, Tensor, moments_of
 from n3check.core.trace import Layout, Losses, Step
 from n3check.sequential.backend import compiled, differentiate
 from n3check.sequential.optimizer import SpareOptimizer, counters_of, stock_optimizer
+from n3check.sequential.running_sums import with_running_sums
 
 
 class Trainer:
@@ -34,6 +35,7 @@ class Trainer:
             validation_terms=model.validation_terms,
         )
         self._update = compiled(self._update_graph)
+        self._update_in_order = compiled(with_running_sums(self._update_graph))
         self._validate = compiled(self._validate_graph)
 
     def initial_state(self, replica: int) -> np.ndarray:
@@ -48,6 +50,7 @@ class Trainer:
         before: np.ndarray,
         validate_at: np.ndarray | None = None,
         gradient_scales: Sequence[float] | None = None,
+        running_sums: bool = False,
     ) -> Step:
         """Take one epoch. Validation is at the updated weights, unless others are given.
 
@@ -55,10 +58,11 @@ class Trainer:
         `gradient_scales`, to imitate a fault.
         """
         scales = np.array(gradient_scales or [1] * len(self._trainable), self.dtype)
+        update = self._update_in_order if running_sums else self._update
         schedules, state, updates = self.model.schedules(replica, epoch), before, []
         for count, schedule in enumerate(schedules, epoch * len(schedules)):
             counters = self.spare.counters_at(count)
-            updated = self._update(state.astype(self.dtype), counters, data, schedule, scales)
+            updated = update(state.astype(self.dtype), counters, data, schedule, scales)
             state, *seen = map(np.array, updated)
             updates.append(seen)
         after, (training_terms, gradient_norms) = state, updates[0]

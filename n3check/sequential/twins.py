@@ -41,6 +41,7 @@ class TwinData:
 
     def of(self, replica: int, twin: Twin | None = None, rounded: tuple[str, ...] = ()) -> Data:
         """The arrays named in `rounded` pass through single precision."""
+        twin = None if twin and twin.running_sums else twin  # it reads the reference's data
         key = replica, twin, rounded
         self._last[twin] = self._last.pop(twin, {})
         self._kept[key] = self._kept.pop(key) if key in self._kept else self._convert(*key)
