@@ -9,6 +9,7 @@ from n3check.core.errors import BadInput
 from n3check.logs import names, pairs
 from n3check.logs.bars import Bars
 from n3check.logs.cells import looks_cut
+from n3check.logs.headings import Headings
 from n3check.logs.json_values import JsonRows, Row, object_at
 from n3check.logs.log import N3FIT, PRINTED, Log, NotALog
 from n3check.logs.n3fit import Announcements
@@ -32,7 +33,7 @@ def read_lines(lines: Iterable[str], records: Records) -> Log:
 class _Reader:
     def __init__(self, records: Records) -> None:
         self._records, self._json, self._printed = records, JsonRows(records), PrintedLines(records)
-        self._bars, self._n3fit = Bars(), Announcements()
+        self._bars, self._headings, self._n3fit = Bars(), Headings(), Announcements()
         self._recent: deque[tuple[Shape, list[str]]] = deque(maxlen=_RECENT)
         self._broken: list[int] = []
 
@@ -51,7 +52,9 @@ class _Reader:
         elif may_be_cut and line.strip() == "{" and self._json.first:
             self._records.cut_off(row, {})
             return
-        text = self._bars.take(row, pairs.plain(line), ends_line=line[-1] == "\n")
+        text = self._bars.take(
+            row, self._headings.named(pairs.plain(line)), ends_line=line[-1] == "\n"
+        )
         if not text.strip() or self._n3fit.take(row, text):
             return
         shape, numbers = _split(text)

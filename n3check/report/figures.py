@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,9 @@ _MAP_COLUMNS, _MAP_ROWS, _MAP_FLOOR = 300, 200, 1e-4
 
 def draw_all(report: Report, shown: Exhibits) -> list[Picture]:
     found = {c.name: d for c in report.checks if (d := c.divergence) and d.epoch is not None}
+    for check in report.checks:  # a step that restarts in each epoch is drawn counted through
+        if check.name in found and "counted_step" in check.details:
+            found[check.name] = replace(found[check.name], epoch=check.details["counted_step"])
     # The epochs of `nan` are those of other fits than the one that is drawn.
     of_replica = next((d for name, d in found.items() if d.replica and name != "nan"), None)
     horizons = {n: h for c in report.checks for n, h in c.details.get("horizons", {}).items()}
