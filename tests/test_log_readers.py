@@ -124,8 +124,16 @@ def test_the_user_chooses_the_columns(read):
 
 
 def test_clocks_are_told_from_metrics():
-    clocks = ["Wall time", "_runtime", "train_samples_per_second", "it/s", "step_ms", "gpu_mem"]
-    metrics = ["time_loss", "ms_ssim", "beta", "sentiment_f1", "section_recall", "val_loss"]
+    clocks = ["Wall time", "_runtime", "train_samples_per_second", "it/s", "step_ms", "ms/batch"]
+    metrics = [
+        "time_loss",
+        "ms_ssim",
+        "beta",
+        "sentiment_f1",
+        "section_recall",
+        "AP_s",
+        "speed_error",
+    ]
     assert [name for name in clocks + metrics if names.is_clock(name)] == clocks
 
 
@@ -153,6 +161,54 @@ def test_n3fit_replicas_in_turn_are_no_restart(read):
     log = read(fit.format("[1]", 5) + "[INFO]: Stopped at epoch=150\n" + fit.format("[2]", 6))
     assert numbers(log) == {"replica_1/loss": ([100], [5]), "replica_2/loss": ([100], [6])}
     assert log.stops == {"replica_1": Stop(150, False, 900)}
+
+
+#: Three lines as each program prints them, with `{0}` for the counter and `{1}` for the loss.
+PRINTED = {
+    "PyTorch's MNIST example": ("Train Epoch: {0} [0/60000 (0%)]\tLoss: {1}", "loss"),
+    "PyTorch's language model": ("| epoch {0} | ms/batch 3.{0}1 | loss {1} |", "loss"),
+    "a tensor": ("iter={0} loss=tensor({1}, device='cuda:0')", "loss"),
+    "glog": ("I0124 14:23:25.07988{0} 31536 solver.cpp:86] Iteration {0}, loss = {1}", "loss"),
+    "LightGBM": ("[{0}]\ttraining's l2: {1}", "training_l2"),
+    "CatBoost": ("{0}:\tlearn: {1}\ttotal: 5ms", "learn"),
+    "ESPnet": ("INFO: 1epoch:train:1-{0}batch: iter_time=1.2e-04, loss={1}", "loss"),
+    "Keras without a bar": ("Epoch {0}/9\n12/12 - 0s - 7ms/step - loss: {1}", "loss"),
+    "a bar in each epoch": ("Epoch {0}: 100%|##| 40/40 [00:01<00:00, 3it/s, loss={1}]", "loss"),
+    "a bar over the epochs": ("\rEpoch {0}: 9%|# | {0}/9 [00:01<00:09, 3it/s, loss={1}]", "loss"),
+    "a dict after a bar": (" 9%|# | {0}/9 [00:01<?]{{'loss': {1}, 'epoch': {0}.0}}", "loss"),
+    "a box": ("| iterations | {0} |\n| loss | {1} |\n------", "loss"),
+    "the counter last": ("loss: {1}\nFinished epoch {0}", "loss"),
+    "a header above each row": ("  Epoch  mem  box_loss\n  {0}/9  2.1G  {1}: 1", "box_loss"),
+    "a phase": ("epoch {0} | valid | loss {1}", "val/loss"),
+}
+
+
+@pytest.mark.parametrize("program", PRINTED)
+def test_names_and_values_are_found_in_what_programs_print(read, program):
+    line, name = PRINTED[program]
+    preamble = "2031-01-01 08:00:00 lr: 0.5, loss_weight: 0.25, max steps: 77\n"
+    losses = [2.5, 1.25, 0.75, 0.5]
+    log = read(preamble + "".join(f"{line.format(*row)}\n" for row in enumerate(losses, 1)))
+    assert {n: own for n, own in numbers(log).items() if n in log.metrics} == {
+        name: ([1, 2, 3, 4], losses)
+    }
+
+
+def test_a_phase_carries_to_the_names_after_it(read):
+    log = read("Epoch 0\ntrain Loss: 4.5 Acc: 0.25\nval Loss: 3.5 Acc: 0.125\n" * 2)
+    assert list(log.series) == ["train_loss", "acc", "val_loss", "val/acc"]
+
+
+def test_a_fraction_of_an_epoch_is_a_step(read):
+    assert numbers(read("epoch,loss\n0.5,2\n1.0,1\n")) == {"loss": ([0.5, 1], [2, 1])}
+
+
+def test_a_folder_may_have_a_file_for_each_rank_or_checkpoint(tmp_path):
+    for name, text in {"rank0": PLAIN, "rank1": PLAIN.replace("25", "5")}.items():
+        (tmp_path / name).write_text(text)
+    assert list(read_log(tmp_path, Reading()).series) == ["rank0/loss", "rank1/loss"]
+    (tmp_path / "rank1").write_text(PLAIN.rpartition("2,")[0])
+    assert numbers(read_log(tmp_path, Reading())) == LOSS
 
 
 def write_events(path, tag, values):

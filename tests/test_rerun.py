@@ -1,5 +1,6 @@
 """`n3check repeat` and `n3check resume`, on real commands."""
 
+import json
 import os
 import shutil
 import sys
@@ -66,6 +67,7 @@ def test_a_seed_from_the_clock_is_caught(monkeypatch):
         ((), "crashes", 1, "cannot load the checkpoint"),
         ((), "needs-flag", 125, "and then started over"),
         ((), "needs-flag overwrites", 125, "may have started over"),
+        ((), "late ignores-checkpoint", 125, "may have started over"),
         ((), "unseeded", 125, "differs between uninterrupted runs too"),
     ],
 )
@@ -179,3 +181,48 @@ def test_how_two_arrays_differ():
     assert difference(array, nudged, 1e-12) is None
     assert difference(array, np.nan_to_num(array), 0.5).element == 3
     assert difference(np.array(True), np.array(False), None).element == 0
+
+
+def twice(tmp_path, first, second, *options):
+    """Repeat a script that runs `first` the first time, and `second` the second."""
+    log = "printf 'step,loss\\n0,2\\n1,1\\n' > log"
+    mark = tmp_path / f"mark-{len(list(tmp_path.iterdir()))}"
+    return shell(f"{log}; if mkdir {mark} 2> /dev/null; then {first}; else {second}; fi", *options)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "status"),
+    [
+        ("echo 2031-01-01 08:00:00 took 3.1s > a", "echo 2031-01-02 09:00:00 took 950ms > a", 0),
+        ("echo a | gzip > a; touch -d 2020-01-01 b", "echo a | gzip > a; touch b", 0),
+        ("echo thread 7 starts >&2", "echo thread 81 is up >&2", 0),
+        ("echo 1 3:10 7:22 > a", "echo 1 4:99 9:31 > a", 125),
+        ("echo checksum 12", "echo checksum 13", 125),
+        ("echo digest fa3b", "echo digest c01d", 125),
+        ("echo 0.25 >&2", "echo 0.75 >&2", 125),
+        ("ln -s one best", "ln -s other best", 125),
+        ("echo '{\"test_acc\": 0.9}' > a", "echo '{\"test_acc\": 0.4}' > a", 1),
+    ],
+)
+def test_all_else_that_a_command_writes_is_accounted_for(tmp_path, first, second, status):
+    ended = twice(tmp_path, first, second)
+    assert ended.status == status, ended.text
+
+
+@pytest.mark.parametrize(("kind", "size"), [("BF16", 2), ("F16", 2), ("F8_E4M3", 1), ("I8", 1)])
+def test_safetensors_of_narrow_types_are_compared(tmp_path, kind, size):
+    header = json.dumps({"w": {"dtype": kind, "shape": [4 // size], "data_offsets": [0, 4]}})
+    for name in "ab":
+        start = len(header).to_bytes(8, "little") + header.encode()
+        (tmp_path / name).write_bytes(start + name.encode() + b"000")
+    copies = [f"cp {tmp_path}/{name} model" for name in "ab"]
+    assert [twice(tmp_path, copies[0], second).status for second in copies] == [0, 1]
+
+
+def test_a_folder_entered_through_a_link_stays_as_it_is(here, tmp_path):
+    (here / "out").mkdir()
+    (here / "out/log").write_text("mine")
+    (tmp_path / "way in").symlink_to(here / "out")
+    script = "printf 'step,loss\\n0,2\\n1,1\\n' > \"${0#*=}/log\""
+    assert n3check("repeat", "--", "sh", "-c", script, f"--to={tmp_path}/way in").status == 0
+    assert (here / "out/log").read_text() == "mine"

@@ -1,5 +1,7 @@
 """`n3check spread`: its statistics against known answers, and the command."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from in_process import n3check
@@ -128,3 +130,65 @@ def test_the_replicas_of_a_runcard_are_its_seeds(tmp_path):
     assert (report["metric"], report["paired"]) == ("validation chi2", True)
     assert len({seed["value"] for seed in steady["seeds"]}) == 5
     assert [s["divergence_rate"]["estimate"] for s in (steady, wild)] == [0, 1]
+
+
+BASE, SAME = 0.5 + NOISE, 0.5 + NOISE[::-1] + 0.001
+
+
+def table(name, header, *columns, seeds=range(8)):
+    rows = zip(seeds, *columns, strict=False)
+    Path(name).write_text("".join(f"{','.join(map(str, row))}\n" for row in [[header], *rows]))
+    return name
+
+
+@pytest.mark.parametrize(("gain", "status"), [(0, 0), (0.05, 1)])
+def test_a_table_has_a_row_for_each_seed(setting, gain, status):
+    new, names = SAME + gain, ["a"] * 8 + ["b"] * 8
+    both = {"seeds": [*range(8)] * 2}
+    for arguments in (
+        [table("a.csv", "seed,acc", BASE), table("b.csv", "seed,acc", new)],
+        [table("wide.csv", "seed,a,b", BASE, new)],
+        [table("long.csv", "seed,optimizer,acc", names, [*BASE, *new], **both)],
+        [table("lr.csv", "seed,lr,acc", [1] * 8 + [2] * 8, [*BASE, *new], **both), "--by", "lr"],
+    ):
+        ended = n3check("spread", *arguments)
+        assert (ended.status, f"{gain + 0.001:+.4g} (" in ended.text) == (status, True), ended.text
+    assert "--by" in n3check("spread", "lr.csv").text
+
+
+def test_a_row_of_means_is_no_seed(setting):
+    with_summary = table(
+        "b.csv", "seed,acc", [*SAME + 0.03, 0.53, 0.01], seeds=[*range(8), "mean", "std"]
+    )
+    assert n3check("spread", table("a.csv", "seed,acc", BASE), with_summary).status == 1
+
+
+def test_one_run_is_judged_against_several(setting):
+    base, near, far = setting("a", 1 + NOISE), setting("b", [1.02]), setting("c", [1.03])
+    assert [n3check("spread", base, f"{one}/0.csv").status for one in (near, far)] == [0, 1]
+    draws = np.random.default_rng(0).normal(size=(2000, 5))
+    found = [statistics.difference(own[:1], own[1:], paired=False).p_value for own in draws]
+    assert 0.035 < np.mean(np.array(found) < 0.05) < 0.065
+
+
+def test_seeds_are_paired_by_their_numbers(setting):
+    values = 1 + np.arange(9) / 10
+    base = table("a.csv", "seed,loss", values)
+    later = table("b.csv", "seed,loss", values[1:] + NOISE / 100, seeds=range(1, 9))
+    assert n3check("spread", base, later, "--paired").status == 0
+    few = table("c.csv", "seed,loss", values + 0.001 * (-1) ** np.arange(9), seeds=[0, 1, 20, 21])
+    assert n3check("spread", base, few, "--paired").status == 125
+
+
+@pytest.mark.parametrize("wild", [[1e200, 1e250], [1e9, 1e54], [1e9], [np.nan] * 4])
+def test_seeds_that_ran_away_are_never_noise(setting, wild):
+    other = table("b.csv", "seed,loss", [*wild, *SAME])
+    assert n3check("spread", table("a.csv", "seed,loss", BASE), other).status == 125
+
+
+@pytest.mark.parametrize("content", ["", "epoch,loss,val_loss\n0,5,5\n"])
+def test_a_seed_that_crashed_is_not_passed_over(setting, content):
+    base, other = setting("a", 1 + NOISE), setting("b", 1 + NOISE[::-1])
+    Path("b/3.csv").write_text(content)
+    status, text = n3check("spread", base, other)
+    assert (status, "b/3.csv" in text) == (125, True), text

@@ -9,10 +9,11 @@ import numpy as np
 from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.logs import names
 from n3check.logs.demands import Demands
-from n3check.logs.log import Log, Series, span
+from n3check.logs.log import PRINTED, Log, Series, span
 from n3check.logs.matching import Kind, Leftover, Matching
 
 _ENOUGH = 10  # records in common, where a log has twice as many or more
+_BLANK = "the other log has an empty cell there, as pandas writes for NaN"
 _DOUBTS: dict[Kind, str] = {
     "alone": "the other log lacks it",
     "doubled": "only this log has it twice",
@@ -111,6 +112,7 @@ def _unshared_metrics(logs: Sides, demands: Demands) -> Iterator[Entry]:
     alone = [[n for n in a.series if n not in b.series] for a, b in (logs, logs[::-1])]
     shared = {_family(name) for name in logs[0].series if name in logs[1].series}
     renamed = all(any(map(names.is_result, own)) for own in alone)
+    same_program = logs[0].format == logs[1].format == PRINTED
     for side, log in enumerate(logs):
         fates: dict[Entry, list[str]] = {}
         for name in alone[side]:
@@ -120,6 +122,10 @@ def _unshared_metrics(logs: Sides, demands: Demands) -> Iterator[Entry]:
                 entry = left_out("", "only a restart logs it")
             elif demands.exact:
                 entry = unexplained("", "only one run logged it")
+            elif name in logs[1 - side].blanks:
+                entry = unexplained("", _BLANK)
+            elif same_program and names.is_result(name):
+                entry = unexplained("", "only one run printed it")
             elif _family(name) in shared and not names.is_setting(name):
                 entry = unexplained("", "the other log lacks it, but has its like")
             elif renamed and names.is_result(name):
@@ -153,6 +159,11 @@ def _fates(
         finite = np.isfinite(records.values)
         yield records.at(~finite), unexplained("", "NaN or infinite, and not in the other log")
         records, other = records.at(finite), logs[1 - side]
+        blank = np.isin(
+            records.steps, other.blanks.get(name, other.blanks.get(name.rpartition("/")[2], ()))
+        )
+        yield records.at(blank), unexplained("", _BLANK)
+        records = records.at(~blank)
         early = records.steps < other.steps[0]
         early &= not other.counted
         why = "the other log begins later, and a difference there would carry on"
@@ -190,19 +201,18 @@ def stepless(logs: Sides, demands: Demands) -> Iterator[Entry]:
         apart = [n for n in theirs | ours if not _alike(ours.get(n), theirs.get(n), demands)]
         if demands.exact:
             doubts = apart
-        else:  # whole numbers and words may be the run's name, its seed or its process
+        else:  # words and settings may be the run's name, its folder or its machine
             both = [name for name in apart if name in ours and name in theirs and kind != "text"]
-            doubts = [name for name in both if not names.is_setting(name) and is_figure(ours[name])]
+            doubts = [name for name in both if not names.is_setting(name)]
         if doubts:
             yield unexplained(f"{kind}: {names.listed(doubts)}", "the runs differ in it")
         if rest := [name for name in apart if name not in doubts]:
-            yield left_out(f"{kind}: {names.listed(rest)}", "it describes a run, and is no result")
+            yield left_out(
+                f"{kind}: {names.listed(rest)}",
+                "it may name the run or its machine; the metrics judge",
+            )
         if same := [name for name in theirs if name not in apart]:
             yield compared(f"{kind}: {names.listed(same)}")
-
-
-def is_figure(values: np.ndarray) -> bool:
-    return bool(np.any(values != np.floor(values)))
 
 
 def _alike(ours: np.ndarray | None, theirs: np.ndarray | None, demands: Demands) -> bool:

@@ -122,6 +122,7 @@ def runaway_upward(values: np.ndarray, *, validation: bool, scale: float) -> Dep
     undone = not validation and end > start / 2 and end > 100 * low
     # One of several terms may rightly grow at the cost of the others, as a generator's does.
     alone, origin = not validation and not scale and values.min() > 0, max(values[0], curve[0])
+    undone |= alone and end > 1.2 * origin and end > 5 * low
     worse = alone and end > max(3 * origin, 2 * values[1], 0.7 * smooth.max())
     if not (far or undone or worse) or end < scale / 2:
         return None

@@ -5,7 +5,7 @@ import re
 from n3check.logs import names
 from n3check.logs.cells import is_number
 
-_BAR = re.compile(r":? +\d+%\|")
+_BAR = re.compile(r"(?<=\d):(?= |$)|:? +\d+%\|")
 _FEWEST = 3  # columns; fewer are a sentence as often as a header
 
 
@@ -25,5 +25,5 @@ class Headings:
         if not numeric and any(map(names.is_result, cells)):
             self._by_width[len(cells)] = [re.sub(r".*\(|\)", "", cell) or cell for cell in cells]
         elif numeric >= len(cells) - 1 and (header := self._by_width.get(len(cells))):
-            return "; ".join(map("{}: {}".format, header, cells)) + text[end:]
+            return "; ".join(map("{}: {}".format, header, cells)) + text[end:] * ("%|" in text)
         return text

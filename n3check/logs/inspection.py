@@ -10,6 +10,7 @@ from n3check.core.account import Entry, assumed, compared, left_out, unexplained
 from n3check.core.exhibits import Exhibits
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.logs import departures, names
+from n3check.logs.cells import is_number, number
 from n3check.logs.coverage import own_account
 from n3check.logs.log import Log, Series, span
 from n3check.logs.overflows import is_gradient_norm, rare_overflows
@@ -74,23 +75,31 @@ def _by_pass(log: Log) -> Log:
     series = {}
     for name, whole in log.series.items():
         passes = whole.passes() if name in log.metrics else [whole]
-        for number, own in enumerate(passes, 1):
-            series[f"pass_{number}/{name}" if passes[1:] else name] = own
+        for index, own in enumerate(passes, 1):
+            series[f"pass_{index}/{name}" if passes[1:] else name] = own
     return replace(log, series=series)
 
 
 def _gaps_in_reading(log: Log) -> Iterator[Entry]:
-    yield from own_account(log)
+    yield from (entry for entry in own_account(log) if entry.fate != "assumed")
+    for name, values in log.loose.items():
+        if names.is_result(name) and np.isnan(values).any():
+            yield unexplained(name, "it is NaN, outside the records")
     for name, step in log.blank_from.items():
         why = f"NaN, or no longer logged? If that is right, leave it out with --ignore {name}"
         yield unexplained(f"{name} is empty from {log.unit} {step}", why)
     for name, cell in (log.cut or {}).items():
-        if names.is_loss(name) and cell.strip().casefold().lstrip("-").startswith(("n", "i")):
-            yield unexplained(
-                f"{name} in the last line", f"it is cut off, and begins with '{cell}'"
-            )
+        if name in log.losses and names.is_loss(name) and _looks_wrong(cell, log.series[name]):
+            yield unexplained(f"{name} in the last line", f"it is cut off, but reads '{cell}'")
     if log.cut_off:
         yield left_out(f"{log.path}: its last line", "it is cut off, so its numbers are not whole")
+
+
+def _looks_wrong(cell: str, series: Series) -> bool:
+    """Whether the start of a number may be that of a NaN, or lies far above the latest values."""
+    if cell.strip().casefold().lstrip("-").startswith(("n", "i")):
+        return True
+    return is_number(cell, ".") and (number(cell) or 0) > 10 * max(abs(series.values[-9:]).max(), 1)
 
 
 def _result(name: str, findings: Iterable[Finding], otherwise: str) -> CheckResult:
@@ -176,7 +185,7 @@ def _collapses(losses: dict[str, Series], unit: str) -> Iterator[Finding]:
     for name, (steps, values) in losses.items():
         if nothing_else and len(values) >= _FEWEST_FOR_SPIKES and names.is_loss(name):
             yield Finding(steps[0].item(), name, f"{name} is exactly 0 throughout", 0.0)
-        elif found := departures.drop_to_zero(values):
+        elif (found := departures.drop_to_zero(values)) and not _is_term(name, losses):
             step = steps[found.record].item()
             words = f"{name} drops from {found.before:.4g} to exactly 0 at {unit} {step} and stays"
             yield Finding(step, name, words, found.after, found.before)
@@ -184,6 +193,13 @@ def _collapses(losses: dict[str, Series], unit: str) -> Iterator[Finding]:
             step = steps[found.record].item()
             words = f"{name} runs away below zero from {unit} {step}, to {found.after:.4g}"
             yield Finding(step, name, words, found.after, found.before)
+
+
+def _is_term(name: str, losses: dict[str, Series]) -> bool:
+    """A small part of a larger training loss that goes on may be switched off on purpose."""
+    own = abs(losses[name].values).max()
+    larger = (s for n, s in losses.items() if n != name and not departures.is_validation(n))
+    return not departures.is_validation(name) and any(abs(s.values[-1]) > 2 * own for s in larger)
 
 
 def _follows_schedule(finding: Finding, rates: list[Series]) -> bool:

@@ -112,6 +112,9 @@ def read_document(text: str, records: Records) -> Log | None:
 
     rest: Row = {}
     tables = list(_tables(content, "", rest))
+    if records.reading.by and isinstance(content, dict) and _are_columns(content):
+        tables = [("", _column_rows(content, numbered=False))]  # its rows may be seeds
+        rest.clear()
     rows, numbers = JsonRows(records), count(1)
     for path, table in tables:
         prefix = f"{path}/" if path and len(tables) > 1 else ""
@@ -119,7 +122,11 @@ def read_document(text: str, records: Records) -> Log | None:
             named = {k if _canonical(k) in names.STEPS else prefix + k: v for k, v in row.items()}
             rows.add(next(numbers), named)
     for name, value in _flat(rest.items(), 1) if tables else ():
-        if isinstance(value, float) and not names.is_result(name):
+        if not records.wants(name):
+            continue
+        if isinstance(value, float) and value.is_integer() and not names.is_result(name):
+            records.add_text(f"setting {name}", np.ones(1, int), [repr(value)])
+        elif isinstance(value, float) and not names.is_result(name):
             records.add_loose(name, np.array([value]))
         elif name not in names.LABELS and value is not None:
             rows.add(next(numbers), {name: value})
@@ -146,6 +153,13 @@ def _tables(node: Any, path: str, rest: Row) -> Iterator[tuple[str, Iterable[Row
         for key, value in node.items():
             if key not in columns:
                 yield from _tables(value, f"{path}/{key}" if path else key, rest)
+
+
+def _are_columns(node: Row) -> bool:
+    return (
+        all(isinstance(own, list) for own in node.values())
+        and len(set(map(len, node.values()))) == 1
+    )
 
 
 def _are_numbers(node: Any) -> bool:
@@ -184,12 +198,12 @@ def _numbered_rows(node: Row, path: str) -> Iterable[Row]:
     return rows if any(map(names.is_result, rows[0])) or not path else []
 
 
-def _column_rows(columns: dict[str, list[Any]]) -> Iterator[Row]:
+def _column_rows(columns: dict[str, list[Any]], *, numbered: bool = True) -> Iterator[Row]:
     """Keras's history has a list for each metric, and counts epochs from 0."""
     has_counter = any(_canonical(key) in names.STEPS for key in columns)
     for index, values in enumerate(zip(*columns.values(), strict=True)):
         row = dict(zip(columns, values, strict=True))
-        yield row if has_counter else row | {"epoch": float(index)}
+        yield row if has_counter or not numbered else row | {"epoch": float(index)}
 
 
 def _flat(

@@ -1,18 +1,20 @@
 """Read a log line by line: JSON objects, and names with values among bars and other text."""
 
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
+
+import numpy as np
 
 from n3check.core.account import left_out
 from n3check.core.errors import BadInput
 from n3check.logs import names, pairs
+from n3check.logs.announcements import Announcements
 from n3check.logs.bars import Bars
 from n3check.logs.cells import looks_cut
 from n3check.logs.headings import Headings
 from n3check.logs.json_values import JsonRows, Row, object_at
 from n3check.logs.log import N3FIT, PRINTED, Log, NotALog
-from n3check.logs.n3fit import Announcements
 from n3check.logs.pairs import Shape
 from n3check.logs.printed import PrintedLines
 from n3check.logs.records import Records
@@ -33,7 +35,7 @@ def read_lines(lines: Iterable[str], records: Records) -> Log:
 class _Reader:
     def __init__(self, records: Records) -> None:
         self._records, self._json, self._printed = records, JsonRows(records), PrintedLines(records)
-        self._bars, self._headings, self._n3fit = Bars(), Headings(), Announcements()
+        self._bars, self._headings, self._announced = Bars(), Headings(), Announcements()
         self._recent: deque[tuple[Shape, list[str]]] = deque(maxlen=_RECENT)
         self._broken: list[int] = []
 
@@ -55,7 +57,7 @@ class _Reader:
         text = self._bars.take(
             row, self._headings.named(pairs.plain(line)), ends_line=line[-1] == "\n"
         )
-        if not text.strip() or self._n3fit.take(row, text):
+        if not text.strip() or self._announced.take(row, text):
             return
         shape, numbers = _split(text)
         if may_be_cut and _is_cut(shape, numbers, self._recent):
@@ -66,12 +68,8 @@ class _Reader:
 
     def log(self) -> Log:
         records = self._records
-        for prefix, state in self._bars.last_states():
-            self._printed.add(state.line, *_split(state.text), prefix)
-        if self._bars.dropped:
-            why = "they depend on the run's speed; each bar's last state is read"
-            records.account.append(left_out(f"{self._bars.dropped} states of progress bars", why))
-        self._n3fit.label(records)
+        self._add_bars()
+        self._announced.label(records)
         of_objects = self._json.is_history or (self._json.first and not self._recent)
         if self._broken and of_objects:
             raise BadInput(f"line {self._broken[0]} is not valid JSON")
@@ -80,16 +78,35 @@ class _Reader:
         if of_objects or (self._json.first and not printed):
             return records.log("JSON lines", empty)
         if printed:
-            log = records.log(N3FIT if self._n3fit else PRINTED)
-        elif self._n3fit.stops or records.reading.finals:
-            log = records.without_steps(N3FIT if self._n3fit else PRINTED)
+            log = records.log(N3FIT if self._announced.by_n3fit else PRINTED)
+        elif self._announced.stops or records.reading.finals:
+            log = records.without_steps(N3FIT if self._announced.by_n3fit else PRINTED)
         else:
             raise NotALog(
                 "not a log that n3check knows: neither a table, nor JSON, nor lines with a step "
                 "and a loss; name the counter with --step, or read any text with "
                 r"--pattern 'step (?P<step>\d+) loss (?P<loss>\S+)'"
             )
-        return self._n3fit.added_to(log)
+        return self._announced.added_to(log)
+
+    def _add_bars(self) -> None:
+        records, bars = self._records, self._bars.sorted()
+        # One bar may span the whole run. Beside a run's other files, its end is its only record.
+        if len(bars.records) == 1 and bars.earlier and not records.reading.finished:
+            bars.records, bars.earlier = bars.earlier, []
+        for prefix, state in bars.prefixed():
+            self._printed.add(state.line, *_split(state.text), prefix)
+        earlier: dict[str, list[float]] = defaultdict(list)
+        for state in bars.earlier:
+            for name, cell in pairs.cells_of(state.text).items():
+                earlier[name] += [float(cell.replace(",", ""))] * names.is_result(name)
+        for name, values in earlier.items():
+            records.add_loose(f"{name} in progress bars", np.array(values))
+        if bars.unfinished and not records.reading.finished:
+            records.cut_off(bars.unfinished.line, pairs.cells_of(bars.unfinished.text))
+        if bars.dropped:
+            why = "they depend on the run's speed; each bar's last state is read"
+            records.account.append(left_out("other states of progress bars", why))
 
 
 def _split(text: str) -> tuple[Shape, list[str]]:

@@ -105,6 +105,8 @@ class Log:
     loose: dict[str, np.ndarray] = field(default_factory=dict)
     #: By name: a hash of each piece of text, without its dates and durations.
     texts: dict[str, np.ndarray] = field(default_factory=dict)
+    #: By result: the steps at which its cell is empty.
+    blanks: dict[str, np.ndarray] = field(default_factory=dict)
     restarts: Restarts | None = None
     counted: bool = False  # it has no counter, so its records are counted from 0
     #: By the prefix of their series' names: the labels of each group of rows, such as its seed.

@@ -13,7 +13,17 @@ STEPS = (
 )  # fmt: skip
 #: A column of this name says which run, among several in one log, its row is of.
 PROCESSES = ("local_rank", "rank", "worker")
-RUNS = ("fold", "seed", "replica", "run", "run_id", "trial", *PROCESSES)
+RUNS = (
+    "fold",
+    "seed",
+    "random_seed",
+    "random_state",
+    "replica",
+    "run",
+    "run_id",
+    "trial",
+    *PROCESSES,
+)
 #: Beside a column `value`, a column of this name says which metric that is.
 METRIC_LABELS = ("tag", "metric", "name", "key")
 #: A column of this name says what the numbers in its row are of.
@@ -30,10 +40,17 @@ SPELLINGS = {
     "it": "step",
     "validation_loss_after_training_step": "val_loss",  # n3fit
 }
-#: What n3fit prints, besides names and values.
-N3FIT_LINES = re.compile(
+#: By a clue that is quick to find: a phrase, and what it means as names and values.
+PHRASES = {
+    "batch:": (r"(\d+)epoch:(\w+):\d+-(\d+)batch:", r"\2; epoch \1 step \3;"),  # ESPnet
+    "device=": (r", device='\w+:\d+'", ""),  # a tensor of PyTorch's
+    "POS_PASS": ("POS_PASS", "1"),  # n3fit's state of positivity
+    "POS_VETO": ("POS_VETO", "0"),
+}
+#: What n3fit and Keras print, besides names and values.
+ANNOUNCEMENTS = re.compile(
     r"Starting replica fit\D*(?P<replicas>\d+(?:,? +\d+)*)"
-    r"|(?P<nan>NaN found, stopping activated)"
+    r"|(?P<nan>NaN found, stopping activated|(?P<keras>Invalid loss, terminating training))"
     r"|Stopped at epoch=(?P<stop>-?\d{1,15})"
 )
 #: Metrics that only n3fit's chi2exps.log has together.
@@ -44,14 +61,18 @@ ADDRESS = r'shared_object_id\\?": \d+'
 _RUN_NAME = re.compile(r"^.+?_-_(?=.)")
 KERAS_FOLDERS = {"train": "", "validation": "val_"}
 
-_PHASE = re.compile(r"(?:^|_)(train|val|eval|test|dev)(?:ing|id|idation|uation)?(?:_|$)")
+_PHASE = re.compile(
+    r"(?:^|_)(train|val|eval|test|dev)(?:ing|id|idat(?:ion|ing)|uat(?:ion|ing))?(?:_|$)"
+)
 _LOSS = re.compile(
-    r"loss|cost|chi2|perplexity|cross_?entropy|(^|_)(nll|ppl|xent|r?mse|mae|err|error)(_|$)"
+    r"loss|cost|chi2|perplexity|cross_?entropy|(^|_)(nll|ppl|xent|r?mse|mae|err|error|[wc]er)(_|$)"
+    r"|(^|_)l[12]$"
 )
 _NO_LOSS = re.compile(r"loss_(scal|weight)|(^|_)best_|(batch|reader|time|data)_cost|cost_time")
 _CLOCK = re.compile(
     r"elapsed|duration|timestamp|times?(ms|secs?|seconds)?(_|$)|persec(ond)?(_|$)"
     r"|_(s|ms)$|^(ts|dt|ms|created(_at)?|v_num|gb_free)$|(batch|reader|data)_cost"
+    r"|(^|_)m?s_(per_)?(batch|step|it|iter|epoch|img|sample)$"
     r"|(^|_)(wall|wallclock|clock|date|eta|remaining|seconds?|secs?|minutes|hours|throughput|speed"
     r"|latency|[fwstui]ps|mfu|t?flops|memory|mem|vram|rss|utili[sz]ation|[cg]pu\d*|pid|took)(_|$)"
 )
@@ -95,7 +116,7 @@ def is_loss(name: str) -> bool:
 def is_clock(name: str, *, printed: bool = False) -> bool:
     """Times, speeds and memory differ between any two runs."""
     own = words(name)
-    if re.search("loss|chi2|acc|(^|_)(r?mse|mae)(_|$)", own):
+    if is_loss(name) or (is_score(name) and not own.endswith("time")):
         return False
     return bool(_CLOCK.search(own) or (printed and _PRINTED_CLOCK.search(own)))
 

@@ -101,6 +101,10 @@ def _check_values(pairs: list[Pair], subject: Log, reference: Log, demands: Dema
     if jump and jump.step == start and rtol is None and subject.format in (N3FIT, N3FIT_JSON):
         kind, advice, certain = "unknown", "Use `n3check run --subject n3fit`.", False
         summary = f"{begins}, the first logged; in n3fit, rounding alone grows that far by then"
+        if subject.series.keys() != reference.series.keys() and subject.format == N3FIT_JSON:
+            summary = (
+                f"{begins}, but a parallel fit writes sums over its replicas in each one's log"
+            )
     details: dict[str, object]
     details = {"kind": kind, "first_difference": first.step, "largest_difference": largest.size}
     details["shape"] = shape and shape.kind

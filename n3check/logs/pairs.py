@@ -9,34 +9,17 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from n3check.logs import names
+from n3check.logs.clocks import without_clocks
 
 Shape = tuple[str, ...]  # one more piece of text than the line has numbers
 #: A bare counter has no name, as in `[3/10]`. A number that is only text has none either.
 Role = Literal["value", "counter", "bare counter", "text"]
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\a]*\a")
-_UNIT = (
-    r"(?:[mµun]?s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|days?|[KMGT]i?B)(?:/\w+)?\b"
-    r"|[A-Za-z.]* ?(?:/|per )(?:s|secs?|second|min)\b"
-)
-#: What differs between two runs: dates, durations, speeds, sizes, places in code, addresses.
-_CLOCKS = re.compile(
-    r"(?<![^\W_])(?<!\.)(?:"
-    r"[IWEF]\d{4} [\d:.]+ +\d+"
-    r"|(?:\w{3,9},? +){1,2}\d\d?,? (?:\d{4} )?\d\d:\d\d:\d\d(?: \d{4})?"
-    r"|(?:\d{4}[-/]\d\d[-/]\d\d|\d\d[-/]\d\d[-/]\d{2,4}|\d\d[-/]\d\d(?= \d\d:))"
-    r"(?:[T_-][\d:_-]{4,})?"
-    r"|\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?(?![\d.])"
-    r"|\d{8}[-_T]\d{4,6}|(?:\d+[hms] ?)+[\d.]+m?s\b"
-    rf"|\d[\d.,]*+(?:e[-+]?\d+)?(?:{_UNIT}| (?:{_UNIT})(?! ?[:=]? *-?\d))"
-    r"|[\w-]++\.(?:py|cc|cpp|h)\W{1,2}(?:line:? ?)?\d+"
-    rf"|0x[\da-f]{{6,}}|tmp\w{{8}}\b|{names.ADDRESS}"
-    r")"
-)
 _GLUED = re.compile(r"\b(epoch|step|iter|fold|rank|replica) ?#?(?=\d)", re.IGNORECASE)
 _NUMBER = re.compile(
-    r"(?<![\w@.#])(?<!\w-)(?<![^\W\d]/)("
-    r"(?>[-+]?(?:\d{1,3}(?:,\d{3})+(?![\d.])|\d+\.\d+|\d+|\.\d+)(?:e[-+]?\d+)?)(?!\w|\.\d|-\w)"
+    r"(?=[-+.\dni])(?<![\w@.#])(?<!\w-)(?<![^\W\d]/)("
+    r"(?>[-+]?(?:\d{1,3}(?:,\d{3}){1,6}(?![\d.])|\d+\.\d+|\d+|\.\d+)(?:e[-+]?\d+)?)(?!\w|\.\d|-\w)"
     r"|(?<!\bof )(?<!\ba )(?<!\bor )(?<!\bno )(?<!\band )[-+]?(?:nan|inf|infinity)\b"
     r")",
     re.IGNORECASE,
@@ -47,10 +30,9 @@ _BREAK = re.compile(r"[,;|:=\t\[\]{}'\"<>*]|\. | - |  |\((?![^()]*\))|^[^(]*\)")
 _NOISE = re.compile(r"^(?:[^\w#]|(?:info|debug|warning|and|with)\b)+")
 _PROSE = re.compile(r"(?:^|_)(?:from|to|at|by|in|for|than|after|(?:improv|decreas|increas)ed)$")
 _COUNTER = re.compile(
-    r"(?:^|_)(?<!per_)(?<!best_)(?<!max_)(?<!start_)(?<!last_)(?<!total_)(?<!every_)(?<!n_)"
-    r"(?<!num_)(?<!warmup_)"
-    r"(?:(?P<epoch>epoch)|step|iter|iteration|(?P<weak>batch|update|episode))$"
+    r"(?:^|_)(?:(?P<epoch>epoch)|step|iter|iteration|(?P<weak>batch|update|episode))$"
 )
+_NO_COUNTER = re.compile(r"(?:^|_)(?:per|best|max|start|last|total|every|n|num|warmup)_[a-z]+$")
 _LONGEST_NAME = 200
 _NAME_AFTER = re.compile(r" ([a-z][a-z ]*?) ?(?:[,;|]|$)")
 
@@ -70,11 +52,9 @@ def plain(line: str) -> str:
     return text
 
 
-def without_clocks(text: str) -> str:
-    return _CLOCKS.sub(";", text)
-
-
 def split(text: str) -> tuple[Shape, list[str]]:
+    for clue, (phrase, meaning) in names.PHRASES.items():
+        text = re.sub(phrase, meaning, text) if clue in text else text
     pieces = _NUMBER.split(_GLUED.sub(r"\1 ", without_clocks(text)))
     return tuple(pieces[::2]), pieces[1::2]
 
@@ -113,6 +93,8 @@ def fields(shape: Shape, whole: Sequence[bool], step: str | None = None) -> list
                 name = last = ""
             elif name:
                 latest_phase = names.phase(name) or latest_phase
+                if names.phase(name) and f"{name.partition('_')[0]} " in gap:  # as in `val loss`
+                    phase = latest_phase if names.is_result(name) else phase
                 last = name = _qualified(name, phase, latest_phase, found)
             elif last and not before.strip(" ,%()[]/±+-"):  # as a mean in brackets, or a list
                 name = _unused(last, found)
@@ -123,7 +105,7 @@ def fields(shape: Shape, whole: Sequence[bool], step: str | None = None) -> list
 
 def _name(gap: str) -> tuple[str, str]:
     """The text before a number: what is not its name, and its name."""
-    text = _LINK.sub("", gap[-_LONGEST_NAME:])
+    text = _LINK.sub("", gap[-_LONGEST_NAME:].replace("'s ", " "))
     start = max((found.end() for found in _BREAK.finditer(text)), default=0)
     if text.endswith("."):  # an abbreviation
         start = max((found.end() for found in _BREAK.finditer(text[:-1])), default=0)
@@ -132,7 +114,8 @@ def _name(gap: str) -> tuple[str, str]:
 
 
 def _counter(name: str, whole: bool) -> str | None:
-    found = _COUNTER.search(names.words(re.sub(r"\(.*\)", "", name)))
+    words = names.words(re.sub(r"\(.*\)", "", name))
+    found = None if _NO_COUNTER.search(words) else _COUNTER.search(words)
     if name == "epochs" or (found and found["epoch"]):
         return "epoch"
     if whole and (found or name in names.STEPS):
@@ -153,7 +136,7 @@ def _qualified(name: str, phase: str, latest_phase: str, earlier: Sequence[Field
     """A line's own phase tells its `loss` from that of training."""
     if run := next((run for run in names.RUNS if f"_{name}".endswith(f"_{run}")), None):
         return _unused(run, earlier)
-    if phase not in ("", "train") and not names.phase(name):
+    if phase not in ("", "train") and not (names.phase(name) or names.is_setting(name)):
         name = f"{phase}/{name}"
     if Field(name, "value") in earlier and latest_phase and not names.phase(name):
         name = f"{latest_phase}_{name}"

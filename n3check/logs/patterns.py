@@ -10,7 +10,7 @@ from n3check.core.account import assumed, left_out, unexplained
 from n3check.logs import names, pairs
 from n3check.logs.cells import looks_cut
 from n3check.logs.log import Log
-from n3check.logs.records import Records
+from n3check.logs.records import Records, lines_named
 
 _SAMPLE = 100  # matches of each pattern, from which its lines are known
 _DIGITS = re.compile(r"[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?|\s+")
@@ -65,16 +65,15 @@ def read_by_patterns(lines: Iterable[str], records: Records) -> Log | None:
         records.account.append(left_out(f"{others - len(near)} lines", "no --pattern matches them"))
     if near:
         why = "it begins like a match, but --pattern does not match its value"
-        records.account.append(unexplained(_lines(near), why))
+        records.account.append(unexplained(lines_named(near), why))
     if halved:
         why = "--pattern takes only the start of a number"
-        records.account += [unexplained(_lines(halved), why), assumed(_lines(halved), why)]
+        records.account += [
+            unexplained(lines_named(halved), why),
+            assumed(lines_named(halved), why),
+        ]
     return records.log("text, by --pattern")
 
 
 def _outline(text: str) -> str:
     return _DIGITS.sub(lambda found: "" if found[0].isspace() else "#", text)
-
-
-def _lines(rows: list[int]) -> str:
-    return f"line {rows[0]}" + f" and {len(rows) - 1} more" * (len(rows) > 1)

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from n3check.core.account import unexplained
 from n3check.logs import names, pairs
 from n3check.logs.pairs import Field, Shape
-from n3check.logs.records import Records
+from n3check.logs.records import Records, lines_named
 
 OTHER_TEXT = "other text"
 _RECURRING = 3  # lines
@@ -73,7 +74,10 @@ class PrintedLines:
         for lines in every:
             is_record = lines is lead or self._is_record(lines, start)
             counts = not first_object and lead is not None
-            self._hand_over(lines, lead if counts else None, is_record=is_record)
+            self._hand_over(lines, lead if counts else None, start, is_record=is_record)
+            if lead and not is_record and _lacks_its_result(lines, lead):
+                why = f"it begins like a record, but its {lead.results[0]} is no number"
+                self._records.account.append(unexplained(lines_named(lines.rows.tolist()), why))
             if is_record:
                 count += len(lines.rows) * len(lines.named("value"))
             elif not lines.named("counter") and any(map(str.isalpha, "".join(lines.shape))):
@@ -97,7 +101,8 @@ class PrintedLines:
             counted = bool(lines.named("counter", "bare counter"))
             if lines.results:
                 return len(lines.rows) > 1 or counted or reading.finals, True, len(lines.rows)
-            measured = self._measures(lines) and bool(lines.named("counter") or reading.metrics)
+            counted = bool(lines.named("counter")) or (counted and len(lines.rows) > _RECURRING)
+            measured = self._measures(lines) and bool(counted or reading.metrics)
             return measured and len(lines.rows) > 1, False, len(lines.rows)
 
         def weight(lines: _Lines) -> tuple[bool, bool, bool, int]:
@@ -122,26 +127,65 @@ class PrintedLines:
             return bool(during or lines.named("counter")) and np.isfinite(start)
         return during >= _RECURRING and self._measures(lines)
 
-    def _hand_over(self, lines: _Lines, lead: _Lines | None, *, is_record: bool) -> None:
+    def _hand_over(
+        self, lines: _Lines, lead: _Lines | None, start: float, *, is_record: bool
+    ) -> None:
         records, rows = self._records, lines.rows
         words = " ".join("#".join(lines.shape).split())
+        suffix = "_again" * bool(lead and is_record and _doubles(lines, lead))
+
+        def add_loose(name: str, values: np.ndarray) -> None:
+            """Numbers before the training are settings, and count as text."""
+            name, early = name or f"the numbers in '{words:.60}'", (rows < start) & (start < np.inf)
+            records.add_loose(name, values[~early])
+            if early.any() and not records.reading.excludes(name):
+                records.add_text(
+                    f"setting {name}", rows[early], list(map(repr, values[early].tolist()))
+                )
+
         for (name, role), values, whole in lines.numbers:
             if role in ("counter", "bare counter"):
                 if lead and _counts(Field(name, role), lines, lead, is_record=is_record):
                     records.add_numbers(name, rows, values)
                 elif not is_record:
-                    records.add_loose(f"the numbers in '{words:.60}'", values)
+                    add_loose("", values)
             elif name in names.RUNS:
                 if lead and (is_record or name not in names.PROCESSES):
                     records.add_numbers(name, rows, values)
             elif name and not records.wants(name, printed=True):
                 continue
             elif name and is_record and name not in records.reading.step_names:
-                records.add_numbers(lines.prefix + name, rows, values)
+                again = suffix if lead and name in lead.named("value") else ""
+                records.add_numbers(lines.prefix + name + again, rows, values)
             elif name or not (whole and is_record):
-                records.add_loose(name or f"the numbers in '{words:.60}'", values)
+                add_loose(name, values)
         if not is_record and records.reading.keeps(OTHER_TEXT):
             records.add_text(OTHER_TEXT, rows, [words], np.zeros(len(rows), int))
+
+
+def _lacks_its_result(lines: _Lines, lead: _Lines) -> bool:
+    """As in `step 21 loss None`."""
+    found = (i for i, own in enumerate(lead.numbers) if own.field.name in lead.results[:1])
+    if not (index := next(found, 0)):
+        return False
+    start, own = (
+        "".join("#".join(shape).split()) for shape in (lead.shape[: index + 1], lines.shape)
+    )
+    return own.startswith(start) and not own.startswith(f"{start}#")
+
+
+def _doubles(lines: _Lines, lead: _Lines) -> bool:
+    """Whether it gives the lead's steps once more, as the summary of an epoch does."""
+
+    def places(of: _Lines) -> set[tuple[float, ...]]:
+        counters = {n.field.name: n.values for n in of.numbers if n.field.name in shared}
+        return set(zip(*(counters[name].tolist() for name in shared), strict=True))
+
+    roles: tuple[pairs.Role, ...] = ("counter", "bare counter")
+    shared = sorted(lead.named(*roles))
+    if lines is lead or "step" not in shared or not set(shared) <= set(lines.named(*roles)):
+        return False
+    return bool(set(lines.results) & set(lead.results)) and places(lines) <= places(lead)
 
 
 def _counts(counter: Field, lines: _Lines, lead: _Lines, *, is_record: bool) -> bool:
@@ -149,7 +193,7 @@ def _counts(counter: Field, lines: _Lines, lead: _Lines, *, is_record: bool) -> 
     if counter.role == "bare counter":
         return bool(lines.results or lines is lead) and counter.name not in lead.named("counter")
     if is_record:
-        return True
+        return counter.name != "step" or lead.named("counter", "bare counter") != ["epoch"]
     return counter.name not in lead.named("counter", "bare counter") and (
         len(lines.rows) > 1 or "/" in lines.shape or len(lead.rows) == 1
     )

@@ -16,7 +16,7 @@ from n3check.core import limits
 from n3check.core.account import left_out
 from n3check.core.errors import BadInput
 from n3check.logs import names
-from n3check.logs.events import is_event_file
+from n3check.logs.events import EVENTS, is_event_file
 from n3check.logs.file import blaming, first_bytes, read_file
 from n3check.logs.footing import counted_alike
 from n3check.logs.log import Log, NotALog, Reading, Series
@@ -24,7 +24,8 @@ from n3check.logs.log import Log, NotALog, Reading, Series
 T = TypeVar("T")
 #: The part of a name that changes when a run is started again: Lightning's version, or a time.
 _RESTART = re.compile(
-    r"version_\d+|(?<!\d)(20\d{6}([-_T]?\d{4,6})?|[12]\d{9}(\d{3})*)(?!\d)|\d{2,4}([-_:.T]\d\d){2,}"
+    r"version_\d+|\b[\da-f]{32}\b|"
+    r"(?<!\d)(20\d{6}([-_T]?\d{4,6})?|[12]\d{9}(\d{3})*)(?!\d)|\d{2,4}([-_:.T]\d\d){2,}"
 )
 
 
@@ -96,6 +97,7 @@ def joined(path: Path, parts: Sequence[Log]) -> Log:
         parts[-1].blank_from,
         {n: np.concatenate(own) for n, own in _gathered(part.loose for part in parts).items()},
         {n: np.concatenate(own) for n, own in _gathered(part.texts for part in parts).items()},
+        {n: np.concatenate(own) for n, own in _gathered(part.blanks for part in parts).items()},
         parts[-1].restarts,
         any(part.counted for part in parts),
     )
@@ -112,23 +114,28 @@ def _gathered(parts: Iterable[Mapping[str, T]]) -> dict[str, list[T]]:
 def _read_folder(folder: Path, reading: Reading) -> Log:
     files = sorted(_files(folder), key=natural)
     events = [file for file in files if is_event_file(first_bytes(file))]
-    logs, unread = [], []
+    logs, finals, unread = [], [], []
     for file in (file for file in files if file not in events):
         try:
             logs.append(read_file(file, reading))
         except BadInput as error:
             if not (events or isinstance(error, NotALog)):
                 raise
-            unread.append(str(file.relative_to(folder)))
+            try:
+                finals.append(read_file(file, replace(reading, finals=True)))
+            except BadInput:
+                unread.append(str(file.relative_to(folder)))
     if events:
         inner = _inner_folders(event.parent.relative_to(folder) for event in events)
         parts = [read_file(event, reading, name) for event, name in zip(events, inner, strict=True)]
     else:
         parts = _one_run(folder, logs)
-    log = joined(folder, parts)
+    log = joined(folder, _told_apart(folder, parts))
 
     # The other logs are not read by step, but two folders that differ in them must not agree.
-    others = {timeless(own.path.relative_to(folder)): own for own in logs if own not in parts}
+    others = {
+        timeless(own.path.relative_to(folder)): own for own in logs + finals if own not in parts
+    }
     loose = {
         f"{file}: {n}": s.values for file, own in others.items() for n, s in own.metrics.items()
     }
@@ -155,15 +162,37 @@ def _one_run(folder: Path, logs: Sequence[Log]) -> list[Log]:
     if len(chosen or kinds) == 1:
         return parts
     fullest = max(parts, key=lambda log: sum(len(own.steps) for own in log.series.values()))
-    if all(_holds(fullest, part) for part in parts):  # as each checkpoint has the log so far
+    sizes = {sum(len(own.steps) for own in part.series.values()) for part in parts}
+    if (len(sizes) > 1 or not _are_numbered(parts)) and all(
+        _holds(fullest, part) for part in parts
+    ):  # as each checkpoint has the log so far
         return [fullest]
     held = [name for part in parts for name in part.metrics]
-    if len(held) == len(set(held)) and len({(p.format, p.path.parent) for p in parts}) == 1:
-        return parts  # a file for each metric, or for each phase
+    if _are_numbered(parts) or (
+        len(held) == len(set(held)) and len({part.format for part in parts}) == 1
+    ):
+        return parts  # a file for each rank, metric or phase
     found = (str(part.path.relative_to(folder)) for part in parts)
     raise BadInput(
         f"{folder}: is ambiguous: it holds several logs ({names.listed(found)}); name one"
     )
+
+
+def _are_numbered(parts: Sequence[Log]) -> bool:
+    return len({re.sub(r"\d+", "", str(part.path)) for part in parts}) == 1
+
+
+def _told_apart(folder: Path, parts: Sequence[Log]) -> Sequence[Log]:
+    """Files with the same metrics that are no restarts, as of ranks, keep their names."""
+    held = [name for part in parts for name in part.metrics]
+    kinds = {timeless(part.path.relative_to(folder)) for part in parts}
+    if len(kinds) == 1 or len(held) == len(set(held)) or parts[0].format == EVENTS:
+        return parts
+    titles = (names.canonical(str(part.path.relative_to(folder).with_suffix(""))) for part in parts)
+    return [
+        replace(part, series={f"{title}/{name}": own for name, own in part.series.items()})
+        for title, part in zip(titles, parts, strict=True)
+    ]
 
 
 def _holds(log: Log, other: Log) -> bool:

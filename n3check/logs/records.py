@@ -11,12 +11,12 @@ from n3check.core import limits
 from n3check.core.account import Entry, left_out
 from n3check.core.errors import BadInput
 from n3check.logs import labels, names
-from n3check.logs.blanks import find_blanks
+from n3check.logs.blanks import blank_cells, blank_ends
 from n3check.logs.cells import is_absent, is_number, number
+from n3check.logs.clocks import without_dates
 from n3check.logs.counting import Axis, counter_trails, find_axis, locate
 from n3check.logs.labels import Text
 from n3check.logs.log import Log, NotALog, Reading, Series
-from n3check.logs.pairs import without_clocks
 
 #: Makes a decimal comma a point, and a point something that `float` refuses.
 _SWAP = str.maketrans(",.", ".,")
@@ -59,8 +59,7 @@ class Records:
 
     def skipped(self, lines: Sequence[int], reason: str) -> None:
         if len(lines):
-            more = f" and {len(lines) - 1} more" if len(lines) > 1 else ""
-            self.account.append(left_out(f"line {lines[0]}{more}", reason))
+            self.account.append(left_out(lines_named(lines), reason))
 
     def add(self, name: str, rows: np.ndarray, cells: Sequence[str], mark: str = ".") -> None:
         """Take some of a column's cells."""
@@ -135,11 +134,10 @@ class Records:
         telling = labels.telling(known, columns, crowded=crowded)
         if telling and not axis.name:
             axis = _counted_within(axis, telling)
+        blanks = blank_cells(columns, axis, list(filter(self.reading.keeps, empty)))
         order = slice(None, None, -1 if newest_first else 1)
         series = {name: one.at(order) for name, one in self._series(columns, telling, axis)}
         limits.METRICS.require(len(series))
-        empty = list(filter(self.reading.keeps, empty))
-        blanks = find_blanks(series, axis.steps, empty, split=bool(telling))
         return Log(
             self._path,
             format,
@@ -149,7 +147,8 @@ class Records:
             tuple(name for name in self._ignored if name and name not in series),
             account=tuple(self.account),
             cut=self._cut,
-            blank_from=blanks,
+            blanks=blanks,
+            blank_from=blank_ends(series, axis.steps, blanks),
             loose={name: np.concatenate(parts) for name, parts in self._loose.items()},
             texts={n: _hashes(text) for n, text in texts.items() if n not in telling},
             restarts=axis.restarts,
@@ -210,6 +209,10 @@ class Records:
                         yield title, Series(axis.steps[index[kept]], column.values[kept])
 
 
+def lines_named(rows: Sequence[int]) -> str:
+    return f"line {rows[0]}" + f" and {len(rows) - 1} more" * (len(rows) > 1)
+
+
 def _joined(parts: Sequence[Series]) -> Series:
     column = Series.joined(parts)
     in_order = np.all(column.steps[1:] >= column.steps[:-1])
@@ -225,4 +228,4 @@ def _counted_within(axis: Axis, telling: Mapping[str, Text]) -> Axis:
 
 
 def _hashes(text: Text) -> np.ndarray:
-    return np.array([hash(without_clocks(word)) for word in text.words])[text.codes]
+    return np.array([hash(without_dates(word)) for word in text.words])[text.codes]

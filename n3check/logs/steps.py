@@ -25,6 +25,13 @@ def step_findings(
     series: Series, unit: str, restarts: Restarts | None = None
 ) -> Iterator[tuple[int, str]]:
     """Each finding's step, and its words."""
+    steps, values = series
+    if (
+        len(steps) > 2
+        and steps[-1] < steps[-2]
+        and values[-1] in values[:-1][steps[:-1] == steps[-1]]
+    ):
+        series = series.at(slice(-1))  # the best record, printed again at the end
     steps = series.steps
     for i in np.flatnonzero(np.diff(steps) < 0)[:_MOST]:
         yield steps[i + 1].item(), f"the {unit} goes back from {steps[i]} to {steps[i + 1]}"

@@ -30,11 +30,7 @@ class Header(NamedTuple):
     delimiter: str
     columns: list[str]
     key: int  # the index of the column that each row fills: the step, or else a result
-
-    @property
-    def has_step(self) -> bool:
-        name = self.columns[self.key]
-        return not names.is_result(name) and name not in names.RUNS
+    has_step: bool = True
 
 
 def find_header(head: Sequence[str], reading: Reading, file_name: str) -> Header | None:
@@ -48,6 +44,8 @@ def find_header(head: Sequence[str], reading: Reading, file_name: str) -> Header
         with suppress(csv.Error):
             if header := _header(index, head, delimiter, reading, needs_step=needs_step):
                 return header
+    if reading.by and all(is_number(line) for line in head if line.strip()):
+        return Header(0, ";", ["value"], 0, has_step=False)
     return _without_header(head, file_name)
 
 
@@ -68,9 +66,11 @@ def _header(
         return None
     filled = (row for row in _rows(head[index + 1 :], delimiter) if "".join(row).strip("-=+|: "))
     below = list(islice(filled, 3 if counters and delimiter != " " else _RECENT))
-    if not counters and _counts_rows(columns[0], below):
+    if reading.by and results and not columns[0]:  # its rows may be seeds
+        results = [key for key in results if key] or [1]
+    elif not counters and _counts_rows(columns[0], below):
         counters, columns[0] = [0], "step" if columns[0] else "epoch"
-    for key in counters or [key for key in results if columns[key]]:
+    for key in counters or [key for key in results if columns[key:] and columns[key]]:
         fits = [row for row in below if row[key:] and is_number(row[key])]
         if delimiter == " " or not counters:  # any sentence with the word "epoch" gets this far
             fits = [
@@ -80,7 +80,7 @@ def _header(
             ]
             fits = fits if 2 * len(fits) >= len(below) else []
         if fits or (not below and counters and delimiter != " "):
-            return Header(index + 1, delimiter, columns, key)
+            return Header(index + 1, delimiter, columns, key, bool(counters))
     return None
 
 

@@ -6,14 +6,14 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import h5py
 import numpy as np
 from numpy.lib import format as npy
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError, deserialize, safe_open
 
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.files import require_within_limits
@@ -71,7 +71,14 @@ def _tensor_loaders(path: Path, stack: ExitStack) -> Loaders:
     import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
 
     file = stack.enter_context(safe_open(path, "numpy"))
-    loaders: Loaders = {name: partial(file.get_tensor, name) for name in file.offset_keys()}
+    raw = cache(lambda: dict(deserialize(path.read_bytes())))
+
+    def load(name: str) -> np.ndarray:
+        if file.get_slice(name).get_dtype().startswith(("F4", "F6", "F8")):  # NumPy lacks these
+            return np.frombuffer(raw()[name]["data"], np.uint8)
+        return np.asarray(file.get_tensor(name))
+
+    loaders: Loaders = {name: partial(load, name) for name in file.offset_keys()}
     if metadata := file.metadata():
         loaders["__metadata__"] = json.dumps(metadata, sort_keys=True).encode
     return loaders
@@ -109,6 +116,12 @@ def _hdf5_loaders(root: h5py.File) -> Loaders:
 
     collect("", root)
     root.visititems(collect)
+
+    def collect_link(name: str, link: Any) -> None:
+        if isinstance(link, h5py.SoftLink):
+            loaders[name] = link.path.encode
+
+    root.visititems_links(collect_link)
     return loaders
 
 

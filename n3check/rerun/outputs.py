@@ -6,9 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from n3check.core.account import left_out
 from n3check.core.errors import BadInput
-from n3check.logs.coverage import is_figure
 from n3check.logs.events import is_event_file
 from n3check.logs.file import first_bytes, read_file
 from n3check.logs.log import Log, NotALog, Reading
@@ -29,6 +30,7 @@ class Outputs:
     #: What was printed, where that holds no metric.
     messages: dict[Path, Log] = field(default_factory=dict)
     unreadable: dict[Path, str] = field(default_factory=dict)  # the reasons, for some of `others`
+    links: dict[Path, str] = field(default_factory=dict)  # with where they lead
     ignored: list[Path] = field(default_factory=list)
 
     @classmethod
@@ -47,6 +49,11 @@ class Outputs:
                 outputs.messages[name] = log
             elif name not in CONSOLE or name in outputs.unreadable:
                 outputs.others[name] = path
+        outputs.links = {
+            n: to
+            for n, to in run.links().items()
+            if not reading.ignores(n.as_posix()) and not reading.ignores(n.name)
+        }
         return outputs
 
     def _read(self, name: Path, path: Path, reading: Reading) -> Log | None:
@@ -88,7 +95,7 @@ def key_of(name: Path, *, events: bool) -> str:
 
 def _without_messages(log: Log) -> Log:
     """Libraries write their warnings to standard error, with the numbers of threads and devices."""
-    figures = {name: values for name, values in log.loose.items() if is_figure(values)}
+    figures = {name: values for name, values in log.loose.items() if np.any(values % 1)}
     why = "libraries warn there; metrics and other fractions are compared"
     account = [left_out("words and whole numbers", why)] * bool(log.texts)
     return replace(log, loose=figures, texts={}, account=(*log.account, *account))

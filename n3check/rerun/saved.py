@@ -12,12 +12,14 @@ from n3check.core.account import Entry, assumed, compared, left_out, unexplained
 from n3check.core.errors import CouldNotRun
 from n3check.core.result import CheckResult, Divergence
 from n3check.logs import names
-from n3check.logs.pairs import without_clocks
+from n3check.logs.clocks import without_dates
+from n3check.logs.reader import timeless
 from n3check.rerun.arrays import Difference, difference, opened
 from n3check.rerun.outputs import Outputs
 from n3check.rerun.pairing import FilePair, pair_files
 from n3check.rerun.workspace import Request
 
+_GZIP = b"\x1f\x8b"
 _UNREAD = "it differs, and n3check cannot read it; if that is right, leave it out with --ignore"
 
 
@@ -113,7 +115,14 @@ def check_files(subject: Outputs, reference: Outputs, *, restarted: bool) -> Che
             fates[pair.label] = unexplained("", _UNREAD)
         else:
             fates[pair.label] = _fate(ours.read_bytes(), theirs.read_bytes())
-    account += _grouped(fates)
+    links, unpaired = pair_files(subject.links, reference.links, restarted=restarted)
+    for pair in links:
+        ends = {
+            timeless(Path(to))
+            for to in (subject.links[pair.subject], reference.links[pair.reference])
+        }
+        fates[pair.label] = _SAME if len(ends) == 1 else unexplained("", "it links to another file")
+    account += [*unpaired, *_grouped(fates)]
     if ignored := dict.fromkeys(map(str, (*reference.ignored, *subject.ignored))):
         account.append(left_out(names.listed(ignored), "by --ignore"))
     if not account:
@@ -131,8 +140,10 @@ def _fate(ours: object, theirs: object) -> Entry:
         return unexplained("", "only one run wrote it")
     if ours == theirs:
         return _SAME
+    if ours.startswith(_GZIP) and ours[:4] + ours[8:] == theirs[:4] + theirs[8:]:
+        return left_out("", "it differs only in the time at which gzip wrote it")
     texts = [own.decode(errors="surrogateescape") for own in (ours, theirs) if b"\0" not in own]
-    if len(texts) == 2 and without_clocks(texts[0]) == without_clocks(texts[1]):
+    if len(texts) == 2 and without_dates(texts[0]) == without_dates(texts[1]):
         return left_out("", "it differs only in dates, durations or addresses")
     return unexplained("", _UNREAD)
 

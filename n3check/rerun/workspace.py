@@ -36,7 +36,7 @@ class Run:
 
     def __init__(self, name: str, root: Path) -> None:
         self.name, self.root = name, root
-        self._given = self._snapshot()
+        self._given, self._given_links = self._snapshot(), self._links()
 
     @property
     def folder(self) -> Path:
@@ -48,6 +48,18 @@ class Run:
     def written(self) -> Snapshot:
         """The files that are new or changed."""
         return {name: now for name, now in self._snapshot().items() if now != self._given.get(name)}
+
+    def links(self) -> dict[Path, str]:
+        """The symbolic links that are new or changed, with where they lead."""
+        return dict(self._links().items() - self._given_links.items())
+
+    def _links(self) -> dict[Path, str]:
+        paths = (
+            Path(parent, n)
+            for parent, folders, files in os.walk(self.folder)
+            for n in (*folders, *files)
+        )
+        return {p.relative_to(self.folder): str(p.readlink()) for p in paths if p.is_symlink()}
 
     def growth(self, name: Path, size: int) -> int:
         given = self._given.get(name, (0,))[0]

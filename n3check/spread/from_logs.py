@@ -9,7 +9,7 @@ import numpy as np
 from n3check.core.account import Entry, assumed, unexplained
 from n3check.core.errors import BadInput, suggest
 from n3check.logs import departures, names
-from n3check.logs.log import Log, Reading, Series
+from n3check.logs.log import Log, Reading, Series, span
 from n3check.spread.setting import Sample, Seed, Setting, diverges
 from n3check.spread.sources import Run, find_runs
 
@@ -38,6 +38,7 @@ def read_sample(
     unit = logs[0].unit
     notes += _uneven_ends(settings, unit)
     account += (entry for log in logs for entry in _doubts(log, take))
+    account += (entry for setting in settings for entry in _unfinished(setting, unit))
     title = metric if all(len(log.steps) < 2 for log in logs) else f"{take} {metric}"
     return Sample(title, settings, paired, (unit, metric), tuple(notes), tuple(account))
 
@@ -137,8 +138,23 @@ def _doubts(log: Log, take: str) -> Iterator[Entry]:
         yield from (unexplained(what, why), assumed(what, why))
 
 
+def _unfinished(setting: Setting, unit: str) -> Iterator[Entry]:
+    """Early stopping makes ends vary, but not while most seeds run on to one and the same end."""
+    ends = [seed.curve.steps[-1].item() for seed in setting.healthy]
+    usual = max(ends, default=0)
+    for seed, end in zip(setting.healthy, ends, strict=True):
+        limit = usual / 2 if 2 * ends.count(usual) > len(ends) else np.median(ends) / 10
+        if end < limit and any(len(own.curve.steps) > 1 for own in setting.seeds):
+            what, why = seed.label, f"it ends at {unit} {end}, and others at {usual}: unfinished?"
+            yield from (unexplained(what, why), assumed(what, why))
+
+
 def _uneven_ends(settings: Sequence[Setting], unit: str) -> Iterator[str]:
-    for setting in settings:
-        ends = {seed.curve.steps[-1].item() for seed in setting.seeds if not seed.diverged}
-        if len(ends) > 1 and any(len(seed.curve.steps) > 1 for seed in setting.seeds):
-            yield f"{setting.name}: the logs end between {unit}s {min(ends)} and {max(ends)}"
+    curves = {own.name: [s.curve.steps for s in own.healthy] for own in settings}
+    ends = {
+        name: {steps[-1].item() for steps in own if steps[1:].size} for name, own in curves.items()
+    }
+    if len(set().union(*ends.values())) > 1:
+        for name, own in ends.items():
+            if own:
+                yield f"{name}: the logs end at {span(unit, min(own), max(own))}"

@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from n3check.core.account import Entry, left_out, unexplained
 from n3check.core.errors import BadInput
 from n3check.logs import names
@@ -17,6 +19,8 @@ from n3check.logs.log import Log, NotALog, Reading
 from n3check.logs.reader import natural, read_log
 
 _SEED = re.compile(r"seed\D{0,2}(\d+)", re.IGNORECASE)
+_SUMMARIES = ("mean", "avg", "average", "median", "std", "stdev", "sd", "min", "max", "total")
+_LONG = 8  # rows, which hardly ever fall in order if they are seeds
 COLUMN = "value"  # the metric of a table that has a column for each setting
 
 
@@ -39,7 +43,7 @@ def find_runs(
             )
             runs[name] = list(map(Run, _keys([log.path for log in logs]), plain))
             continue
-        settings = _rows(logs[0])
+        settings = _rows(logs[0], account)
         if len(sources) == 1 and len(settings) == 1 and by_column:
             settings = _columns(next(iter(settings.values()))) or settings
         for label, rows in settings.items():
@@ -119,7 +123,7 @@ def _has_rows(log: Log, *, may_be_unlabelled: bool) -> bool:
     )
 
 
-def _rows(log: Log) -> dict[str, list[Run]]:
+def _rows(log: Log, account: list[Entry]) -> dict[str, list[Run]]:
     """By setting: labels that several rows share tell the setting, and the others the seed."""
     parts = log.parts or {"": {}}
     values = defaultdict(set)
@@ -133,6 +137,9 @@ def _rows(log: Log) -> dict[str, list[Run]]:
         start = f"{prefix}/" if prefix else ""
         series = {n.removeprefix(start): s for n, s in log.series.items() if n.startswith(start)}
         own = replace(log, series=series, parts={}, blank_from={}, notes=(), account=(), cut=None)
+        if seeds and labels.get(seeds[0]) in _SUMMARIES:
+            account.append(left_out(f"{log.path}: {prefix}", "it sums up the other rows"))
+            continue
         setting = " ".join(labels[name] for name in shared if name in labels)
         for key, part in _seeds_of(own, labels.get(seeds[0]) if seeds else None):
             title = Path(f"{log.path}, {f'{setting} {key}'.strip()}")
@@ -151,6 +158,12 @@ def _seeds_of(log: Log, seed: str | None) -> Iterator[tuple[str, Log]]:
     if not several:
         yield f"seed {seed}" if seed else "row 1", log
         return
+    falls = (np.diff(own.values) <= 0 for name, own in log.metrics.items() if names.is_loss(name))
+    if len(log.steps) >= _LONG and any(own.mean() > 0.85 for own in falls):
+        raise BadInput(
+            f"{log.path}: is ambiguous: its rows look like the steps of one run; if they are "
+            "seeds, add a column 'seed'"
+        )
     for step in log.steps:
         series = {n: s.at(s.steps == step) for n, s in log.series.items() if step in s.steps}
         yield f"row {step + 1}", replace(log, series=series)

@@ -90,7 +90,8 @@ class Study:
             if alone := [
                 seed.label for seed in own.healthy if seed.key not in {s.key for s in used}
             ]:
-                yield left_out(names.listed(alone), f"{other.name} has no result for this seed")
+                fate = unexplained if 2 * len(alone) > len(used) else left_out
+                yield fate(names.listed(alone), f"{other.name} has no result for this seed")
         if far := _outliers(*both):
             why = "it lies so far from the other seeds that its noise would hide any difference"
             yield unexplained(names.listed(far), why)
@@ -142,7 +143,10 @@ class Study:
         details = {"setting": setting.name, "p_value": p_value, "real": p_value < LEVEL}
         if p_value >= LEVEL:
             summary += f": within chance (p = {p_value:.2g})"
-            return CheckResult("diverged", "pass", summary, details=details)
+            why = "half or more of a setting's seeds diverged, so the rest say little; add seeds"
+            many = [2 * own.divergences[0] >= len(own.seeds) for own in (setting, baseline)]
+            doubts = [unexplained("the rate of divergence", why)] * (many[0] != many[1])
+            return CheckResult("diverged", "pass", summary, details=details).given(doubts)
         divergence = Divergence(None, None, "seeds that diverge", ours, theirs, _ADVICE, None, None)
         summary += f": real (p = {p_value:.2g})"
         return CheckResult("diverged", "fail", summary, divergence, details)

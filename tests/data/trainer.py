@@ -14,6 +14,8 @@ if "clock-seeded" in habits:
 if checkpoint.exists() and ("needs-flag" not in habits or "--resume" in habits):
     assert "crashes" not in habits, "cannot load the checkpoint"
     first, weight, momentum = map(float, checkpoint.read_text().split())
+    if "ignores-checkpoint" in habits:
+        first, weight, momentum = 0, 1.0, 0.0
     first = 0 if "loses-step" in habits else int(first)
     momentum = 0 if "loses-momentum" in habits else momentum
 

@@ -1,4 +1,4 @@
-"""What n3fit prints besides its losses: which replicas it is fitting, and how each fit stopped."""
+"""What a fit announces besides its losses: which replicas n3fit is fitting, and how it stopped."""
 
 import re
 from dataclasses import dataclass, replace
@@ -21,23 +21,18 @@ class _Fit:
 
 
 class Announcements:
-    """It is true once it has seen a line that only n3fit prints."""
-
     def __init__(self) -> None:
         self._fits: dict[str, _Fit] = {}
         self._starts: dict[int, str] = {}  # by row, the replicas
-        self._fit, self._seen = _Fit(), False
-
-    def __bool__(self) -> bool:
-        return self._seen
+        self._fit, self.by_n3fit = _Fit(), False
 
     def take(self, row: int, text: str) -> bool:
         """Returns whether the line is an announcement, and so holds no metric."""
         if "Epoch " in text and (epoch := _EPOCH.search(text)):
             self._fit.epoch, self._fit.planned = map(int, epoch.groups())
-        if not (found := names.N3FIT_LINES.search(text)):
+        if not (found := names.ANNOUNCEMENTS.search(text)):
             return False
-        self._seen = True
+        self.by_n3fit |= not found["keras"]
         if found["replicas"]:
             self._starts[row] = replicas = ",".join(re.findall(r"\d+", found["replicas"]))
             self._fit = self._fits.setdefault(replicas, _Fit())
