@@ -46,6 +46,7 @@ FORMS = {
     "newest first": "epoch,loss\n2,0.125\n1,0.25\n0,1234.5\n",
     "NumPy": "# epoch loss\n0.0e+00 1.2345e+03\n1.0e+00 2.5e-01\n2.0e+00 1.25e-01\n",
     "clock and text": "date,epoch,loss,host\n3 May,0,1234.5,a\n,1,0.25,a\n4 May,2,0.125,b\n",
+    "JSON in a fence": '// a run\n```json\n{\n"loss": ["1234.5", 0.25, 0.125, "n/a"]\n}\n```\n',
     "no last line break": PLAIN.rstrip(),
     "JSON": 'hello\n{"name": "a"}\n{"epoch": 0, "loss": 1234.5}\n{"Loss": "0.25", "epoch": 1}\n'
     '{"epoch": 2, "loss": 0.125, "step_time": 3}\n{"epoch": 3, "loss": null}',

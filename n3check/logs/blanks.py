@@ -27,7 +27,7 @@ def blank_cells(
             own = columns[name].steps
             apart = [rows for rows in others if not _meet(own, rows)]
             for rows in (own, *apart):
-                index = np.minimum(np.searchsorted(axis.rows, rows), len(blank) - 1)
+                index = axis.latest(rows)
                 blank[index[axis.rows[index] == rows]] = False
         found[name] = axis.steps[blank]
     return found

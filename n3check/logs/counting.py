@@ -21,6 +21,12 @@ class Axis(NamedTuple):
     steps: np.ndarray
     restarts: Restarts | None = None
 
+    def latest(self, rows: np.ndarray) -> np.ndarray:
+        """The index of the last counter at or before each of these rows; -1 if there is none."""
+        if self.rows[-1] - self.rows[0] == len(self.rows) - 1:  # as in a table, and much faster
+            return np.clip(rows - self.rows[0], -1, len(self.rows) - 1)
+        return np.searchsorted(self.rows, rows, "right") - 1
+
     @property
     def unit(self) -> str:
         return "epoch" if self.name.startswith("epoch") else "step"
@@ -42,9 +48,9 @@ def find_axis(columns: Mapping[str, Series], reading: Reading) -> Axis | None:
     epochs = columns.get("epoch")
     if axis.unit == "epoch" or epochs is None or not _whole(epochs.values).all():
         return axis
-    own = epochs.values[np.maximum(np.searchsorted(epochs.steps, rows, "right") - 1, 0)].astype(int)
     if np.all(axis.steps[1:] >= axis.steps[:-1]) and axis.steps[0] < axis.steps[-1]:
         return axis
+    own = epochs.values[np.maximum(np.searchsorted(epochs.steps, rows, "right") - 1, 0)].astype(int)
     # Rows of validation may count their own batches, so those of the main result decide.
     results = [column.steps for key, column in columns.items() if names.is_result(key)]
     main = np.isin(rows, max(results, key=len, default=rows))
@@ -91,7 +97,7 @@ def locate(rows: np.ndarray, axis: Axis, *, trails: bool) -> tuple[np.ndarray, n
 
     A row without a counter belongs to the latest one, or to the next where counters come last.
     """
-    latest = np.searchsorted(axis.rows, rows, "right") - 1
+    latest = axis.latest(rows)
     own = axis.rows[latest] == rows
     in_each_record = len(rows) == len(axis.rows) > 1 and rows[0] < axis.rows[0]
     if not own.any() and rows[-1] < axis.rows[-1] and (trails or in_each_record):

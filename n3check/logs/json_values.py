@@ -15,6 +15,7 @@ import numpy as np
 from n3check.core import limits
 from n3check.core.errors import BadInput
 from n3check.logs import names
+from n3check.logs.cells import is_absent, is_number, number
 from n3check.logs.log import N3FIT_JSON, Log, NotALog
 from n3check.logs.records import Records
 from n3check.logs.table import unnamed_columns
@@ -84,15 +85,25 @@ def object_at(line: str, start: int, row: int) -> Row | None:
     return None if any(map(str.isdigit, line[end:].replace("\x1b[0m", ""))) else found
 
 
+def _bare(text: str) -> str:
+    """Without comment lines and Markdown's fences. The other lines keep their numbers."""
+    return re.sub(r"(?m)^(#|//|```).*", "", text)
+
+
 def begins_document(head: str) -> bool:
     """Whether these whole lines are one JSON value, or the start of one."""
+    head = _bare(head)
     if not re.match(r'\s*(\{\s*"|\[\s*([{\[]|-?[\d.e-]+\s*,))', head):
         return False
     try:
         _decoder.decode(head)
     except json.JSONDecodeError as error:
         spread_out = head.lstrip()[1:2] in "\r\n" and error.msg != "Extra data"
-        return spread_out or error.pos >= len(head.rstrip()) > len(head.partition("\n")[0])
+        return (
+            spread_out
+            or error.pos >= len(head.rstrip())
+            and len(head.strip()) > len(head.lstrip().partition("\n")[0])
+        )
     except RecursionError:
         raise limits.NESTING.passed("line 1") from None
     return True
@@ -101,7 +112,7 @@ def begins_document(head: str) -> bool:
 def read_document(text: str, records: Records) -> Log | None:
     """None if other text follows the first value."""
     try:
-        content = _decoder.decode(text)
+        content = _decoder.decode(_bare(text))
     except json.JSONDecodeError as error:
         if error.msg == "Extra data":
             return None
@@ -124,6 +135,8 @@ def read_document(text: str, records: Records) -> Log | None:
     for name, value in _flat(rest.items(), 1) if tables else ():
         if not records.wants(name):
             continue
+        if isinstance(value, str) and is_number(value, "."):
+            value = number(value)
         if isinstance(value, float) and value.is_integer() and not names.is_result(name):
             records.add_text(f"setting {name}", np.ones(1, int), [repr(value)])
         elif isinstance(value, float) and not names.is_result(name):
@@ -162,10 +175,13 @@ def _are_columns(node: Row) -> bool:
     )
 
 
+def _is_cell(value: Any) -> bool:
+    is_text = isinstance(value, str) and (is_number(value, ".") or is_absent(value))
+    return type(value) is float or value is None or is_text
+
+
 def _are_numbers(node: Any) -> bool:
-    return (
-        isinstance(node, list) and bool(node) and all(type(v) is float or v is None for v in node)
-    )
+    return isinstance(node, list) and bool(node) and all(map(_is_cell, node))
 
 
 def _is_history(titles: Sequence[str], keys: Iterable[str]) -> bool:
@@ -179,7 +195,11 @@ def _listed_rows(items: list[Any], path: str) -> Iterable[Row]:
         return items if _is_history(keys, keys) or not path else []
     if not path and _are_numbers(items):
         return [{"step": float(index), "value": value} for index, value in enumerate(items)]
-    if items and all(map(_are_numbers, items)) and (not path or names.is_result(path)):
+    if (
+        items
+        and all(type(own) is list and {*map(type, own)} == {float} for own in items)
+        and (not path or names.is_result(path))
+    ):
         columns = unnamed_columns(items, path or "value")
         return [dict(zip(columns, item, strict=False)) for item in items] if columns else []
     return []

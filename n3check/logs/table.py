@@ -19,6 +19,7 @@ from n3check.logs.records import Records
 
 _DELIMITERS = ",;\t| "
 _CHUNK = 4096  # rows; a whole log as Python strings would take ten times its size
+_CELLS = 100_000  # in each later chunk, if that is more rows
 _RECENT, _TITLE_LINES = 20, 5
 _EARLIEST_TIME = 1e9  # in seconds since 1970
 
@@ -131,7 +132,7 @@ def read_table(lines: Iterator[str], header: Header, records: Records) -> Log:
     empty: set[str] = set()
     chunk = list(islice(lines, _CHUNK))
     while chunk:
-        following = list(islice(lines, _CHUNK))
+        following = list(islice(lines, max(_CHUNK, _CELLS // len(columns))))
         if len(following) < _RECENT:
             chunk, following = chunk + following, []
         may_be_cut = chunk[-1][-1] not in "\r\n" and not records.reading.finished
