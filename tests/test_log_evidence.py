@@ -19,6 +19,7 @@ def lines(form, losses=LOSS):
 
 ROWS = list(enumerate(LOSS))
 WHOLE, PRINTED = table(ROWS), lines("step {} loss {}")
+JSON = lines('{{"step": {}, "loss": {}}}')
 OTHER_FOLD = [(step, loss + 1) for step, loss in ROWS]
 KERAS = lines("Epoch {}/50\n40/40 [========] - 1s 2ms/step - loss: {}")
 ONE_BAR = lines("\r9%|# | {}/40 [00:01<00:09, 3it/s, loss={}]").replace("\n", "") + "\n"
@@ -67,6 +68,7 @@ PAIRS = {
     "a final count": (PRINTED + "Found 95 of them\n", PRINTED + "Found 11 of them\n", 125, "found"),
     "a crash at the end": (PRINTED + "test loss: 0.3\n", PRINTED + "Killed\n", 125, "only one run"),
     "other settings": ("workers: 4\n" + PRINTED, "workers: 8\n" + PRINTED, 0, "setting workers"),
+    "another job": ('{"job": 4}\n' + JSON, '{"job": 8}\n' + JSON, 0, "setting job"),
     "an unknown time": (
         lines("step {0} loss {1} fwd 0.1{0}"),
         lines("step {0} loss {1} fwd 0.3{0}"),

@@ -99,11 +99,8 @@ def begins_document(head: str) -> bool:
         _decoder.decode(head)
     except json.JSONDecodeError as error:
         spread_out = head.lstrip()[1:2] in "\r\n" and error.msg != "Extra data"
-        return (
-            spread_out
-            or error.pos >= len(head.rstrip())
-            and len(head.strip()) > len(head.lstrip().partition("\n")[0])
-        )
+        several_lines = "\n" in head.strip()
+        return spread_out or (several_lines and error.pos >= len(head.rstrip()))
     except RecursionError:
         raise limits.NESTING.passed("line 1") from None
     return True
@@ -138,7 +135,7 @@ def read_document(text: str, records: Records) -> Log | None:
         if isinstance(value, str) and is_number(value, "."):
             value = number(value)
         if isinstance(value, float) and value.is_integer() and not names.is_result(name):
-            records.add_text(f"setting {name}", np.ones(1, int), [repr(value)])
+            records.add_settings(name, np.ones(1, int), np.array([value]))
         elif isinstance(value, float) and not names.is_result(name):
             records.add_loose(name, np.array([value]))
         elif name not in names.LABELS and value is not None:

@@ -135,13 +135,9 @@ class PrintedLines:
         suffix = "_again" * bool(lead and is_record and _doubles(lines, lead))
 
         def add_loose(name: str, values: np.ndarray) -> None:
-            """Numbers before the training are settings, and count as text."""
             name, early = name or f"the numbers in '{words:.60}'", (rows < start) & (start < np.inf)
             records.add_loose(name, values[~early])
-            if early.any() and not records.reading.excludes(name):
-                records.add_text(
-                    f"setting {name}", rows[early], list(map(repr, values[early].tolist()))
-                )
+            records.add_settings(name, rows[early], values[early])
 
         for (name, role), values, whole in lines.numbers:
             if role in ("counter", "bare counter"):

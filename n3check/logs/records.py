@@ -95,6 +95,11 @@ class Records:
         if len(values) and not self.reading.excludes(name):
             self._loose[name].append(values)
 
+    def add_settings(self, name: str, rows: np.ndarray, values: np.ndarray) -> None:
+        """Numbers that stand before the training may name the run, so they count as text."""
+        if not self.reading.excludes(name):
+            self.add_text(f"setting {name}", rows, list(map(repr, values.tolist())))
+
     def _add_slowly(self, name: str, rows: np.ndarray, cells: Sequence[str], mark: str) -> None:
         numeric = name in self._numbers or name in self.reading.step_names
         sample = list(islice(filterfalse(is_absent, cells), 50))
@@ -119,7 +124,6 @@ class Records:
     def log(self, format: str, empty: Collection[str] = ()) -> Log:
         """`empty`: the columns that have an empty cell, in a format that has cells."""
         columns = {name: _joined(self._numbers.pop(name)) for name in list(self._numbers)}
-        texts = {n: Text(*_joined(p), list(self._words[n])) for n, p in self._codes.items()}
         axis = find_axis(columns, self.reading) or self._counted(columns)
         columns.pop(axis.name, None)
         if axis.restarts:
@@ -129,7 +133,7 @@ class Records:
         if newest_first:
             self.notes.append("the newest line comes first, so it is read from the end")
 
-        known = labels.among(texts, columns, self.reading.by)
+        known = labels.among(self._texts(), columns, self.reading.by)
         crowded = bool(self.reading.by) or not axis.name or not np.all(np.diff(steps) > 0)
         telling = labels.telling(known, columns, crowded=crowded)
         if telling and not axis.name:
@@ -150,7 +154,7 @@ class Records:
             blanks=blanks,
             blank_from=blank_ends(series, axis.steps, blanks),
             loose={name: np.concatenate(parts) for name, parts in self._loose.items()},
-            texts={n: _hashes(text) for n, text in texts.items() if n not in telling},
+            texts={n: _hashes(text) for n, text in self._texts().items() if n not in telling},
             restarts=axis.restarts,
             counted=not axis.name,
             parts={g.prefix: g.labels for g in labels.groups(axis.rows, telling)}
@@ -158,16 +162,18 @@ class Records:
             else {},
         )
 
+    def _texts(self) -> dict[str, Text]:
+        return {n: Text(*_joined(own), list(self._words[n])) for n, own in self._codes.items()}
+
     def without_steps(self, format: str) -> Log:
         """Of text that holds no metric."""
-        texts = {n: Text(*_joined(p), list(self._words[n])) for n, p in self._codes.items()}
         return Log(
             self._path,
             format,
             "epoch",
             {},
             loose={name: np.concatenate(parts) for name, parts in self._loose.items()},
-            texts={name: _hashes(text) for name, text in texts.items()},
+            texts={name: _hashes(text) for name, text in self._texts().items()},
         )
 
     def _counted(self, columns: Mapping[str, Series]) -> Axis:
@@ -201,7 +207,10 @@ class Records:
                 if own.all():
                     yield name, Series(axis.steps[index], column.values)
                     continue
-                self.add_loose(name, column.values[index < 0])
+                if names.is_result(name):
+                    self.add_loose(name, column.values[index < 0])
+                else:
+                    self.add_settings(name, *column.at(index < 0))
                 # Such as a loss in each step's line, and its mean in a line for the epoch.
                 other = f"{name}_without_{axis.name or 'step'}" if own.any() else name
                 for title, kept in ((name, own), (other, ~own & (index >= 0))):
