@@ -17,7 +17,7 @@ from n3check.core.fit import Progress, Subject, no_progress
 from n3check.core.job import Problem
 from n3check.core.result import CheckResult, Report
 from n3check.diagnose.causes import MEANINGS
-from n3check.diagnose.clinic import Clinic
+from n3check.diagnose.runner import CheckRunner
 from n3check.keeper import NAME as BASELINE
 from n3check.keeper import Keeper
 from n3check.report.json_file import report_path
@@ -106,7 +106,7 @@ class Comparison:
         self._pool, self._owns_pool = pool or Pool(progress, farm.limit), pool is None
         self.results: dict[str, CheckResult] = {}
         self._fits, self._about, self._exhibits = ExitStack(), dict[str, Any](), Exhibits()
-        self._clinic: Clinic | None = None
+        self._runner: CheckRunner | None = None
         self._failure: CouldNotRun | None = None
         try:
             self._problem = case.problem(self._pool, notify)
@@ -139,15 +139,15 @@ class Comparison:
         if self._owns_pool:
             self._pool.close()
         self._fits.close()
-        self._clinic = None
+        self._runner = None
 
     def run(self, name: str, *, diagnose: bool = True) -> CheckResult:
         """The first failure also gets a reproducer. Accepted causes always need a diagnosis."""
         if self._failure:
             return self.results.setdefault(name, could_not_run(name, self._failure))
-        if not self._clinic:
+        if not self._runner:
             opened = open_sides(self._pool, self.case, self._problem, self._farm, checks=self.names)
-            self._clinic = Clinic(
+            self._runner = CheckRunner(
                 sides := self._fits.enter_context(opened), self.case.options.xfail
             )
             self._about, self._exhibits = sides.about, sides.exhibits
@@ -155,16 +155,16 @@ class Comparison:
         if name == BASELINE and self._baseline:
             for other in ("inputs", "losses") if self._baseline.regenerates else ():
                 self.results.get(other) or self.run(other)
-            result = self._baseline.run(self._clinic.plain.sides, self.results.values())
+            result = self._baseline.run(self._runner.plain.sides, self.results.values())
         else:
-            result = self._clinic.examine(name) if diagnoses else self._clinic.plain.result(name)
+            result = self._runner.diagnosed(name) if diagnoses else self._runner.plain.result(name)
         first = self._reproduces and not self._failed()
         result = result.given(self.case.account(name, self._about.get("subject", {})))
         self.results[name] = result
         shrinks = diagnoses and self.case.flags is not None and name not in (*RUN_CHECKS, BASELINE)
         if first and shrinks and result.status == "fail":
             try:
-                self._reproduce(self._clinic.root(name))
+                self._reproduce(self._runner.root(name))
             except Exception as error:  # the verdict stands without it
                 self._about["unwritten"] = f"no reproducer could be written: {error}"
         return result
@@ -176,7 +176,7 @@ class Comparison:
         def trial(case: Case) -> CheckResult:
             self._pool.progress("looking for the smallest case", 0, 0)
             with open_sides(self._pool, case, case.problem(self._pool, quiet)) as sides:
-                return Clinic(sides, case.options.xfail, survey=False).examine(failure.name)
+                return CheckRunner(sides, case.options.xfail, survey=False).diagnosed(failure.name)
 
         path = (self._out or Path(tempfile.mkdtemp(prefix="n3check-"))).absolute() / FILE_NAME
         while path.exists():  # it is the runcard of this run, or a file of the user's

@@ -88,13 +88,13 @@ def test_a_replica_with_no_checked_step_counts_however_small_its_share(pole, mon
     monkeypatch.setattr(losses, "MOST_UNCHECKED", 0.5)
     monkeypatch.setattr(losses, "unchecked_in_float64", lambda sides, places: places)
     doubt = Judgement("unchecked", Mismatch("update", 1.0, 2.0, 1.0, 0.1, None))
-    examine = losses.Examiner.__call__
+    examine = losses.StepAuditor.__call__
 
     def doubting(self, replica, epoch, step):
         judged = examine(self, replica, epoch, step)
         return judged._replace(judgement=doubt) if replica == 3 else judged
 
-    monkeypatch.setattr(losses.Examiner, "__call__", doubting)
+    monkeypatch.setattr(losses.StepAuditor, "__call__", doubting)
     result = run_check("losses", replace(pole, evidence={}))
     assert (result.status, "all steps of replica 3" in result.summary) == ("error", True)
 

@@ -15,7 +15,7 @@ from n3check.compare.tolerance import CAP, Judgement
 from n3check.comparison import open_sides
 from n3check.core.errors import CouldNotRun, Crashed
 from n3check.core.fit import Twin
-from n3check.diagnose.doctor import Doctor
+from n3check.diagnose.diagnoser import Diagnoser
 from n3check.pdf.stacked_model import StackedPdfModel
 from n3check.pdf.stacked_pdf import StackedPdf
 from n3check.run.pool import Pool
@@ -72,7 +72,7 @@ def test_one_percent_in_multidense_fails_the_first_loss(monkeypatch, reference):
     assert failure("trajectory", sides).epoch == 0
     assert failure("stopping", sides).quantity == "best validation loss"
 
-    found = Doctor(sides, survey=False).diagnosed("trajectory").divergence
+    found = Diagnoser(sides, survey=False).diagnosed("trajectory").divergence
     assert (found.stage, found.cause) == ("layer output: dense_0", None)
     assert "tf32" in found.ruled_out
 

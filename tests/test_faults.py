@@ -6,7 +6,7 @@ import pytest
 
 from n3check.comparison import open_sides
 from n3check.diagnose.causes import MEANINGS
-from n3check.diagnose.doctor import Doctor
+from n3check.diagnose.diagnoser import Diagnoser
 from n3check.diagnose.shrink import MOST_TRIALS, shrink
 from n3check.faults import FAULTS, find_fault
 from n3check.run.pool import Pool
@@ -31,7 +31,7 @@ def diagnose():
         def run(fault, check, runcard="quick.yml", **overrides):
             case = replace(choose_case(runcard, "stacked", overrides), fault=fault)
             with open_sides(pool, case, case.problem(pool, print)) as sides:
-                result = Doctor(sides).diagnosed(check)
+                result = Diagnoser(sides).diagnosed(check)
             assert result.status == "fail", result
             return result.divergence
 
@@ -68,7 +68,7 @@ def test_on_one_core_a_keras_fit_gets_no_worker_that_was_tuned_for_the_stack(mon
         for runcard, check in (("quick.yml", "inputs"), ("minibatch.yml", "resume")):
             case = choose_case(runcard, "stacked", {})
             with open_sides(pool, case, case.problem(pool, print)) as sides:
-                assert (result := Doctor(sides).result(check)).status == "pass", result
+                assert (result := Diagnoser(sides).result(check)).status == "pass", result
 
 
 @pytest.mark.slow

@@ -12,8 +12,8 @@ from n3check.checks.audit import choose_epochs, default_steps
 from n3check.checks.suite import run_check
 from n3check.core.fit import CHUNK, Plan, Poison
 from n3check.core.result import CheckResult, Divergence
-from n3check.diagnose import clinic
-from n3check.diagnose.doctor import Doctor
+from n3check.diagnose import runner
+from n3check.diagnose.diagnoser import Diagnoser
 from n3check.stacked import blocks
 from n3check.stacked.fit import StackedFit
 
@@ -157,8 +157,8 @@ def test_a_difference_that_breaks_a_fit_off_stands_though_it_comes_once(sides, l
 
     subject, fits = InProcess(sides.subject), []
     subject.go_on = go_on
-    monkeypatch.setattr(clinic, "_LONG_FIT", 100)
-    divergence = clinic.Clinic(staged(sides, subject), ()).examine("losses").divergence
+    monkeypatch.setattr(runner, "_LONG_FIT", 100)
+    divergence = runner.CheckRunner(staged(sides, subject), ()).diagnosed("losses").divergence
     assert (divergence.replica, divergence.epoch, divergence.cause) == (5, 1, None)
     assert "when the fit ran again" in divergence.advice
     assert len(fits) == 2  # the first was broken off
@@ -188,12 +188,12 @@ def test_only_a_difference_in_its_first_epochs_breaks_a_long_fit_off(sides, wron
 
     subject, looks = InProcess(sides.subject), []
     subject.go_on, subject.run = go_on, run
-    monkeypatch.setattr(clinic, "_LONG_FIT", 100)
+    monkeypatch.setattr(runner, "_LONG_FIT", 100)
     failed = CheckResult.failed("losses", Divergence(3, 1, "", 0, 1, "", cause="tf32"))
     monkeypatch.setattr(
-        Doctor, "diagnosed", lambda self, name: failed if self.result(name).divergence else GOOD
+        Diagnoser, "diagnosed", lambda self, name: failed if self.result(name).divergence else GOOD
     )
-    assert clinic.Clinic(own := staged(sides, subject), ()).examine("losses") is (
+    assert runner.CheckRunner(own := staged(sides, subject), ()).diagnosed("losses") is (
         failed if wrong else GOOD
     )
     assert (looks, own.can_follow) == (([3], True) if wrong else ([], False))
@@ -220,10 +220,10 @@ def test_a_difference_in_the_first_look_stands_though_the_audit_leaves_it_out(si
     epoch = 9
     assert epoch not in sides.trace.replicas[2].steps
     monkeypatch.setattr(sides.subject, "run", run)
-    monkeypatch.setattr(clinic, "_LONG_FIT", 100)
-    monkeypatch.setattr(clinic, "first_epochs", lambda steps: 10)
-    monkeypatch.setattr(Doctor, "diagnosed", Doctor.result)
-    divergence = clinic.Clinic(replace(sides, evidence={}), ()).examine("losses").divergence
+    monkeypatch.setattr(runner, "_LONG_FIT", 100)
+    monkeypatch.setattr(runner, "first_epochs", lambda steps: 10)
+    monkeypatch.setattr(Diagnoser, "diagnosed", Diagnoser.result)
+    divergence = runner.CheckRunner(replace(sides, evidence={}), ()).diagnosed("losses").divergence
     assert (divergence.replica, divergence.epoch) == (2, epoch)
 
 

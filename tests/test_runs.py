@@ -13,7 +13,7 @@ from n3check.compare.bits import first_difference
 from n3check.core import record as records
 from n3check.core.leg import Kill
 from n3check.core.record import Record
-from n3check.diagnose.doctor import Doctor
+from n3check.diagnose.diagnoser import Diagnoser
 from n3check.models.plain import PlainFit
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -97,7 +97,7 @@ def in_process(fit, check):
     problem, _ = Describer(ModelsProblem(pickle.dumps((fit, {})), UNDESCRIBED), print).describe()
     own = PlainFit(problem, print)
     sides = Sides(own, own, own, lambda: nullcontext(own), None, problem, (1,), 1)
-    return Doctor(sides).diagnosed(check)
+    return Diagnoser(sides).diagnosed(check)
 
 
 def train_with_a_set(seed, folder, watch):

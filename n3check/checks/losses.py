@@ -11,7 +11,7 @@ import numpy as np
 from n3check.checks.bias import FEWEST_STEPS, bias_divergences
 from n3check.checks.inputs import array_divergences, layout_divergences
 from n3check.checks.sides import Sides
-from n3check.checks.steps import Examiner, Judged, unchecked_in_float64
+from n3check.checks.steps import Judged, StepAuditor, unchecked_in_float64
 from n3check.compare.tolerance import FLOOR
 from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.core.ranges import ranges
@@ -44,12 +44,12 @@ _ONCE = " It did not differ when the fit ran again, so look for a race or state 
 def run(sides: Sides) -> CheckResult:
     if reason := sides.problem.abilities.random_steps:
         return CheckResult(NAME, "error", reason)
-    bias, examine = sides.optimizer_bias, Examiner.of(sides)
+    bias, auditor = sides.optimizer_bias, StepAuditor.of(sides)
     if divergence := next(
         layout_divergences(sides.subject.layout(), sides.reference.layout()), None
     ):
         return CheckResult.failed(NAME, divergence)
-    trace = sides.follow(examine.follow)
+    trace = sides.follow(auditor.follow)
     chosen = sum(len(replica.steps) for replica in trace.replicas.values())
     first: Divergence | None = None
     judged: list[Judged] = []
@@ -61,14 +61,14 @@ def run(sides: Sides) -> CheckResult:
                 break
             sides.progress("checking steps", len(judged), chosen)
             given = replica.history.at(epoch)  # to the stopper
-            judged.append(examine(number, epoch, replace(step, losses=given)))
+            judged.append(auditor(number, epoch, replace(step, losses=given)))
             status, mismatch, _ = judged[-1].judgement
             if mismatch and status == "different":
                 first = _divergence(sides, judged[-1])
             elif mismatch:
                 unchecked.append({"replica": number, "epoch": epoch, "quantity": mismatch.quantity})
-    if not first and examine.broken_off_by:
-        first = _divergence(sides, examine.broken_off_by, _ONCE)
+    if not first and auditor.broken_off_by:
+        first = _divergence(sides, auditor.broken_off_by, _ONCE)
 
     doubtful = len(unchecked)
     if not first and (doubtful > MOST_UNCHECKED * chosen or _never_checked(trace, unchecked)):
@@ -84,7 +84,7 @@ def run(sides: Sides) -> CheckResult:
         "optimizer_bias": bias,
         "margins": _quantiles([own.judgement.margin for own in judged]),
     }
-    biases = bias_divergences(sides, examine.judge, judged)
+    biases = bias_divergences(sides, auditor.judge, judged)
     others = chain(_changed_inputs(sides), _broken_invariants(trace), biases)
     if first := first or next(others, None):
         return CheckResult.failed(NAME, first, **details)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from n3check.checks import conditions
 from n3check.checks.sides import Sides
-from n3check.compare.bits import Difference, first_difference
+from n3check.compare.bits import BitDifference, first_difference
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Subject
 from n3check.core.leg import Leg
@@ -21,8 +21,8 @@ _ADVICE = (
 )
 
 
-class Evidence(NamedTuple):
-    difference: Difference
+class UnequalRuns(NamedTuple):
+    difference: BitDifference
     ours: Record
     theirs: Record
 
@@ -38,7 +38,7 @@ def record(
     return whole
 
 
-def difference_between(again: Record, first: Record) -> Difference | None:
+def difference_between(again: Record, first: Record) -> BitDifference | None:
     return first_difference(
         again.moments, first.moments, lambda _, key: key not in first.idle_generators
     )
@@ -64,7 +64,7 @@ def _compare(sides: Sides, first: Record, again: Record, where: str) -> CheckRes
     difference = difference_between(again, first)
     if not difference:
         return None
-    sides.evidence[NAME] = Evidence(difference, again, first)
+    sides.evidence[NAME] = UnequalRuns(difference, again, first)
     divergence = difference.divergence(first.replicas, _ADVICE)
     order = ", but holds the same values in another order" if difference.permuted else ""
     summary = f"{divergence.headline} {where}{order}"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from n3check.checks.repeat import difference_between, record
 from n3check.checks.sides import Sides
-from n3check.compare.bits import Difference, differing, first_difference
+from n3check.compare.bits import BitDifference, differing, first_difference
 from n3check.core.errors import BadInput, CouldNotRun, Crashed
 from n3check.core.fit import Subject
 from n3check.core.leg import Kill, Leg
@@ -25,11 +25,11 @@ _ADVICE = (
 _UNREPEATED = "the fit does not repeat itself, so what a resume changes is hidden; check `repeat`"
 
 
-class Evidence(NamedTuple):
+class FailedResume(NamedTuple):
     straight: Record
     kill: Kill  # the one before the leg that differs
     leg: Record | None = None  # None if it crashed
-    difference: Difference | None = None
+    difference: BitDifference | None = None
     batch: int = 0  # before which the weights that it loaded were saved
 
 
@@ -157,7 +157,7 @@ def _divergence(
     sides: Sides, straight: Record, leg: Record | Exception, start: int, kill: Kill, had_saved: bool
 ) -> Divergence | None:
     if isinstance(leg, Exception) or (had_saved and not start):
-        sides.evidence[NAME] = Evidence(straight, kill)
+        sides.evidence[NAME] = FailedResume(straight, kill)
         found = str(leg) if isinstance(leg, Exception) else "the fit begins anew"
         return Divergence(None, kill.epoch, LOST, found, "the fit goes on", _ADVICE)
     first = straight.moments[start]
@@ -173,7 +173,7 @@ def _divergence(
     difference = first_difference(moments, straight.moments[start:], counts)
     if not difference:
         return None
-    sides.evidence[NAME] = Evidence(straight, kill, leg, difference, first.batch)
+    sides.evidence[NAME] = FailedResume(straight, kill, leg, difference, first.batch)
     when = " as loaded" if difference.theirs is first else ""
     return difference.divergence(straight.replicas, _ADVICE, when)
 

@@ -25,7 +25,7 @@ class EarlyDifference(BaseException):
     """Breaks a running fit off. It is no error, and passes the handlers of those."""
 
 
-class Examiner:
+class StepAuditor:
     def __init__(self, sides: Sides) -> None:
         self._sides, self._judged = sides, dict[tuple[int, int], Judged]()
         self._judge: StepJudge | None = None

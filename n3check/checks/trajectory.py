@@ -8,7 +8,7 @@ import numpy as np
 
 from n3check.checks.inputs import start_divergences
 from n3check.checks.sides import Sides
-from n3check.checks.steps import Examiner, unchecked_in_float64
+from n3check.checks.steps import StepAuditor, unchecked_in_float64
 from n3check.checks.stopping import Replay, outcome_divergences
 from n3check.compare.horizon import (
     DEPARTURE,
@@ -75,7 +75,7 @@ def _first_steps(sides: Sides, replicas: dict[int, ReplicaTrace]) -> Iterator[in
             number, ours.start, Start({}, theirs.start.state), trace.layout
         )
         step = replace(ours.steps[0], losses=ours.history.at(0))
-        status, mismatch, _ = Examiner.of(sides)(number, 0, step).judgement
+        status, mismatch, _ = StepAuditor.of(sides)(number, 0, step).judgement
         if mismatch and status == "different":
             yield Divergence(number, 0, advice=_ADVICE, **mismatch._asdict())
         elif mismatch:

@@ -12,7 +12,7 @@ from n3check.core.result import Divergence
 Value = np.ndarray | Fingerprint | None
 
 
-class Difference(NamedTuple):
+class BitDifference(NamedTuple):
     """`key` is None if the two runs have come to different points."""
 
     ours: Moment
@@ -80,14 +80,14 @@ def first_difference(
     ours: Sequence[Moment],
     theirs: Sequence[Moment],
     counts: Callable[[Moment, Key], bool] = lambda moment, key: True,
-) -> Difference | None:
+) -> BitDifference | None:
     """Over the moments that both have. A finished run has an `end`, so none is missed there."""
     for pair in zip(ours, theirs, strict=False):
         if pair[0].kind != pair[1].kind:
-            return Difference(*pair, None)
+            return BitDifference(*pair, None)
         for key in differing(*pair):
             if counts(pair[1], key):
-                return Difference(*pair, key)
+                return BitDifference(*pair, key)
     return None
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from n3check.core.fit import Imitation
-from n3check.diagnose.bench import Bench
+from n3check.diagnose.failing_step import FailingStep
 from n3check.diagnose.finding import IMITATED, Finding
 
 
@@ -11,51 +11,51 @@ def clipping_scales(norms: np.ndarray, limit: float) -> np.ndarray:
     return 1 / np.maximum(norms / limit, 1)
 
 
-def clipping(bench: Bench, finding: Finding) -> bool:
+def clipping(failing: FailingStep, finding: Finding) -> bool:
     """Let the reference clip by the suspected norm, and compare the weight's update and moments."""
-    limit, count = bench.sides.training.clipnorm, len(bench.states)
-    own = bench.gradient_norms[bench.replica].astype(float)
-    shared = np.linalg.norm(np.array(list(bench.gradient_norms.values()), float), axis=0)
-    if bench.sides.training.global_clipnorm:
+    limit, count = failing.sides.training.clipnorm, len(failing.states)
+    own = failing.gradient_norms[failing.replica].astype(float)
+    shared = np.linalg.norm(np.array(list(failing.gradient_norms.values()), float), axis=0)
+    if failing.sides.training.global_clipnorm:
         shared = np.full(len(own), np.linalg.norm(shared))
     suspects = [
         ("shared-clip-norm", clipping_scales(shared, limit), True),
         ("global-clip-norm", clipping_scales(np.full(len(own), np.linalg.norm(own)), limit), False),
     ]
-    if not bench.recorded.gradient_norms.size:  # then an average of the losses has gone unseen
+    if not failing.recorded.gradient_norms.size:  # then an average of the losses has gone unseen
         suspects.append(("shared-clip-norm", clipping_scales(shared / count, limit) / count, True))
     for cause, scales, couples in suspects:
-        holds = bench.status(imitation=Imitation(tuple(scales)), only=_parts(bench)) == "equal"
+        holds = failing.status(imitation=Imitation(tuple(scales)), only=_parts(failing)) == "equal"
         effect = "changes" if couples else "does not change"
         evidence = f"{IMITATED}; with other weights in its neighbours, the step {effect}"
-        if finding.confirms(cause, holds and bench.follows_neighbours == couples, evidence):
+        if finding.confirms(cause, holds and failing.follows_neighbours == couples, evidence):
             finding.stage = "clipping"
             return True
     return False
 
 
-def mean_over_replicas(bench: Bench, finding: Finding) -> bool:
+def mean_over_replicas(failing: FailingStep, finding: Finding) -> bool:
     """Where the subject shows no gradients, their scale is read from the update and the moments."""
-    norms = [name for name in bench.judge.quantities.names if name.startswith("gradient")]
-    shown = bool(bench.recorded.gradient_norms.size)
+    norms = [name for name in failing.judge.quantities.names if name.startswith("gradient")]
+    shown = bool(failing.recorded.gradient_norms.size)
     if shown and finding.stage != "gradient":
         return False
-    imitation = Imitation((1 / len(bench.states),) * len(norms))
+    imitation = Imitation((1 / len(failing.states),) * len(norms))
     holds = finding.confirms(
         "mean-over-replicas",
-        bench.status(imitation=imitation, only=norms if shown else _parts(bench)) == "equal"
-        and bench.vanishes_alone,
-        f"every gradient is 1/{len(bench.states)} of the reference's, but right when alone",
+        failing.status(imitation=imitation, only=norms if shown else _parts(failing)) == "equal"
+        and failing.vanishes_alone,
+        f"every gradient is 1/{len(failing.states)} of the reference's, but right when alone",
     )
     finding.stage = "gradient" if holds else finding.stage
     return holds
 
 
-def _parts(bench: Bench) -> list[str]:
+def _parts(failing: FailingStep) -> list[str]:
     """The update and the moments of the weight that differs."""
-    weight = bench.quantity.split()[1]
+    weight = failing.quantity.split()[1]
     return [
         name
-        for name in bench.judge.quantities.names
+        for name in failing.judge.quantities.names
         if name.split()[:2] in (["update", weight], ["optimizer", weight])
     ]

@@ -6,16 +6,16 @@ import numpy as np
 
 from n3check.core.fit import Imitation, Plan
 from n3check.core.trace import ReplicaTrace
-from n3check.diagnose.bench import Bench
+from n3check.diagnose.failing_step import FailingStep
 from n3check.diagnose.finding import Finding
 
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
 _RUNNING_EPOCHS = 64  # errors need about 40 to cancel
 
 
-def tf32(bench: Bench, finding: Finding) -> bool:
+def tf32(failing: FailingStep, finding: Finding) -> bool:
     """Rounded inputs make a fit blind to the low bits of a matrix, which the reference sees."""
-    layout, state = bench.sides.trace.layout, bench.recorded.before
+    layout, state = failing.sides.trace.layout, failing.recorded.before
     if state.dtype != np.float32:
         return False
 
@@ -26,13 +26,13 @@ def tf32(bench: Bench, finding: Finding) -> bool:
             changed = state.copy()
             bits = changed[layout.slices[name]].view(np.uint32)
             bits[:] = (bits & 0xFFFF0000) + low_bits  # nothing carries into bfloat16's bits
-            states = bench.states | {bench.replica: changed}
-            steps.append(bench.sides.subject.step(bench.epoch, states)[bench.replica])
+            states = failing.states | {failing.replica: changed}
+            steps.append(failing.sides.subject.step(failing.epoch, states)[failing.replica])
         ours = [np.hstack([step.training_terms, step.gradient_norms]) for step in steps]
         if not np.array_equal(ours[0], ours[1]) or np.array_equal(ours[0], ours[2]):
             return False
         first, second = (
-            bench.sides.reference.step(bench.replica, bench.epoch, s.before, s.after, None)
+            failing.sides.reference.step(failing.replica, failing.epoch, s.before, s.after, None)
             for s in steps[:2]
         )
         return not np.allclose(first.training_terms, second.training_terms, 10 * _SINGLE_EPS, 0)
@@ -44,14 +44,15 @@ def tf32(bench: Bench, finding: Finding) -> bool:
     )
 
 
-def leak(bench: Bench, finding: Finding) -> bool:
+def leak(failing: FailingStep, finding: Finding) -> bool:
     """Let the reference round each of its constants to single precision, and then all."""
-    if bench.sides.training.dtype != "float64":
+    if failing.sides.training.dtype != "float64":
         return False
-    names = bench.sides.reference.constants(bench.replica)
+    names = failing.sides.reference.constants(failing.replica)
     for rounded in (*((name,) for name in names), tuple(names)):
         holds = (
-            bench.status(imitation=Imitation(single_precision=rounded), only=bench.kin) == "equal"
+            failing.status(imitation=Imitation(single_precision=rounded), only=failing.kin)
+            == "equal"
         )
         which = f"'{rounded[0]}'" if len(rounded) == 1 else "its constants"
         evidence = f"when the reference rounds {which} to float32, the difference vanishes"
@@ -60,21 +61,23 @@ def leak(bench: Bench, finding: Finding) -> bool:
     return False
 
 
-def _with_first_steps(bench: Bench) -> ReplicaTrace:
+def _with_first_steps(failing: FailingStep) -> ReplicaTrace:
     """The replica's trace, from a short fit if the audit kept too few of its first epochs."""
-    sides, replica = bench.sides, bench.sides.trace.replicas[bench.replica]
+    sides, replica = failing.sides, failing.sides.trace.replicas[failing.replica]
     first = frozenset(range(min(_RUNNING_EPOCHS, sides.training.rule.epochs)))
     if first <= replica.steps.keys():
         return replica
-    audit = dict.fromkeys(sides.replicas, frozenset[int]()) | {bench.replica: first}
-    return sides.subject.run(Plan(sides.replicas, len(first), audit=audit)).replicas[bench.replica]
+    audit = dict.fromkeys(sides.replicas, frozenset[int]()) | {failing.replica: first}
+    return sides.subject.run(Plan(sides.replicas, len(first), audit=audit)).replicas[
+        failing.replica
+    ]
 
 
-def running_means(bench: Bench, finding: Finding) -> bool:
+def running_means(failing: FailingStep, finding: Finding) -> bool:
     """Errors that come from differencing a running mean cancel in the running sum."""
-    if bench.quantity != "training loss":
+    if failing.quantity != "training loss":
         return False
-    replica = _with_first_steps(bench)
+    replica = _with_first_steps(failing)
     epochs = list(takewhile(replica.steps.__contains__, count()))
     true = np.array([replica.steps[epoch].training_terms.sum(dtype=float) for epoch in epochs])
     known = np.isfinite(true)

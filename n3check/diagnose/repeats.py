@@ -4,7 +4,7 @@ import numpy as np
 
 from n3check.checks import repeat, resume
 from n3check.checks.sides import Sides
-from n3check.compare.bits import Difference, differing, relative_difference, same
+from n3check.compare.bits import BitDifference, differing, relative_difference, same
 from n3check.core.fit import Subject
 from n3check.core.record import Moment, Record
 from n3check.diagnose.finding import Finding
@@ -48,10 +48,10 @@ def _index(record: Record, moment: Moment) -> int:
     return next(index for index, own in enumerate(record.moments) if own is moment)
 
 
-def _unordered_sum(sides: Sides, difference: Difference, finding: Finding) -> bool:
+def _unordered_sum(sides: Sides, difference: BitDifference, finding: Finding) -> bool:
     """Rounding that varies from run to run. Rounding that follows the process is a setting."""
 
-    def twice_more() -> Difference | None:
+    def twice_more() -> BitDifference | None:
         runs = [repeat.record(sides.subject, sides.replicas) for _ in range(2)]
         return repeat.difference_between(*runs)
 
@@ -63,7 +63,7 @@ def _unordered_sum(sides: Sides, difference: Difference, finding: Finding) -> bo
     )
 
 
-def _is_rounding(difference: Difference | None) -> bool:
+def _is_rounding(difference: BitDifference | None) -> bool:
     """Later stages of the same moment may have amplified it."""
     if not difference or difference.stage not in _COMPUTED:
         return False
@@ -91,7 +91,7 @@ def _seed_zero(sides: Sides, finding: Finding) -> bool:
     return finding.confirms("seed-zero-ignored", holds, evidence)
 
 
-def _reordered(ours: Record, theirs: Record, difference: Difference) -> bool:
+def _reordered(ours: Record, theirs: Record, difference: BitDifference) -> bool:
     """Whether the rows of this epoch, as far as it went, are those of the other run."""
 
     def rows(record: Record, epoch: int) -> np.ndarray:
@@ -132,7 +132,7 @@ def of_resume(sides: Sides) -> Finding:
     return finding
 
 
-def _lost_state(new: Moment, difference: Difference, finding: Finding) -> None:
+def _lost_state(new: Moment, difference: BitDifference, finding: Finding) -> None:
     """A part is lost if, wherever it differs from what was saved, it is that of a new fit."""
     loaded, keys = difference.ours, list(differing(*difference[:2]))
     lost = []

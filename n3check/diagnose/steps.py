@@ -7,7 +7,7 @@ from n3check.checks import losses
 from n3check.checks.sides import Sides
 from n3check.core.result import Divergence
 from n3check.diagnose import gradients, precision
-from n3check.diagnose.bench import Bench
+from n3check.diagnose.failing_step import FailingStep
 from n3check.diagnose.finding import IMITATED, Finding
 
 #: By the first word of a quantity.
@@ -24,16 +24,16 @@ def diagnose(sides: Sides, divergence: Divergence, survey: bool) -> Finding:
         return finding
     if sides.training.batches > 1:
         return _in_one_batch(sides, finding, survey)
-    bench = Bench(sides, replica, epoch, quantity)
-    if quantity not in bench.judge.quantities.names:
+    failing = FailingStep(sides, replica, epoch, quantity)
+    if quantity not in failing.judge.quantities.names:
         if finding.stage != "invariant":
             finding.experiments.append(
                 "no single step shows it, so an earlier stage may be at fault"
             )
         return finding
-    if precision.running_means(bench, finding):
+    if precision.running_means(failing, finding):
         return finding
-    if bench.status() != "different":
+    if failing.status() != "different":
         finding.experiments.append(
             "the same step, taken anew from its state, does not differ; so look outside it, as at "
             "a callback that changes the weights or the learning rate"
@@ -41,11 +41,11 @@ def diagnose(sides: Sides, divergence: Divergence, survey: bool) -> Finding:
         return finding
 
     after_update = quantity.split()[0] in ("validation", "stopping", "score")
-    state = bench.recorded.after if after_update else bench.recorded.before
-    finding.stage = bench.first_intermediate(state) or finding.stage
+    state = failing.recorded.after if after_update else failing.recorded.before
+    finding.stage = failing.first_intermediate(state) or finding.stage
     tests = (*_TESTS.get(finding.stage.partition(":")[0], ()), _other_problems, precision.leak)
-    if not any(test(bench, finding) for test in tests) and survey:
-        _survey(bench, finding)
+    if not any(test(failing, finding) for test in tests) and survey:
+        _survey(failing, finding)
     return finding
 
 
@@ -61,66 +61,66 @@ def _in_one_batch(sides: Sides, finding: Finding, survey: bool) -> Finding:
     return finding
 
 
-def _survey(bench: Bench, finding: Finding) -> None:
+def _survey(failing: FailingStep, finding: Finding) -> None:
     """No cause is confirmed, so say what the difference depends on."""
-    problem, vanishes = bench.sides.problem, {}
-    if len(bench.states) > 1:
-        vanishes["with the replica alone"] = bench.vanishes_alone
-        vanishes["with the replicas permuted"] = bench.vanishes_permuted
-        effect = "changes" if bench.follows_neighbours else "does not change"
+    problem, vanishes = failing.sides.problem, {}
+    if len(failing.states) > 1:
+        vanishes["with the replica alone"] = failing.vanishes_alone
+        vanishes["with the replicas permuted"] = failing.vanishes_permuted
+        effect = "changes" if failing.follows_neighbours else "does not change"
         finding.experiments.append(f"with other weights in its neighbours, the step {effect}")
     if finding.stage == "update" and (unclipped := problem.unclipped()):
-        vanishes["without clipping"] = bench.vanishes_with(unclipped)
+        vanishes["without clipping"] = failing.vanishes_with(unclipped)
         finding.stage = "clipping" if vanishes["without clipping"] else "update"
     if problem.training.dtype != "float64" and (double := problem.in_float64()):
-        vanishes["in float64"] = bench.vanishes_with(double)
+        vanishes["in float64"] = failing.vanishes_with(double)
     for condition, gone in vanishes.items():
         finding.experiments.append(f"{condition}, the difference {'vanishes' if gone else 'stays'}")
 
 
-def _late_multiplier(bench: Bench, finding: Finding) -> bool:
+def _late_multiplier(failing: FailingStep, finding: Finding) -> bool:
     def right_next_epoch() -> bool:
-        step = bench.sides.subject.step(bench.epoch + 1, bench.states)[bench.replica]
-        return bench.status(step, epoch=bench.epoch + 1) == "equal"
+        step = failing.sides.subject.step(failing.epoch + 1, failing.states)[failing.replica]
+        return failing.status(step, epoch=failing.epoch + 1) == "equal"
 
     return finding.confirms(
         "late-multiplier",
-        bench.epoch in bench.sides.training.schedule
-        and bench.status(epoch=bench.epoch - 1) == "equal"
+        failing.epoch in failing.sides.training.schedule
+        and failing.status(epoch=failing.epoch - 1) == "equal"
         and right_next_epoch(),
         "the subject's loss has the multipliers of the epoch before, and is right one epoch later",
     )
 
 
-def _point_count(bench: Bench, finding: Finding) -> bool:
+def _point_count(failing: FailingStep, finding: Finding) -> bool:
     """A stack that is trained in blocks has a first replica in each, so any may be the one."""
-    masks = {n: own.inputs.get("validation mask") for n, own in bench.sides.starts.items()}
+    masks = {n: own.inputs.get("validation mask") for n, own in failing.sides.starts.items()}
     counts = {n: int(mask.sum()) for n, mask in masks.items() if mask is not None}
 
     def has_count_of(other: int) -> bool:
-        step = bench.repeated[bench.replica]
-        score = step.losses.score * (counts[other] / max(counts[bench.replica], 1))
+        step = failing.repeated[failing.replica]
+        score = step.losses.score * (counts[other] / max(counts[failing.replica], 1))
         corrected = replace(step, losses=step.losses._replace(score=score))
-        swapped = {number: bench.states[number] for number in (bench.replica, other)}
-        return bench.status(corrected) == "equal" and bench.vanishes_in(swapped)
+        swapped = {number: failing.states[number] for number in (failing.replica, other)}
+        return failing.status(corrected) == "equal" and failing.vanishes_in(swapped)
 
     one_for_each_count = {count: number for number, count in counts.items()}.values()
-    holds = bench.quantity == "score" and any(map(has_count_of, one_for_each_count))
+    holds = failing.quantity == "score" and any(map(has_count_of, one_for_each_count))
     evidence = "the score is off by the ratio of the two counts, and right when this replica leads"
     return finding.confirms("first-replica-point-count", holds, evidence)
 
 
-def _other_problems(bench: Bench, finding: Finding) -> bool:
+def _other_problems(failing: FailingStep, finding: Finding) -> bool:
     """The causes that only the problem knows how to imitate."""
-    for cause, problem in bench.sides.problem.imitations(finding.stage.partition(":")[0]):
-        with bench.sides.vary(problem) as varied:
-            holds = bench.status(sides=varied, only=bench.kin) == "equal"
+    for cause, problem in failing.sides.problem.imitations(finding.stage.partition(":")[0]):
+        with failing.sides.vary(problem) as varied:
+            holds = failing.status(sides=varied, only=failing.kin) == "equal"
             if finding.confirms(cause, holds, IMITATED):
                 return True
     return False
 
 
-_TESTS: dict[str, tuple[Callable[[Bench, Finding], bool], ...]] = {
+_TESTS: dict[str, tuple[Callable[[FailingStep, Finding], bool], ...]] = {
     "layer output": (precision.tf32,),
     "PDF": (precision.tf32,),
     "prediction": (precision.tf32,),

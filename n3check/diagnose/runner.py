@@ -6,57 +6,57 @@ from dataclasses import asdict, replace
 
 from n3check.checks.audit import first_epochs
 from n3check.checks.sides import Sides
-from n3check.checks.steps import EarlyDifference, Examiner
+from n3check.checks.steps import EarlyDifference, StepAuditor
 from n3check.core.account import left_out
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose.allowances import allowing, sees_past
-from n3check.diagnose.doctor import Doctor
+from n3check.diagnose.diagnoser import Diagnoser
 
 #: A longer fit first gets a look at its first epochs, where most faults already show.
 _LONG_FIT = 2000
 
 
-class Clinic:
+class CheckRunner:
     """`accepted` causes fail no check. Where it can, the check is repeated allowing for them."""
 
     def __init__(self, sides: Sides, accepted: Collection[str], *, survey: bool = True) -> None:
         self._accepted, self._survey = accepted, survey
-        self._doctors = {frozenset[str](): Doctor(sides, survey=survey)}
+        self._diagnosers = {frozenset[str](): Diagnoser(sides, survey=survey)}
         self._until = max(first_epochs(sides.audit_steps // len(sides.replicas)), 2)
-        self._first_look = Doctor(replace(sides, until=self._until), survey=False)
+        self._first_look = Diagnoser(replace(sides, until=self._until), survey=False)
         self._long = sides.training.rule.epochs > _LONG_FIT
         self._last = self.plain
 
     @property
-    def plain(self) -> Doctor:
-        return self._doctors[frozenset()]
+    def plain(self) -> Diagnoser:
+        return self._diagnosers[frozenset()]
 
-    def examine(self, name: str) -> CheckResult:
+    def diagnosed(self, name: str) -> CheckResult:
         if not (self._long and name in ("losses", "nan")):
-            return self._examine_whole(name)
+            return self._on_whole_fit(name)
         if name == "losses" and self.plain.sides.can_follow:  # the fit's own audit looks first
-            Examiner.of(self.plain.sides).breaks_off_before = self._until
+            StepAuditor.of(self.plain.sides).breaks_off_before = self._until
             with suppress(EarlyDifference):
-                return self._examine_whole(name)
+                return self._on_whole_fit(name)
         early = self._first_look.diagnosed(name)
         cause = early.divergence and early.divergence.cause
         if not cause or cause in self._accepted:
-            whole = self._examine_whole(name)
+            whole = self._on_whole_fit(name)
             explained = cause or whole.divergence or "accepted" in whole.details
             if explained or not early.divergence:  # otherwise the audit left that step out
                 return whole
         self._last = self._first_look
         return early
 
-    def _examine_whole(self, name: str) -> CheckResult:
+    def _on_whole_fit(self, name: str) -> CheckResult:
         found: dict[str, Divergence] = {}
         while True:
             causes = frozenset(found)
-            if causes not in self._doctors:
-                self._doctors[causes] = Doctor(
+            if causes not in self._diagnosers:
+                self._diagnosers[causes] = Diagnoser(
                     allowing(self.plain.sides, causes), survey=self._survey
                 )
-            self._last = self._doctors[causes]
+            self._last = self._diagnosers[causes]
             result = self._last.diagnosed(name)
             divergence = result.divergence
             if not (divergence and divergence.cause and divergence.cause in self._accepted):

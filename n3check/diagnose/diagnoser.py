@@ -18,7 +18,7 @@ _OF_RUNS = {
 }
 
 
-class Doctor:
+class Diagnoser:
     """It may run earlier checks that nobody asked for, and runs none twice.
 
     Without `survey`, it spares the slow experiments that describe a failure of unknown cause.

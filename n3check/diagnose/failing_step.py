@@ -12,7 +12,7 @@ from n3check.core.job import Problem
 from n3check.core.trace import Step
 
 
-class Bench:
+class FailingStep:
     """One replica's step at one epoch, and the quantity in which it differs."""
 
     def __init__(self, sides: Sides, replica: int, epoch: int, quantity: str) -> None:
