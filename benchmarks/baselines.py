@@ -25,7 +25,7 @@ models = n3check.Models(build, X, X[:, :1] * X[:, 1:2], epochs=6, batch_size=10,
 """
 
 
-class FailingStep:
+class Bench:
     """Runs a copy of the source, which it may edit."""
 
     def __init__(self, folder: Path) -> None:
@@ -63,7 +63,7 @@ class FailingStep:
         print(flush=True)
 
 
-def basic(bench: FailingStep) -> None:
+def basic(bench: Bench) -> None:
     card = ("basic.yml", "--baseline", "basic.h5")
     bench.run("recorded on one thread", "skip", *card, "--regenerate", cores=1)
     bench.run("two threads", "pass", *card)
@@ -77,13 +77,13 @@ def basic(bench: FailingStep) -> None:
     source.write_text(text)
 
 
-def float64(bench: FailingStep) -> None:
+def float64(bench: Bench) -> None:
     card = ("quick.yml", "--set", "double_precision=true", "--baseline", "double.h5")
     bench.run("float64, recorded on TensorFlow", "skip", *card, "--regenerate")
     bench.run("float64 on JAX", "pass", *card, "--backend", "jax")
 
 
-def models(bench: FailingStep) -> None:
+def models(bench: Bench) -> None:
     (bench.folder / "tiny.py").write_text(MODEL)
     subject = ("--subject", "tiny.py:models", "--baseline", "tiny.h5")
     bench.run("a Keras model, recorded on one thread", "skip", *subject, "--regenerate", cores=1)
@@ -93,7 +93,7 @@ def models(bench: FailingStep) -> None:
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (basic, float64, models)}
     with tempfile.TemporaryDirectory() as temporary:
-        bench = FailingStep(Path(temporary))
+        bench = Bench(Path(temporary))
         for name in sys.argv[1:] or parts:
             parts[name](bench)
     sys.exit(None if bench.right else "a verdict was not the expected one")

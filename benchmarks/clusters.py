@@ -52,7 +52,7 @@ def require_loopback(*pids: int) -> None:
     assert hosts == {"127.0.0.1"}, hosts
 
 
-class FailingStep:
+class Bench:
     """Each process has a working folder and a cache of its own, and runs a copy of the source."""
 
     def __init__(self, folder: Path) -> None:
@@ -106,7 +106,7 @@ def contents(path: Path) -> dict[str, Any]:
     return found | {"about": json.loads(found["about"]) | {"seconds": 0, "environment": {}}}
 
 
-def on_dask(bench: FailingStep) -> None:
+def on_dask(bench: Bench) -> None:
     file = bench.folder / "scheduler.json"
     with ExitStack() as stack:
 
@@ -144,7 +144,7 @@ def on_dask(bench: FailingStep) -> None:
         print(f"  the restart reused replicas {reused}")
 
 
-def on_mock_slurm(bench: FailingStep) -> None:
+def on_mock_slurm(bench: Bench) -> None:
     (tools := bench.folder / "tools").mkdir()
     for name, script in (("sbatch", SBATCH), ("scancel", SCANCEL)):
         (tools / name).write_text(script)
@@ -168,7 +168,7 @@ def on_mock_slurm(bench: FailingStep) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        bench = FailingStep(Path(temporary))
+        bench = Bench(Path(temporary))
         for count in ("1", "2"):
             with bench.fit(f"--jobs {count}", "--jobs", count):
                 pass

@@ -33,7 +33,7 @@ STATUS = {"g": "pass", "b": "fail", "s": "error"}
 AUTHOR = ("-c", "user.name=a", "-c", "user.email=a@example.invalid", "-c", "commit.gpgSign=false")
 
 
-class FailingStep(Tribunal):
+class Bench(Tribunal):
     """In place of the fits, `state` gives a letter of `STATUS`."""
 
     def __init__(self, state=lambda source: (source.checkout / "state").read_text(), packages=None):
@@ -64,7 +64,7 @@ def commit(repo, state, *parents):
 
 
 def searched(repo, good, bad):
-    with checkout_of(repo) as checkout, FailingStep() as bench:
+    with checkout_of(repo) as checkout, Bench() as bench:
         return bisect(Commits(checkout, good, bad), bench).about
 
 
@@ -109,7 +109,7 @@ def test_ends_in_the_wrong_order_blame_none(repo):
 def test_a_failure_that_does_not_repeat_is_not_blamed(repo):
     ends, answers = [commit(repo, state) for state in "gb"], iter("bgg")
     with checkout_of(repo) as checkout:
-        report = bisect(Commits(checkout, *ends), FailingStep(lambda _: next(answers)))
+        report = bisect(Commits(checkout, *ends), Bench(lambda _: next(answers)))
     assert (report.about["first_bad"], report.exit_status) == (None, 125)
 
 
@@ -246,10 +246,10 @@ def imported(source):
 
 
 def test_releases_are_bisected_in_cached_environments(environments, capsys):
-    found = bisect(Releases(environments, "Tiny", "1.0", "3"), FailingStep(imported)).about
+    found = bisect(Releases(environments, "Tiny", "1.0", "3"), Bench(imported)).about
     assert found["first_bad"] == "3"
     assert capsys.readouterr().out.count("installing") == 3
-    mended = FailingStep(lambda source: {"g": "b", "b": "g"}[imported(source)])
+    mended = Bench(lambda source: {"g": "b", "b": "g"}[imported(source)])
     assert bisect(Releases(environments, "tiny", "3", "1"), mended).about["first_bad"] == "2"
     assert "installing" not in capsys.readouterr().out
 
@@ -257,18 +257,14 @@ def test_releases_are_bisected_in_cached_environments(environments, capsys):
 @pytest.mark.slow
 def test_a_release_that_cannot_be_installed_is_skipped_and_not_cached(environments):
     states = iter("bg")
-    found = bisect(
-        Releases(environments, "tiny", "3", "5"), FailingStep(lambda _: next(states))
-    ).about
+    found = bisect(Releases(environments, "tiny", "3", "5"), Bench(lambda _: next(states))).about
     assert (found["first_bad"], found["suspects"]) == (None, ["4", "5"])
     held = [path.name for path in Path(os.environ["N3CHECK_CACHE"], "environments").iterdir()]
     assert not [name for name in held if name.startswith(("tiny==4", ".partial"))]
 
 
 def test_a_release_that_the_subject_did_not_import_is_not_judged(environments):
-    found = bisect(
-        Releases(environments, "tiny", "2", "3"), FailingStep(imported, {"tiny": "3.0"})
-    ).about
+    found = bisect(Releases(environments, "tiny", "2", "3"), Bench(imported, {"tiny": "3.0"})).about
     assert [trial["status"] for trial in found["trials"]] == ["bad", "skip"]
     assert "imported tiny 3.0 instead" in found["conclusion"]
 
@@ -305,7 +301,7 @@ def test_a_report_of_this_environment_needs_no_installation(environments, tmp_pa
 )
 def test_blame_follows_the_four_combinations(repo, old, new, culprit):
     commits = [commit(repo, old), commit(repo, new)]
-    bench = FailingStep(lambda source: (source.checkout / "state").read_text()[int(source.python)])
+    bench = Bench(lambda source: (source.checkout / "state").read_text()[int(source.python)])
     with checkout_of(repo) as checkout:
         report = blame(checkout, commits, [("0", {}), ("1", {})], bench)
     assert (report.about["blame"], len(report.about["trials"])) == (culprit, 4)
