@@ -58,7 +58,7 @@ def history(scratch: Path) -> tuple[Path, list[str]]:
         title = "Edit the README"
         if number == JUDGE:
             title = "Break the checks and the reference"
-            for name in ("checks/losses.py", "sequential/reference.py", "comparison.py"):
+            for name in ("checks/losses.py", "sequential/reference.py", "driver.py"):
                 append(f"n3check/{name}", "raise RuntimeError('this judge is broken')\n")
         elif number == UNIMPORTABLE:
             title = "Break the import"

@@ -11,16 +11,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from n3check import api
-from n3check.comparison import Comparison
 from n3check.core.fit import Plan
 from n3check.core.job import Mode, Swap
 from n3check.core.result import Report
 from n3check.core.trace import Trace
+from n3check.driver import Comparison
 from n3check.pdf.problem import PdfProblem
 from n3check.run.pool import Pool
 from n3check.subjects.case import quiet
 from n3check.subjects.choice import choose_case
-from n3check.subjects.own import job_of, read_data
+from n3check.subjects.stacked import job_of, read_data
 
 _TASKS_A_POOL = 40  # TensorFlow never frees a graph whole, so workers are replaced now and then
 _pool, _served = Pool(), 0

@@ -30,7 +30,7 @@ from n3check.pdf.bundle_file import write_bundle
 from n3check.run.pool import Pool
 from n3check.runcard.reader import content_of
 from n3check.subjects.case import quiet
-from n3check.subjects.own import read_data
+from n3check.subjects.stacked import read_data
 
 _NETWORK = {"parameters.nodes_per_layer": [25, 20, 8]}
 

@@ -9,22 +9,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from n3check.checks.baseline_file import BaselineFile
 from n3check.checks.sides import outcomes
 from n3check.checks.suite import check_traces
 from n3check.compare.horizon import TWINS
 from n3check.core.checkpoint import Checkpoint
 from n3check.core.errors import BadInput
-from n3check.core.exhibits import Exhibits
 from n3check.core.files import require_writable
 from n3check.core.fit import Plan, Progress, no_progress
 from n3check.core.job import Backend, Device, Mode
 from n3check.core.limits import TRACE_REPLICAS
+from n3check.core.plot_data import PlotData
 from n3check.core.result import Report
 from n3check.core.trace import IGNORED_KEYS, Trace
 from n3check.core.trace_file import read_trace, write_trace
 from n3check.faults import find_fault
 from n3check.folders import compare_folders, is_fit_folder
-from n3check.keeper import Keeper
 from n3check.logs.demands import Demands
 from n3check.logs.log import Reading
 from n3check.logs.pair import compare_logs
@@ -92,7 +92,7 @@ def check(
         BadInput: The runcard, its data or an argument is wrong. A check that fails or cannot
             run raises nothing: see the report's `verdict`.
     """
-    from n3check.comparison import Comparison
+    from n3check.driver import Comparison
     from n3check.subjects.choice import Choices, choose_case
 
     options = Choices(bounded(replicas), checks, device, backend, xfail, conditions)
@@ -106,7 +106,10 @@ def check(
         n3fit_checkout,
         out,
     )
-    keeper, farm = Keeper.of(baseline, regenerate, case.path), Farm.of(jobs, cluster, wait_limit)
+    keeper, farm = (
+        BaselineFile.of(baseline, regenerate, case.path),
+        Farm.of(jobs, cluster, wait_limit),
+    )
     with (
         without_earlier_results([out], [case.path]),
         Comparison(case, out, baseline=keeper, farm=farm) as comparison,
@@ -151,7 +154,7 @@ def fit(
     from n3check.pdf.footprint import require_memory
     from n3check.pdf.problem import PdfProblem
     from n3check.pdf.source import input_files
-    from n3check.subjects.own import job_of, read_data
+    from n3check.subjects.stacked import job_of, read_data
 
     planted = None if fault is None else find_fault(fault, minibatch=False)
     count = len(runcard.card.n3check.replicas)
@@ -226,7 +229,7 @@ def compare(
         "reference": reference.environment | {"trace": str(sides[1][0])},
         "replicas": outcomes(subject),
     }
-    shown = Exhibits()
+    shown = PlotData()
     shown.add("subject", subject)
     shown.add("reference", reference)
     return stored(Report(tuple(check_traces(sides[0][1], sides[1][1])), about, shown), out)

@@ -25,7 +25,7 @@ from n3check.report.progress import StatusLine
 from n3check.report.text import closing_lines, explain, printable
 
 if TYPE_CHECKING:
-    from n3check.comparison import Comparison
+    from n3check.driver import Comparison
 
 _OPTIONS = {
     "replicas": "replicas to check, such as 1-8",
@@ -222,8 +222,8 @@ class Runcards:
             self._config.args = []  # no path was given, so collect nothing else
 
     def _read_runcards(self) -> None:
-        from n3check.comparison import Comparison
-        from n3check.keeper import Keeper
+        from n3check.checks.baseline_file import BaselineFile
+        from n3check.driver import Comparison
         from n3check.report.earlier import list_folders, without_earlier_results
         from n3check.run.farm import Farm
         from n3check.runcard.reader import find_runcard, labels, parse_overrides
@@ -244,7 +244,7 @@ class Runcards:
         )
         cards = dict(zip(labels(paths), paths, strict=True))
         baseline, regenerate = option("n3check_baseline"), option("n3check_regenerate")
-        Keeper.require_one_each(baseline, paths)
+        BaselineFile.require_one_each(baseline, paths)
         farm = Farm.of(*(option(f"n3check_{name}") for name in ("jobs", "cluster", "wait_limit")))
         # A test may change the working folder before the report is written.
         top = Path(option("n3check_out")).absolute() if option("n3check_out") else None
@@ -256,7 +256,7 @@ class Runcards:
             self._earlier.enter_context(without_earlier_results([top, *folders.values()], paths))
         for label, out in folders.items():
             case = choose_case(cards.get(label), overrides=overrides, out=out, **given)
-            keeper = Keeper.of(baseline, regenerate, case.path)
+            keeper = BaselineFile.of(baseline, regenerate, case.path)
             self._comparisons[label] = Comparison(
                 case, out, self.status, self._note, baseline=keeper, farm=farm
             )

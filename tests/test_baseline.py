@@ -10,11 +10,11 @@ from support import problem_of, read_report, sides_of
 
 from n3check.checks import baseline as check
 from n3check.checks import losses
+from n3check.checks.baseline_file import BaselineFile
 from n3check.core.baseline import read_baseline, write_baseline
 from n3check.core.errors import BadInput
 from n3check.core.result import CheckResult
 from n3check.faults import find_fault
-from n3check.keeper import Keeper
 
 DATA = Path(__file__).parent / "data"
 SAMPLE = DATA / "baseline-1.h5"
@@ -43,14 +43,14 @@ def with_step(baseline, epoch, replica, **changes):
 
 
 def test_the_stored_sample_of_format_1_passes(sides):
-    result = Keeper(SAMPLE, regenerate=False).run(sides, [])
+    result = BaselineFile(SAMPLE, regenerate=False).run(sides, [])
     assert result.status == "pass", result.summary
     assert result.details["steps"] == 36
     assert "replica 4, 5, 6" in result.summary
 
 
 def test_a_recording_holds_the_steps_of_the_fit_and_passes(sides, tmp_path):
-    recorded = Keeper.of(tmp_path / "new", True, Path("quick.yml")).run(sides, [])
+    recorded = BaselineFile.of(tmp_path / "new", True, Path("quick.yml")).run(sides, [])
     assert recorded.status == "skip", recorded.summary
     assert recorded.details["bytes"] < 150_000
     baseline = read_baseline(tmp_path / "new" / "quick.h5")
@@ -63,7 +63,7 @@ def test_a_recording_holds_the_steps_of_the_fit_and_passes(sides, tmp_path):
 def test_steps_that_are_not_the_fits_are_not_recorded(sides, tmp_path, monkeypatch):
     step = sides.subject.step
     monkeypatch.setattr(sides.subject, "step", lambda epoch, states: step(0, states))
-    result = Keeper(tmp_path / "b.h5", regenerate=True).run(sides, [])
+    result = BaselineFile(tmp_path / "b.h5", regenerate=True).run(sides, [])
     assert result.status == "error"
     assert "taken on its own" in result.summary
     assert not list(tmp_path.iterdir())
@@ -72,7 +72,7 @@ def test_steps_that_are_not_the_fits_are_not_recorded(sides, tmp_path, monkeypat
 def test_a_right_fit_that_skips_to_an_epoch_wrongly_is_not_failed(sides, sample, monkeypatch):
     step = sides.subject.step
     monkeypatch.setattr(sides.subject, "step", lambda epoch, states: step(0, states))
-    result = Keeper(SAMPLE, regenerate=False).run(sides, [])
+    result = BaselineFile(SAMPLE, regenerate=False).run(sides, [])
     assert result.status == "error"
     assert result.summary.startswith("cannot be judged: taken on its own")
 
@@ -80,7 +80,7 @@ def test_a_right_fit_that_skips_to_an_epoch_wrongly_is_not_failed(sides, sample,
 @pytest.mark.parametrize("status", ["fail", "error"])
 def test_a_fit_that_did_not_pass_replaces_nothing(sides, tmp_path, status):
     (file := tmp_path / "b.h5").write_bytes(SAMPLE.read_bytes())
-    result = Keeper(file, regenerate=True).run(sides, [CheckResult("losses", status, "")])
+    result = BaselineFile(file, regenerate=True).run(sides, [CheckResult("losses", status, "")])
     assert (result.status, result.summary) == ("error", "not recorded, since losses did not pass")
     assert file.read_bytes() == SAMPLE.read_bytes()
 

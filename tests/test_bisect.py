@@ -26,14 +26,14 @@ from n3check.history.blame import blame, environment_of
 from n3check.history.commits import Commits, checkout_of
 from n3check.history.environments import Environments
 from n3check.history.releases import Releases
-from n3check.history.trials import Tribunal
+from n3check.history.trials import TrialRunner
 from n3check.subjects.source import Source
 
 STATUS = {"g": "pass", "b": "fail", "s": "error"}
 AUTHOR = ("-c", "user.name=a", "-c", "user.email=a@example.invalid", "-c", "commit.gpgSign=false")
 
 
-class Bench(Tribunal):
+class Bench(TrialRunner):
     """In place of the fits, `state` gives a letter of `STATUS`."""
 
     def __init__(self, state=lambda source: (source.checkout / "state").read_text(), packages=None):

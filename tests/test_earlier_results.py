@@ -131,7 +131,7 @@ def test_the_users_files_stay_whatever_their_names():
 
 @pytest.mark.parametrize("front", ["path", "bare name", "api"])
 def test_the_reproducer_that_is_run_stays(earlier, front, monkeypatch):
-    monkeypatch.setattr("n3check.comparison.Comparison.run", lambda *_: FAILURE)
+    monkeypatch.setattr("n3check.driver.Comparison.run", lambda *_: FAILURE)
     if front == "api":
         check(OUT / "reproducer.yml", out=OUT)
     else:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from n3check.comparison import open_sides
 from n3check.diagnose.causes import MEANINGS
 from n3check.diagnose.diagnoser import Diagnoser
 from n3check.diagnose.shrink import MOST_TRIALS, shrink
+from n3check.driver import open_sides
 from n3check.faults import FAULTS, find_fault
 from n3check.run.pool import Pool
 from n3check.subjects.choice import choose_case
@@ -63,7 +63,7 @@ def test_a_count_from_the_first_replica_of_a_later_block_is_named(diagnose):
 
 @pytest.mark.slow
 def test_on_one_core_a_keras_fit_gets_no_worker_that_was_tuned_for_the_stack(monkeypatch):
-    monkeypatch.setattr("n3check.subjects.own.available_cores", lambda: 1)
+    monkeypatch.setattr("n3check.subjects.stacked.available_cores", lambda: 1)
     with Pool() as pool:
         for runcard, check in (("quick.yml", "inputs"), ("minibatch.yml", "resume")):
             case = choose_case(runcard, "stacked", {})

@@ -142,7 +142,7 @@ def test_the_history_grows_and_survives_damage(night, out):
         file.write('[1]\n{"runcard": "a", "verdict": []}\n{"format": 1, "time": "20')
     on_gpu = Report((PASS,), ABOUT | {"subject": {"backend": "jax", "device": "gpu"}})
     assert night({"a": on_gpu}) == 0
-    shown = Journal(out / "history.jsonl").exhibits(["a"])
+    shown = Journal(out / "history.jsonl").plot_data(["a"])
     assert [own.verdict for own in shown.nights["a"]] == ["disagree", "agree"]
     speeds = {k: list(v.values) for k, v in shown.history["ms per replica and epoch"].items()}
     assert speeds == {"a (tensorflow, cpu)": [2.5], "a (jax, gpu)": [2.5]}

@@ -10,7 +10,7 @@ import pytest
 from support import command, read_report, refusal
 
 import n3check
-from n3check.comparison import Comparison
+from n3check.driver import Comparison
 from n3check.run.pool import Pool
 from n3check.subjects.keras_models import KerasModels
 

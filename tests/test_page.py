@@ -12,7 +12,7 @@ import pytest
 from in_process import n3check
 from support import read_report
 
-from n3check.core.exhibits import Curve, Exhibits
+from n3check.core.plot_data import Curve, PlotData
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.core.trace import Outcome
 from n3check.report import figures
@@ -57,7 +57,7 @@ def out(tmp_path, monkeypatch):
 
 def failed_fit(replicas, epochs, audited):
     """Made-up and noisy, which is what a PNG compresses worst."""
-    random, shown, numbers = np.random.default_rng(0), Exhibits(), range(4, 4 + replicas)
+    random, shown, numbers = np.random.default_rng(0), PlotData(), range(4, 4 + replicas)
     steps, x = np.arange(epochs), np.geomspace(1e-9, 1, 50)
     for side in ("subject", "reference"):
         noise = random.lognormal(0, 0.2, (replicas, epochs)) * (300 + 1e6 / (1 + steps))
@@ -104,7 +104,7 @@ def test_a_production_fit_is_whole_in_order_and_under_5_mb(out):
 
 def test_a_small_fit_whose_reference_never_ran(out):
     report = failed_fit(3, 8, 8)
-    shown = report._exhibits
+    shown = report._plot_data
     shown.functions.clear()
     del shown.losses["reference"], shown.outcomes["reference"]
     stored(report, out)
@@ -179,7 +179,7 @@ def test_users_text_stays_text(out):
     }
     curves = {HOSTILE: Curve(np.arange(3), np.array([1e308, np.inf, -1.0]))}
     report = Report(
-        (CheckResult.failed("values", found),), about, Exhibits("step", {"subject": curves})
+        (CheckResult.failed("values", found),), about, PlotData("step", {"subject": curves})
     )
     with matplotlib.rc_context({"text.usetex": True}):
         stored(report, out)
@@ -198,7 +198,7 @@ def test_endless_text_is_cut(out):
 
 
 def test_the_verdict_needs_no_picture(out):
-    report = stored(Report((PASS,), {}, Exhibits(picture=Path("missing.png"))), out)
+    report = stored(Report((PASS,), {}, PlotData(picture=Path("missing.png"))), out)
     text = (out / "report.html").read_text()
     assert (report.exit_status, "<h1>agree" in text, "could not be drawn" in text) == (
         0,

@@ -7,7 +7,7 @@ import pytest
 from support import BASIC, read_report, statuses
 
 from n3check import BadInput, CheckResult
-from n3check.comparison import Comparison
+from n3check.driver import Comparison
 from n3check.runcard.options import DEFAULT_CHECKS
 
 SHORT = ("--n3check-set=parameters.epochs=10", "--n3check-set=n3check.diagnose=false")

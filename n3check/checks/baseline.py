@@ -22,7 +22,7 @@ from n3check.core.account import left_out
 from n3check.core.baseline import Baseline, Stops
 from n3check.core.environment import changes, differences
 from n3check.core.errors import CouldNotRun
-from n3check.core.exhibits import Exhibits
+from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Start, Step
 
@@ -204,7 +204,7 @@ def _step_divergences(
             status, mismatch, _ = judgements[-1]
             if mismatch and status == "different":
                 if epoch:  # a right fit may still skip to an epoch wrongly
-                    short = replace(sides, until=2, about={}, exhibits=Exhibits())
+                    short = replace(sides, until=2, about={}, plot_data=PlotData())
                     _require_true_steps(short, [1], "cannot be judged")
                 yield Divergence(number, epoch, advice="", **mismatch._asdict())
 

@@ -12,9 +12,9 @@ from n3check.checks.audit import choose_epochs, run_in_stages
 from n3check.compare.step import StepJudge, optimizer_bias
 from n3check.compare.tolerance import Fixed
 from n3check.core.errors import CouldNotRun
-from n3check.core.exhibits import Exhibits
 from n3check.core.fit import Plan, Progress, Reference, Steps, Subject, no_progress
 from n3check.core.job import Problem, Training
+from n3check.core.plot_data import PlotData
 from n3check.core.trace import Start, Step, Trace
 
 #: The probe sees the optimizers' bias on one run of gradients; a fit may meet a worse one.
@@ -44,7 +44,7 @@ class Sides:
     evidence: dict[str, Any] = field(default_factory=dict)
     #: What is known so far of where each side ran, and of the subject's replicas.
     about: dict[str, Any] = field(default_factory=dict)
-    exhibits: Exhibits = field(default_factory=Exhibits)
+    plot_data: PlotData = field(default_factory=PlotData)
     _failure: CouldNotRun | None = None
 
     @cached_property
@@ -92,13 +92,13 @@ class Sides:
         self.about["replicas"] = outcomes(trace)
         epochs = sum(replica.history.epochs for replica in trace.replicas.values())
         self.about["milliseconds_per_epoch"] = 1e3 * trace.seconds / epochs
-        self.exhibits.add("subject", trace)
+        self.plot_data.add("subject", trace)
         return trace
 
     def free_reference(self, plan: Plan) -> Trace:
         trace = self.reference.run(plan)
         self.about.setdefault("reference", trace.environment)
-        self.exhibits.add("reference", trace)
+        self.plot_data.add("reference", trace)
         return trace
 
     @cached_property

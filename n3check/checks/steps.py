@@ -55,7 +55,7 @@ class StepAuditor:
         judgement = judge(step, reference := cache(plain))
         errors = judge.signed_errors(step, reference(None))
         self._judged[replica, epoch] = judged = Judged(replica, epoch, step, judgement, *errors)
-        shown = self._sides.exhibits
+        shown = self._sides.plot_data
         shown.margins.setdefault(replica, {})[epoch] = judgement.margin
         shown.stepped.setdefault(replica, {})[epoch] = float(reference(None).losses.validation)
         return judged

@@ -34,7 +34,7 @@ def run(sides: Sides) -> CheckResult:
     sides.progress("replaying the stopping rule", 0, 0)
     long = {f"a descent of {_ODD_BUDGET} epochs": descent(trace.dtype, _ODD_BUDGET)}
     unchecked: list[int] = []
-    sides.exhibits.outcomes["rule"] = expected = _replayed(trace, sides.reference.replay)
+    sides.plot_data.outcomes["rule"] = expected = _replayed(trace, sides.reference.replay)
     divergences = chain(
         _recorded_divergences(trace, expected),
         *(script_divergences(sides, rule, scripts, _RULE_ADVICE) for rule in RULES),

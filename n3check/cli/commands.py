@@ -50,14 +50,14 @@ def run(**options: Any) -> int:
 
 def run_checks(runcard: str | Path | None, out: Path | None, **options: Any) -> Report:
     """Show each result as it comes."""
-    from n3check.comparison import Comparison
-    from n3check.keeper import Keeper
+    from n3check.checks.baseline_file import BaselineFile
+    from n3check.driver import Comparison
     from n3check.run.farm import Farm
 
     farm = Farm.of(options.pop("jobs"), options.pop("cluster"), options.pop("wait_limit"))
     baseline, regenerate = options.pop("baseline"), options.pop("regenerate")
     case, status = case_of(runcard, out, **options), StatusLine(sys.stderr)
-    keeper = Keeper.of(baseline, regenerate, case.path)
+    keeper = BaselineFile.of(baseline, regenerate, case.path)
     with Comparison(case, out, status, note, baseline=keeper, farm=farm) as comparison:
         for name in comparison.names:
             result = comparison.run(name)

@@ -18,7 +18,7 @@ from n3check.report.text import printable
 
 if TYPE_CHECKING:
     from n3check.history.environments import Environments
-    from n3check.history.trials import Tribunal
+    from n3check.history.trials import TrialRunner
 
 repo_option = click.option("--repo", type=PATH, metavar="DIR", help="By default this folder's.")
 
@@ -35,13 +35,13 @@ def nightly(runcards: tuple[str, ...], out: Path, history: Path | None, **option
 
     Writes junit.xml, report.json, report.html and summary.md, and adds to a history.
     """
+    from n3check.checks.baseline_file import BaselineFile
     from n3check.history.journal import Journal
     from n3check.history.nightly import run_nightly
-    from n3check.keeper import Keeper
     from n3check.runcard.reader import labels
 
     paths = list({path.resolve(): path for name in runcards for path in _runcards(name)}.values())
-    Keeper.require_one_each(options["baseline"], paths)
+    BaselineFile.require_one_each(options["baseline"], paths)
 
     def check(path: Path, folder: Path) -> Report:
         say(printable(f"\n== {path}"))
@@ -95,16 +95,16 @@ def bisect(
         try:
             if package:
                 options["subject"] = options["subject"] or ("n3fit" if package == "nnpdf" else None)
-                tribunal = stack.enter_context(_tribunal(out, options))
-                search = Releases(_environments(tribunal), package, good, bad)
+                runner = stack.enter_context(_trial_runner(out, options))
+                search = Releases(_environments(runner), package, good, bad)
             else:
                 repository, commits = _commits(repo, good, bad, options)
-                tribunal = stack.enter_context(_tribunal(out, options))
+                runner = stack.enter_context(_trial_runner(out, options))
                 search = Commits(stack.enter_context(checkout_of(repository)), *commits)
         except CouldNotRun as error:
             report = blameless("release" if package else "commit", error, {})
         else:
-            report = bisect(search, tribunal)
+            report = bisect(search, runner)
     return _conclude(report, out, report.about["first_bad"])
 
 
@@ -135,10 +135,10 @@ def blame(
     from n3check.history.commits import checkout_of
 
     repository, commits = _commits(repo, old, new, options)
-    with _tribunal(out, options) as tribunal, checkout_of(repository) as checkout:
-        builder = _environments(tribunal)
+    with _trial_runner(out, options) as runner, checkout_of(repository) as checkout:
+        builder = _environments(runner)
         environments = [environment_of(given, builder) for given in (old_env, new_env)]
-        report = blame(checkout, commits, environments, tribunal)
+        report = blame(checkout, commits, environments, runner)
     return _conclude(report, out, report.about["blame"])
 
 
@@ -168,10 +168,10 @@ def _commits(
 
 
 @contextmanager
-def _tribunal(out: Path | None, options: dict[str, Any]) -> Iterator["Tribunal"]:
+def _trial_runner(out: Path | None, options: dict[str, Any]) -> Iterator["TrialRunner"]:
+    from n3check.checks.baseline_file import BaselineFile
     from n3check.core.files import require_writable
-    from n3check.history.trials import Tribunal
-    from n3check.keeper import Keeper
+    from n3check.history.trials import TrialRunner
     from n3check.report.json_file import report_path
     from n3check.run.waiting import WaitLimit
 
@@ -185,20 +185,20 @@ def _tribunal(out: Path | None, options: dict[str, Any]) -> Iterator["Tribunal"]
         status.clear()
         say(printable(message))
 
-    keeper = Keeper.of(baseline, False, case.path)
-    with Tribunal(case, keeper, status, notify, limit) as tribunal:
-        yield tribunal
+    keeper = BaselineFile.of(baseline, False, case.path)
+    with TrialRunner(case, keeper, status, notify, limit) as runner:
+        yield runner
     status.clear()
 
 
-def _environments(tribunal: "Tribunal") -> "Environments":
+def _environments(runner: "TrialRunner") -> "Environments":
     """They derive from the subject's own."""
     from n3check.history.environments import Environments
     from n3check.subjects.n3fit import N3fit
 
-    case = tribunal.case
+    case = runner.case
     python = case.installation.interpreter.executable if isinstance(case, N3fit) else sys.executable
-    return Environments(python, tribunal.notify)
+    return Environments(python, runner.notify)
 
 
 def _conclude(report: Report, out: Path | None, culprit: str | None) -> int:

@@ -61,12 +61,12 @@ def spread(settings: tuple[str, ...], effect: str | None, out: Path | None, **op
     study = Study.of(_sample(_named(settings), options), smallest)
     report = study.report
     if out:
-        from n3check.core.exhibits import Exhibits
+        from n3check.core.plot_data import PlotData
         from n3check.spread.plot import write_plot
 
         try:
             write_plot(study, out / "spread.png")
-            report = replace(report, _exhibits=Exhibits(picture=out / "spread.png"))
+            report = replace(report, _plot_data=PlotData(picture=out / "spread.png"))
         except N3CheckError as error:
             report = replace(report, about=report.about | {"unwritten": str(error)})
     report = stored(report, out)

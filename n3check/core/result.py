@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from n3check.core.account import Entry, Fate, Status, status_given, unexplained
 
 if TYPE_CHECKING:  # pytest imports this module at every start, and need not import NumPy
-    from n3check.core.exhibits import Exhibits
+    from n3check.core.plot_data import PlotData
 
 Verdict = Literal["agree", "disagree", "untested"]
 EXIT_STATUS: dict[Verdict, int] = {"agree": 0, "disagree": 1, "untested": 125}
@@ -84,7 +84,7 @@ class Report:
 
     checks: tuple[CheckResult, ...]
     about: dict[str, Any] = field(default_factory=dict)
-    _exhibits: "Exhibits | None" = field(default=None, repr=False, compare=False)
+    _plot_data: "PlotData | None" = field(default=None, repr=False, compare=False)
 
     @property
     def account(self) -> list[tuple[str, Entry]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from n3check.checks.suite import attempt
 from n3check.core.errors import BadInput
-from n3check.core.exhibits import Exhibits
+from n3check.core.plot_data import PlotData
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Report
 from n3check.folders.folder import FitFolder, read_folder
@@ -27,7 +27,7 @@ def compare_folders(first: Path, second: Path) -> Report:
         raise BadInput(f"{held}: have no replica in common")
     subject, reference = sorted(sides, key=lambda s: (not s.stacked, not s.asks_for_parallel))
 
-    shown = Exhibits()
+    shown = PlotData()
     inputs = attempt("inputs", partial(check_inputs, subject, reference))
     if inputs.divergence:
         ensemble = CheckResult("ensemble", "skip", "the fits do not start alike")

@@ -6,7 +6,7 @@ from n3check.checks import ensemble
 from n3check.checks.ensemble import FEWEST_REPLICAS, MOST_LOST, Member
 from n3check.core.account import left_out, unexplained
 from n3check.core.errors import CouldNotRun
-from n3check.core.exhibits import Exhibits
+from n3check.core.plot_data import PlotData
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
 from n3check.folders.folder import FitFolder
@@ -50,7 +50,7 @@ def _status(side: FitFolder, number: int) -> str:
     )
 
 
-def check_ensemble(subject: FitFolder, reference: FitFolder, shown: Exhibits) -> CheckResult:
+def check_ensemble(subject: FitFolder, reference: FitFolder, shown: PlotData) -> CheckResult:
     numbers = [number for number in subject.finished if number in reference.finished]
     replicas = [side.finished[number] for side in (subject, reference) for number in numbers]
     members = _members(replicas, subject.settings["double_precision"]) if numbers else []

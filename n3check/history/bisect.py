@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from n3check.core.errors import CouldNotRun, log_of
 from n3check.core.result import CheckResult, Report
-from n3check.history.trials import Status, Trial, Tribunal, Version
+from n3check.history.trials import Status, Trial, TrialRunner, Version
 from n3check.subjects.source import HERE
 
 
@@ -31,11 +31,11 @@ class Search(Protocol):
         """Those just before it that are only assumed to be good."""
 
 
-def bisect(search: Search, tribunal: Tribunal) -> Report:
+def bisect(search: Search, runner: TrialRunner) -> Report:
     """The report is that of the first bad version. Without one, `first_bad` is None."""
-    about: dict[str, Any] = {"first_bad": None, "suspects": [], "trials": tribunal.rows}
+    about: dict[str, Any] = {"first_bad": None, "suspects": [], "trials": runner.rows}
     try:
-        report = _search(search, tribunal, about)
+        report = _search(search, runner, about)
     except CouldNotRun as error:
         return blameless(search.kind, error, about)
     return replace(report, about=report.about | about)
@@ -47,13 +47,13 @@ def blameless(kind: str, error: CouldNotRun, about: dict[str, Any]) -> Report:
     return Report((result,), nothing | about | {"conclusion": f"no {kind} is blamed: {error}"})
 
 
-def _search(search: Search, tribunal: Tribunal, about: dict[str, Any]) -> Report:
+def _search(search: Search, runner: TrialRunner, about: dict[str, Any]) -> Report:
     def judge(name: str, check: str | None = None, **options: bool) -> Trial:
         try:
             version = search.version(name)
         except CouldNotRun as error:
-            return tribunal.noted(Version(name, search.title(name), HERE), Trial.impossible(error))
-        return tribunal.judge(version, check, **options)
+            return runner.noted(Version(name, search.title(name), HERE), Trial.impossible(error))
+        return runner.judge(version, check, **options)
 
     bad = judge(search.bad)
     # Between the ends only this check runs, so that another, passing fault is not blamed.
@@ -79,7 +79,7 @@ def _search(search: Search, tribunal: Tribunal, about: dict[str, Any]) -> Report
     if others:
         titles = "".join(f"\n    {search.title(name)}" for name in about["suspects"])
         raise CouldNotRun(f"some could not run, and the first bad one is among these:{titles}")
-    tribunal.notify(f"diagnosing {search.title(first)}")
+    runner.notify(f"diagnosing {search.title(first)}")
     again = judge(first, check, only=True, why=True)
     if again.status != "bad":
         raise CouldNotRun(f"{search.title(first)} failed once, but not again")

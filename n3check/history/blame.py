@@ -14,7 +14,7 @@ from n3check.core.result import CheckResult, Report
 from n3check.core.trace_file import read_trace
 from n3check.history.commits import Checkout
 from n3check.history.environments import Environments, package_name, require_python
-from n3check.history.trials import Trial, Tribunal
+from n3check.history.trials import Trial, TrialRunner
 from n3check.logs.reader import is_hdf5
 from n3check.run.settings import find_python
 
@@ -68,7 +68,7 @@ def _recorded(path: Path) -> dict[str, Any]:
 
 
 def blame(
-    checkout: Checkout, commits: list[str], environments: list[Environment], tribunal: Tribunal
+    checkout: Checkout, commits: list[str], environments: list[Environment], runner: TrialRunner
 ) -> Report:
     """Each list holds the old, then the new. The report is that of the new in the new."""
     trials: dict[tuple[str, str], Trial] = {}
@@ -80,9 +80,9 @@ def blame(
         title = f"{commit_age} commit, {age} environment ({own.title})"
         version = own._replace(title=title, source=own.source._replace(python=python), pins=pins)
         if (commit, python) in done:
-            trial = tribunal.noted(version, done[commit, python])
+            trial = runner.noted(version, done[commit, python])
         else:
-            trial = tribunal.judge(version, check, only=commit_age != age, why=not trials)
+            trial = runner.judge(version, check, only=commit_age != age, why=not trials)
         trials[commit_age, age] = done[commit, python] = trial
         if len(trials) == 1 and trial.status == "bad" and trial.decisive:
             check = trial.decisive.name
@@ -95,7 +95,7 @@ def blame(
         culprit, words = None, "the new commit is not seen to fail in the new environment"
     elif status["old", "old"] != "good":
         culprit, words = None, "the old commit is not seen to pass in the old environment"
-    about = {"blame": culprit, "trials": tribunal.rows}
+    about = {"blame": culprit, "trials": runner.rows}
     if not culprit:
         about["conclusion"] = f"nothing is blamed: {words}"
         return Report((CheckResult("blame", "error", words),), about)

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from n3check.core.errors import BadInput, CouldNotRun
-from n3check.core.exhibits import Curve, Exhibits, Night
 from n3check.core.files import require_writable
+from n3check.core.plot_data import Curve, Night, PlotData
 from n3check.core.result import EXIT_STATUS, Report
 from n3check.report.json_file import as_json
 
@@ -69,9 +69,9 @@ class Journal:
         except OSError as error:
             raise CouldNotRun(f"{self.path}: could not be written: {error.strerror}") from None
 
-    def exhibits(self, labels: list[str]) -> Exhibits:
+    def plot_data(self, labels: list[str]) -> PlotData:
         """Of these runcards. One that ran on several platforms has a curve for each."""
-        shown, rows = Exhibits(), []
+        shown, rows = PlotData(), []
         for row in self._rows():
             with suppress(*_DAMAGED):
                 if row["runcard"] in labels and row["verdict"] in EXIT_STATUS:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from n3check.core.errors import BadInput, N3CheckError, log_of
-from n3check.core.exhibits import Exhibits
 from n3check.core.files import require_writable, write_text
+from n3check.core.plot_data import PlotData
 from n3check.core.result import EXIT_BAD_INPUT, CheckResult, Report
 from n3check.history.journal import Journal
 from n3check.report.earlier import nightly_folder, without_earlier_results
@@ -46,7 +46,7 @@ def run_nightly(runcards: dict[str, Path], check: Check, out: Path, journal: Jou
         except Exception as error:
             refused |= isinstance(error, BadInput)
             report = stored(_not_checked(error, path), folder)
-        report = replace(report, _exhibits=None)
+        report = replace(report, _plot_data=None)
         if report.exit_status and not any(c.status in ("fail", "error") for c in report.checks):
             report = _with_error(report, "run", report.about.get("unwritten", "too little passed"))
         try:
@@ -55,7 +55,7 @@ def run_nightly(runcards: dict[str, Path], check: Check, out: Path, journal: Jou
             report = _with_error(report, "history", str(error))
         reports[label] = report
         last = not any(own is _WAITING for own in reports.values())
-        whole = _write(reports, out, started, journal.exhibits(list(reports)) if last else None)
+        whole = _write(reports, out, started, journal.plot_data(list(reports)) if last else None)
     bad_input = refused and whole.verdict != "disagree"
     return Ending(whole, EXIT_BAD_INPUT if bad_input else whole.exit_status)
 
@@ -90,7 +90,7 @@ def _with_error(report: Report, name: str, summary: str) -> Report:
 
 
 def _write(
-    reports: dict[str, Report], out: Path, started: str, shown: Exhibits | None = None
+    reports: dict[str, Report], out: Path, started: str, shown: PlotData | None = None
 ) -> Report:
     checks = (
         replace(check, name=f"{label}::{check.name}")

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import cache
 from typing import Literal, NamedTuple, Self
 
-from n3check.comparison import Comparison
+from n3check.checks.baseline_file import BaselineFile
 from n3check.core.errors import BadInput
 from n3check.core.fit import Progress
 from n3check.core.result import CheckResult, Report
+from n3check.driver import Comparison
 from n3check.history.environments import same
-from n3check.keeper import Keeper
 from n3check.run.pool import Pool
 from n3check.run.waiting import DEFAULT_LIMIT, WaitLimit
 from n3check.subjects.case import Case, Notify
@@ -48,13 +48,13 @@ class Trial(NamedTuple):
         return f"{check.name}: {check.summary}" if check else "no check passed"
 
 
-class Tribunal:
+class TrialRunner:
     """`rows` lists each trial so far, for the report."""
 
     def __init__(
         self,
         case: Case,
-        baseline: Keeper | None,
+        baseline: BaselineFile | None,
         progress: Progress,
         notify: Notify,
         limit: WaitLimit = DEFAULT_LIMIT,

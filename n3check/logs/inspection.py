@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from n3check.core.account import Entry, assumed, compared, left_out, unexplained
-from n3check.core.exhibits import Exhibits
+from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.logs import departures, names
 from n3check.logs.cells import is_number, number
@@ -66,7 +66,7 @@ def inspect_log(log: Log) -> Report:
         "notes": [f"{log.path}: {note}" for note in notes],
         "meanings": {"agree": "nothing found", "disagree": "this is not the log of a healthy run"},
     }
-    report = Report(checks, about, Exhibits(log.unit, {"subject": log.curves}))
+    report = Report(checks, about, PlotData(log.unit, {"subject": log.curves}))
     return as_written(report, log.restarts)
 
 

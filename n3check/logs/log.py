@@ -13,7 +13,7 @@ import numpy as np
 
 from n3check.core.account import Entry
 from n3check.core.errors import BadInput
-from n3check.core.exhibits import Curve
+from n3check.core.plot_data import Curve
 from n3check.logs import names
 
 N3FIT, N3FIT_JSON = "n3fit's console output", "n3fit's chi2exps.log"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from n3check.core.account import Entry, Status, assumed, compared
-from n3check.core.exhibits import Exhibits
+from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.logs import names, onset
 from n3check.logs.alignment import Pair, aligned
@@ -52,7 +52,7 @@ def compare_logs(subject: Log, reference: Log, demands: Demands) -> Report:
     values = values.given([*_compared(pairs, subject.unit), *account_of(logs, matchings, demands)])
     notes += [f"{log.path}: {note}" for log in logs for note in _notes(log)]
     meanings = {"disagree": "the logs are not of the same run"}
-    shown = Exhibits(subject.unit, {"subject": subject.curves, "reference": reference.curves})
+    shown = PlotData(subject.unit, {"subject": subject.curves, "reference": reference.curves})
     report = Report((values, length), about | {"notes": notes, "meanings": meanings}, shown)
     return as_written(report, subject.restarts)
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from n3check.core.exhibits import Curve, Exhibits
+from n3check.core.plot_data import Curve, PlotData
 from n3check.core.result import Divergence
 from n3check.report.drawing import (
     COLOURS,
@@ -28,7 +28,7 @@ _LINES = {"subject": ("-", 2.0), "reference": ("--", 1.3)}
 
 
 def replica_losses(
-    shown: Exhibits, horizons: dict[int, int], failure: Divergence | None
+    shown: PlotData, horizons: dict[int, int], failure: Divergence | None
 ) -> Iterator[Picture]:
     curves = shown.losses.get("subject", {})
     if not (numbers := [key for key in curves if isinstance(key, int)]):
@@ -65,7 +65,7 @@ def replica_losses(
     yield picture("Validation loss", caption + _crosses(shown), figure)
 
 
-def metrics(shown: Exhibits, failure: Divergence | None) -> Iterator[Picture]:
+def metrics(shown: PlotData, failure: Divergence | None) -> Iterator[Picture]:
     curves = shown.losses.get("subject", {})
     if not (names := [key for key in curves if isinstance(key, str)]):
         return
@@ -106,7 +106,7 @@ def _gap(ours: Curve, theirs: Curve | None) -> Curve | None:
     return Curve(steps[sizes > 0], sizes[sizes > 0]) if np.any(sizes > 0) else None
 
 
-def _draw_sides(axes: Axes, shown: Exhibits, key: int | str, *, logarithmic: bool = False) -> None:
+def _draw_sides(axes: Axes, shown: PlotData, key: int | str, *, logarithmic: bool = False) -> None:
     drawn = []
     for side, (style, width) in _LINES.items():
         if (whole := shown.losses.get(side, {}).get(key)) is None:
@@ -122,7 +122,7 @@ def _draw_sides(axes: Axes, shown: Exhibits, key: int | str, *, logarithmic: boo
     _finish(axes, shown, drawn)
 
 
-def _draw_bands(axes: Axes, shown: Exhibits, *, logarithmic: bool) -> None:
+def _draw_bands(axes: Axes, shown: PlotData, *, logarithmic: bool) -> None:
     drawn = []
     for side, (style, width) in _LINES.items():
         if not (curves := [c for c in shown.losses.get(side, {}).values() if len(c.steps)]):
@@ -138,7 +138,7 @@ def _draw_bands(axes: Axes, shown: Exhibits, *, logarithmic: bool) -> None:
     _finish(axes, shown, drawn)
 
 
-def _finish(axes: Axes, shown: Exhibits, drawn: list[Curve]) -> None:
+def _finish(axes: Axes, shown: PlotData, drawn: list[Curve]) -> None:
     name_axis(axes.xaxis, shown.unit)
     axes.locator_params("x", integer=True, nbins=6)
     _scale(axes, drawn)
@@ -158,12 +158,12 @@ def _mark(axes: Axes, failure: Divergence | None) -> None:
         axes.axvline(failure.epoch, c=FAILURE, lw=1.2, label="first finding", zorder=1)
 
 
-def _crosses(shown: Exhibits) -> str:
+def _crosses(shown: PlotData) -> str:
     finite = all(np.isfinite(c.values).all() for own in shown.losses.values() for c in own.values())
     return "" if finite else "A cross marks a value that is NaN or infinite."
 
 
-def history(shown: Exhibits) -> Iterator[Picture]:
+def history(shown: PlotData) -> Iterator[Picture]:
     if not shown.history:
         return
     names = list(dict.fromkeys(name for curves in shown.history.values() for name in curves))

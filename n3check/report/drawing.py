@@ -16,7 +16,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from n3check.core.exhibits import Curve
+from n3check.core.plot_data import Curve
 from n3check.report.text import printable
 
 COLOURS = {"subject": "#3b82c4", "reference": "#e07b00", "rule": "#8a6bbe"}

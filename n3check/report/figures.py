@@ -11,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.ticker import MaxNLocator
 
-from n3check.core.exhibits import Exhibits
+from n3check.core.plot_data import PlotData
 from n3check.core.result import Divergence, Report
 from n3check.report import curves
 from n3check.report.drawing import (
@@ -37,7 +37,7 @@ _RINGS: dict[str, dict[str, Any]] = {
 _MAP_COLUMNS, _MAP_ROWS, _MAP_FLOOR = 300, 200, 1e-4
 
 
-def draw_all(report: Report, shown: Exhibits) -> list[Picture]:
+def draw_all(report: Report, shown: PlotData) -> list[Picture]:
     found = {c.name: d for c in report.checks if (d := c.divergence) and d.epoch is not None}
     for check in report.checks:  # a step that restarts in each epoch is drawn counted through
         if check.name in found and "counted_step" in check.details:
@@ -73,7 +73,7 @@ def margin_cells(
     return cells
 
 
-def _margins(shown: Exhibits, failure: Divergence | None) -> Iterator[Picture]:
+def _margins(shown: PlotData, failure: Divergence | None) -> Iterator[Picture]:
     if not shown.margins:
         return
     replicas: list[Any] = list(shown.losses.get("subject") or shown.margins)
@@ -123,7 +123,7 @@ def _name_replicas(axis: Axis, replicas: list[Any]) -> None:
     name_axis(axis, "replica")
 
 
-def _stops(shown: Exhibits) -> Iterator[Picture]:
+def _stops(shown: PlotData) -> Iterator[Picture]:
     if not (replicas := list(shown.outcomes.get("subject", ()))):
         return
     bars = len(replicas) <= _MOST_BARS
@@ -159,7 +159,7 @@ def _stops(shown: Exhibits) -> Iterator[Picture]:
     yield picture("Stopping epochs", caption, figure)
 
 
-def _functions(shown: Exhibits) -> Iterator[Picture]:
+def _functions(shown: PlotData) -> Iterator[Picture]:
     sides = {side: [own for own in every if own] for side, every in shown.functions.items()}
     if not (sides := {side: replicas for side, replicas in sides.items() if replicas}):
         return

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import jinja2
 
-from n3check.core.exhibits import Exhibits
 from n3check.core.files import write_text
+from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Report
 from n3check.report.text import context_lines, explain, leading, meaning, printable
 
@@ -19,7 +19,7 @@ _MOST_ROWS, _MOST_NOTES, _MOST_NIGHTS = 1000, 100, 20
 
 
 def write_page(report: Report, path: Path) -> None:
-    about, shown = report.about, report._exhibits or Exhibits()
+    about, shown = report.about, report._plot_data or PlotData()
     try:
         figures, undrawn = _figures(report, shown), ""
     except Exception as error:  # the verdict does not need its pictures
@@ -84,7 +84,7 @@ def _as_text(value: Any) -> Any:
     return printable(text[:_LONGEST_TEXT]) + " …" * (len(text) > _LONGEST_TEXT)
 
 
-def _figures(report: Report, shown: Exhibits) -> list[Any]:
+def _figures(report: Report, shown: PlotData) -> list[Any]:
     if not (shown.losses or shown.functions or shown.history or shown.picture):
         return []
     from n3check.report.figures import draw_all  # Matplotlib is slow to import

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from n3check.checks.suite import could_not_run
 from n3check.core.errors import CouldNotRun
-from n3check.core.exhibits import Exhibits
 from n3check.core.fit import Progress
+from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Report
 from n3check.rerun.outputs import Outputs
 from n3check.rerun.process import execute
@@ -49,7 +49,7 @@ def report_of(
     checks: Iterable[CheckResult],
     notes: list[str],
     failure: str,
-    shown: Exhibits | None = None,
+    shown: PlotData | None = None,
 ) -> Report:
     about = {
         "command": shlex.join(request.words),

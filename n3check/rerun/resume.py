@@ -8,8 +8,8 @@ from dataclasses import replace
 from n3check.checks.suite import could_not_run
 from n3check.core.account import assumed
 from n3check.core.errors import CouldNotRun, Crashed
-from n3check.core.exhibits import Exhibits
 from n3check.core.fit import Progress
+from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.rerun.outputs import Outputs
 from n3check.rerun.pace import Pace
@@ -47,7 +47,7 @@ def resume(request: Request, share: float, more: Sequence[str], progress: Progre
 
 def _check(
     space: Workspace, share: float, more: Sequence[str], progress: Progress
-) -> tuple[list[CheckResult], list[str], Exhibits | None]:
+) -> tuple[list[CheckResult], list[str], PlotData | None]:
     request = space.request
     with space.run("straight") as run:
         pace = Pace(run)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from n3check.core.account import Entry
-from n3check.core.exhibits import Exhibits
+from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Report
 from n3check.logs import names
 from n3check.logs.coverage import own_account, stepless
@@ -29,7 +29,7 @@ _NOTHING = (
 class Sameness(NamedTuple):
     checks: list[CheckResult]
     notes: list[str]
-    shown: Exhibits | None  # the curves of the log that differs, or else of the first
+    shown: PlotData | None  # the curves of the log that differs, or else of the first
 
     @property
     def differs(self) -> bool:
@@ -54,7 +54,7 @@ def compare_outputs(
     files = check_files(subject, reference, restarted=restarted)
     checks = [_advised(check, advice) for check in (logs, arrays, files) if check]
     notes = [f"{label}: {note}" for label, (_, log) in reports.items() for note in _notes(log)]
-    curves = {label: report._exhibits for label, (report, _) in reports.items()}
+    curves = {label: report._plot_data for label, (report, _) in reports.items()}
     shown = curves.get(logs.details.get("file", ""), next(iter(curves.values()), None))
     return Sameness(checks, notes, shown)
 

@@ -22,8 +22,8 @@ from n3check.subjects.case import Case
 from n3check.subjects.keras_models import KerasModels
 from n3check.subjects.minibatch import Minibatch
 from n3check.subjects.n3fit import Installation, N3fit, ReferenceKind
-from n3check.subjects.own import OwnFit
 from n3check.subjects.source import Source
+from n3check.subjects.stacked import StackedCase
 
 
 class Choices(NamedTuple):
@@ -119,7 +119,7 @@ def choose_case(
         planted = None if fault is None else find_fault(fault, minibatch)
         if minibatch:
             return Minibatch.of(path, content, overrides, planted)
-        return OwnFit(load_runcard(path, overrides, content), planted)
+        return StackedCase(load_runcard(path, overrides, content), planted)
 
     with blaming(path):
         content = overridden(content, overrides, any_key=True)

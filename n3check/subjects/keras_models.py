@@ -27,8 +27,8 @@ from n3check.runcard.other_keys import review
 from n3check.runcard.reader import blaming, overridden, read_content
 from n3check.runcard.section import Section
 from n3check.subjects.case import Jobs, Notify
-from n3check.subjects.own import job_of, own_jobs
 from n3check.subjects.source import HERE, Source
+from n3check.subjects.stacked import job_of, own_jobs
 
 
 class _Keys(Section):

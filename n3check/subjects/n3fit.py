@@ -29,8 +29,8 @@ from n3check.runcard.reader import LoadedRuncard, blaming, overridden
 from n3check.runcard.schema import TrainingKeys
 from n3check.runcard.section import Section
 from n3check.subjects.case import Jobs, Notify
-from n3check.subjects.own import fewer_epochs, read_data
 from n3check.subjects.source import Source
+from n3check.subjects.stacked import fewer_epochs, read_data
 
 ReferenceKind = Literal["n3fit", "independent"]
 #: Where a checkout keeps its packages.

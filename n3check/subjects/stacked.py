@@ -58,7 +58,7 @@ class _MadeThere:
 
 
 @dataclass
-class OwnFit:
+class StackedCase:
     runcard: LoadedRuncard
     fault: Swap | None = None
     _bundle: Bundle | None = field(default=None, repr=False)

@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any, Self
 
 from n3check.checks.audit import default_steps
+from n3check.checks.baseline_file import NAME as BASELINE
+from n3check.checks.baseline_file import BaselineFile
 from n3check.checks.sides import Sides
 from n3check.checks.suite import could_not_run
 from n3check.compare.tolerance import Fixed
 from n3check.core.errors import BadInput, CouldNotRun, suggest
-from n3check.core.exhibits import Exhibits
 from n3check.core.files import require_writable
 from n3check.core.fit import Progress, Subject, no_progress
 from n3check.core.job import Problem
+from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Report
 from n3check.diagnose.causes import MEANINGS
 from n3check.diagnose.runner import CheckRunner
-from n3check.keeper import NAME as BASELINE
-from n3check.keeper import Keeper
 from n3check.report.json_file import report_path
 from n3check.report.store import stored
 from n3check.reproducer import FILE_NAME, write_reproducer
@@ -92,7 +92,7 @@ class Comparison:
         notify: Notify = quiet,
         pool: Pool | None = None,
         *,
-        baseline: Keeper | None = None,
+        baseline: BaselineFile | None = None,
         farm: Farm = LOCAL,
         reproduce: bool = True,
     ) -> None:
@@ -105,7 +105,7 @@ class Comparison:
         _require_known_causes(self.case.options)
         self._pool, self._owns_pool = pool or Pool(progress, farm.limit), pool is None
         self.results: dict[str, CheckResult] = {}
-        self._fits, self._about, self._exhibits = ExitStack(), dict[str, Any](), Exhibits()
+        self._fits, self._about, self._plot_data = ExitStack(), dict[str, Any](), PlotData()
         self._runner: CheckRunner | None = None
         self._failure: CouldNotRun | None = None
         try:
@@ -150,7 +150,7 @@ class Comparison:
             self._runner = CheckRunner(
                 sides := self._fits.enter_context(opened), self.case.options.xfail
             )
-            self._about, self._exhibits = sides.about, sides.exhibits
+            self._about, self._plot_data = sides.about, sides.plot_data
         diagnoses = (diagnose and self.case.options.diagnose) or self.case.options.xfail
         if name == BASELINE and self._baseline:
             for other in ("inputs", "losses") if self._baseline.regenerates else ():
@@ -198,7 +198,7 @@ class Comparison:
         if self.case.options.xfail:
             found = {own["cause"] for r in results for own in r.details.get("accepted", ())}
             about["xfail"] = {cause: cause in found for cause in self.case.options.xfail}
-        return stored(Report(results, about | self._about, self._exhibits), self._out)
+        return stored(Report(results, about | self._about, self._plot_data), self._out)
 
 
 def _require_known_causes(options: Options) -> None:

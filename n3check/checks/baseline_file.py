@@ -16,7 +16,7 @@ from n3check.core.result import CheckResult
 NAME = check.NAME
 
 
-class Keeper:
+class BaselineFile:
     def __init__(self, path: Path, regenerate: bool) -> None:
         self._path, self.regenerates = path, regenerate
         if regenerate:

@@ -21,7 +21,7 @@ class Night(NamedTuple):
 
 
 @dataclass
-class Exhibits:
+class PlotData:
     """A *side* is `subject` or `reference`."""
 
     unit: str = "epoch"
