@@ -24,10 +24,11 @@ from n3check.core.result import Report
 from n3check.core.trace import IGNORED_KEYS, Trace
 from n3check.core.trace_file import read_trace, write_trace
 from n3check.faults import find_fault
-from n3check.folders import compare_folders, is_fit_folder
+from n3check.folders.comparison import compare_folders
+from n3check.folders.folder import is_fit_folder
+from n3check.logs.comparison import compare_logs
 from n3check.logs.demands import Demands
 from n3check.logs.log import Reading
-from n3check.logs.pair import compare_logs
 from n3check.logs.reader import is_hdf5, may_be_a_log, read_log
 from n3check.models.description import Models
 from n3check.models.keras_fit import KerasFit

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from n3check.core.errors import BadInput
-from n3check.folders import compare_folders, is_fit_folder
+from n3check.folders.comparison import compare_folders
+from n3check.folders.folder import is_fit_folder
 
 RUNCARD = """\
 description: drawn
@@ -343,7 +344,7 @@ def test_bad_input_names_its_cause(small, tmp_path):
 
 def test_no_training_library_is_imported(small):
     script = (
-        "import sys, pathlib, n3check.folders as f;"
+        "import sys, pathlib, n3check.folders.comparison as f;"
         "f.compare_folders(*map(pathlib.Path, sys.argv[1:]));"
         "assert not {'keras', 'tensorflow', 'jax', 'n3fit', 'validphys'} & set(sys.modules)"
     )

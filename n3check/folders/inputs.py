@@ -12,6 +12,7 @@ from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
 from n3check.folders import pseudodata, runcards
 from n3check.folders.folder import FitFolder
+from n3check.folders.tables import has_split, read_tables
 
 _EXPONENT_ATOL = 1e-5  # devices may round a draw in single precision differently
 _EXPONENT_ADVICE = (
@@ -27,13 +28,13 @@ def check_inputs(subject: FitFolder, reference: FitFolder) -> CheckResult:
 
     common = [number for number in subject.started if number in reference.started]
     (ours, our_damaged), (theirs, their_damaged) = (
-        pseudodata.read_tables({number: side.started[number] for number in common})
+        read_tables({number: side.started[number] for number in common})
         for side in (subject, reference)
     )
     pairs = {
         number: (ours[number], theirs[number])
         for number in common
-        if all(pseudodata.has_split(side.get(number, {})) for side in (ours, theirs))
+        if all(has_split(side.get(number, {})) for side in (ours, theirs))
     }
     divergence, rotated = pseudodata.compare_tables(pairs)
     exponents = _fixed_exponents(subject, reference)
@@ -74,7 +75,7 @@ def _unread(
         yield left_out("the FK tables that lack a checksum in an md5fk", why)
 
 
-def _unlike_runcards(keys: list[runcards.Difference]) -> CheckResult:
+def _unlike_runcards(keys: list[runcards.KeyDifference]) -> CheckResult:
     names = [key.key for key in keys]
     ours = ", ".join(str(key.subject) for key in keys)
     theirs = ", ".join(str(key.reference) for key in keys)

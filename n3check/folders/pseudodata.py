@@ -1,88 +1,22 @@
-"""Read the tables of pseudodata that n3fit saves for each replica, and compare them."""
+"""Compare the pseudodata and the splits of two folders."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from n3check.checks.inputs import array_divergences
 from n3check.core.result import Divergence
-from n3check.folders.replica import visible_files
+from n3check.folders.tables import ALL, FILES, Table, Tables
 
 #: Two machines round a factorised covariance differently. Another draw moves a point by percents.
 RTOL = 1e-6
 #: Of a product of two replicas' data, in which the points' rounding errors average out.
 _PRODUCT_RTOL = 1e-7
-_ALL, _TRAINING, _VALIDATION = "pseudodata", "training pseudodata", "validation pseudodata"
-_FILES = {
-    _ALL: "*pseudodata_table.csv",
-    _TRAINING: "*training_pseudodata.csv",
-    _VALIDATION: "*validation_pseudodata.csv",
-}
 _ADVICE = (
     "The two fits of this replica saw different data. Check that both used the same data files "
     "and t0 set, and that a replica's seeds come from its number, not from its slot."
 )
-
-
-class Table(NamedTuple):
-    points: tuple[str, ...]
-    values: np.ndarray
-
-
-Tables = dict[str, Table]
-
-
-def read_tables(folders: Mapping[int, Path]) -> tuple[dict[int, Tables], list[int]]:
-    """The tables of each replica that has them, and the replicas whose tables are damaged."""
-    found, damaged = {}, set()
-    for number, folder in folders.items():
-        paths = {name: visible_files(folder, pattern) for name, pattern in _FILES.items()}
-        try:
-            if tables := {name: _read(files[0], number) for name, files in paths.items() if files}:
-                found[number] = _consistent(tables)
-        except (OSError, ValueError):
-            damaged.add(number)
-    # A table that was cut off between two lines leaves its replica with fewer points than others.
-    sizes = {number: _sizes(tables) for number, tables in found.items()}
-    whole = np.max([(0, 0), *sizes.values()], axis=0)
-    damaged |= {number for number, size in sizes.items() if (size < whole).any()}
-    return {n: tables for n, tables in found.items() if n not in damaged}, sorted(damaged)
-
-
-def _read(path: Path, replica: int) -> Table:
-    text = path.read_text("utf-8-sig")
-    header, *rows = (line.split("\t") for line in text.splitlines() if line.strip())
-    columns = [index for index, name in enumerate(header) if name.startswith("replica ")]
-    if not columns or not text.endswith("\n") or any(len(row) != len(header) for row in rows):
-        raise ValueError("not a whole table")
-    column = columns[0] if len(columns) == 1 else header.index(f"replica {replica}")
-    # A point is a dataset and an index, or an eigenmode; its group is only a heading.
-    names = (" ".join(row[: columns[0]][-2:]) for row in rows)
-    values = np.array([row[column] or "nan" for row in rows], float)
-    return Table(tuple(map(sys.intern, names)), values)
-
-
-def _consistent(tables: Tables) -> Tables:
-    if _ALL in tables:
-        points = set(tables[_ALL].points)
-        if not all(points.issuperset(table.points) for table in tables.values()):
-            raise ValueError("the split has a point that the data lack")
-    return tables
-
-
-def _sizes(tables: Tables) -> tuple[int, int]:
-    points = {name: table.points for name, table in tables.items()}
-    return len(points.get(_ALL, ())), len(
-        {*points.get(_TRAINING, ()), *points.get(_VALIDATION, ())}
-    )
-
-
-def has_split(tables: Tables) -> bool:
-    return _TRAINING in tables and _VALIDATION in tables
 
 
 def compare_tables(
@@ -100,7 +34,7 @@ def compare_tables(
 
 def _common(pairs: Mapping[int, tuple[Tables, Tables]]) -> Iterator[tuple[int, str, Table, Table]]:
     for replica, (ours, theirs) in pairs.items():
-        for name in _FILES:
+        for name in FILES:
             if name in ours and name in theirs:
                 yield replica, name, ours[name], theirs[name]
 
@@ -111,9 +45,9 @@ def _point_divergences(pairs: Mapping[int, tuple[Tables, Tables]]) -> Iterator[D
             continue
         held = set(ours.points), set(theirs.points)
         for point in sorted(held[0] ^ held[1])[:1]:
-            where = "the data" if name == _ALL else f"the {name.split()[0]} set"
+            where = "the data" if name == ALL else f"the {name.split()[0]} set"
             a, b = (f"{point} is {'in' if point in side else 'not in'} {where}" for side in held)
-            quantity = "choice of data points" if name == _ALL else "training/validation split"
+            quantity = "choice of data points" if name == ALL else "training/validation split"
             yield Divergence(replica, None, quantity, a, b, _ADVICE)
 
 

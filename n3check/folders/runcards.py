@@ -21,7 +21,7 @@ _IDLE_HERE = object()
 _THEORY_COVARIANCE = {"use_thcovmat_in_fitting": True, "use_thcovmat_in_sampling": True}
 
 
-class Difference(NamedTuple):
+class KeyDifference(NamedTuple):
     key: str
     subject: Any
     reference: Any
@@ -121,14 +121,14 @@ def _simplify_penalties(card: dict[str, Any]) -> None:
                 entry["maxlambda"] = _IDLE_HERE
 
 
-def differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[Difference]:
+def differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[KeyDifference]:
     """Of two results of `training_settings`."""
     return list(_differences(ours, theirs, "", schema.Runcard, True))
 
 
 def _differences(
     ours: Any, theirs: Any, path: str, section: type[Section] | None, known: bool
-) -> Iterator[Difference]:
+) -> Iterator[KeyDifference]:
     if ours is _IDLE_HERE or theirs is _IDLE_HERE:
         return
     if isinstance(ours, dict) and isinstance(theirs, dict):
@@ -142,12 +142,12 @@ def _differences(
             yield from _differences(ours.get(key), theirs.get(key), below, inner, counts)
     elif section and isinstance(ours, list) and isinstance(theirs, list):
         if len(ours) != len(theirs):
-            yield Difference(path, f"{len(ours)} entries", f"{len(theirs)} entries", known)
+            yield KeyDifference(path, f"{len(ours)} entries", f"{len(theirs)} entries", known)
             return
         for index, (a, b) in enumerate(zip(ours, theirs, strict=True)):
             yield from _differences(a, b, f"{path}[{index}]", section, known)
     elif ours != theirs and _meaning(ours) != _meaning(theirs):
-        yield Difference(path, ours, theirs, known)
+        yield KeyDifference(path, ours, theirs, known)
 
 
 def _meaning(value: Any) -> str:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from n3check.logs import pairs
+from n3check.logs import fields
 
 _TQDM = re.compile(
     r"(?:\d{1,3}%\|[^|]*\| *(?P<done>\d+)/(?P<total>\d+)|\b(?P<count>\d+)it) \[(?P<text>[^\]]*)\]?"
@@ -34,7 +34,7 @@ class State(NamedTuple):
 
 
 @dataclass
-class Sorted:
+class KeptStates:
     records: list[State] = field(default_factory=list)
     #: tqdm draws its bar whenever its metrics are set, so two equal runs have these alike.
     earlier: list[State] = field(default_factory=list)
@@ -82,12 +82,12 @@ class Bars:
         bars[-1].append(State(line, done, total, metrics, complete, final, place))
         return rest
 
-    def sorted(self) -> Sorted:
-        found, seen = Sorted(), None
+    def kept(self) -> KeptStates:
+        found, seen = KeptStates(), None
         bars = sorted(bar for own in self._bars.values() for bar in own)
         ends: list[State] = []
         for bar in bars:
-            showing = [(state, pairs.split(state.text)[1]) for state in bar]
+            showing = [(state, fields.split(state.text)[1]) for state in bar]
             states = [state for state, numbers in showing if len(numbers) > len(state.place or ())]
             places = [list(own)[-1] for _, own in groupby(states, lambda state: state.place)]
             # A bar over the epochs names each in its description, and each is a record.
@@ -108,5 +108,5 @@ class Bars:
 
 @lru_cache(1024)
 def _place(description: str) -> tuple[str, ...]:
-    cells = pairs.cells_of(description)
+    cells = fields.cells_of(description)
     return tuple(cells[name] for name in ("epoch", "step") if name in cells)

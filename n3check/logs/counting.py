@@ -1,16 +1,17 @@
 """Find which of a log's counters is its axis, and give each row its step.
 
-Here the `steps` of a column are the numbers of its rows.
+The `steps` of a *column* are the numbers of its rows, unlike those of a log's series.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from n3check.core.errors import BadInput
 from n3check.logs import names
-from n3check.logs.log import Reading, Restarts, Series
+from n3check.logs.log import Log, Reading, Restarts, Series
 
 _LARGEST_STEP = 2**53
 
@@ -103,3 +104,31 @@ def locate(rows: np.ndarray, axis: Axis, *, trails: bool) -> tuple[np.ndarray, n
     if not own.any() and rows[-1] < axis.rows[-1] and (trails or in_each_record):
         return latest + 1, own
     return latest, own
+
+
+def counted_alike(logs: Sequence[Log]) -> list[Log]:
+    """Logs whose step restarts in each epoch need not show the same length of an epoch."""
+    if not (known := [log.restarts for log in logs if log.restarts]):
+        return list(logs)
+    first = min(own.first_step for own in known)
+    end = max(own.first_step + own.period for own in known)
+    shared = Restarts(min(own.first_epoch for own in known), first, end - first)
+    return [_recounted(log, shared) for log in logs]
+
+
+def epochs_at(log: Log, steps: np.ndarray) -> np.ndarray:
+    if log.restarts:
+        return log.restarts.written(steps)[0]
+    known, epochs = log.series["epoch"].latest()
+    return np.asarray(epochs[np.maximum(np.searchsorted(known, steps, "right") - 1, 0)])
+
+
+def _recounted(log: Log, restarts: Restarts) -> Log:
+    """A log of one epoch shows no restart, but the other log tells that its step would."""
+    if not log.restarts and ("epoch" not in log.series or np.ptp(log.series["epoch"].values)):
+        return log
+    series = {}
+    for name, (steps, values) in log.series.items():
+        written = log.restarts.written(steps)[1] if log.restarts else steps
+        series[name] = Series(restarts.counted(epochs_at(log, steps).astype(int), written), values)
+    return replace(log, series=series, restarts=restarts)

@@ -1,14 +1,14 @@
 """Put two logs on one footing: the same counter, the same spelling of names, the same sums."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from n3check.core.account import unexplained
 from n3check.logs import names
-from n3check.logs.log import Log, Restarts, Series, Stop
+from n3check.logs.counting import counted_alike, epochs_at
+from n3check.logs.log import Log, Series, Stop
 
 
 def on_one_footing(subject: Log, reference: Log, until: int | None) -> tuple[Log, Log]:
@@ -20,16 +20,6 @@ def on_one_footing(subject: Log, reference: Log, until: int | None) -> tuple[Log
     if until is not None:
         subject, reference = _until(subject, until), _until(reference, until)
     return subject, reference
-
-
-def counted_alike(logs: Sequence[Log]) -> list[Log]:
-    """Logs whose step restarts in each epoch need not show the same length of an epoch."""
-    if not (known := [log.restarts for log in logs if log.restarts]):
-        return list(logs)
-    first = min(own.first_step for own in known)
-    end = max(own.first_step + own.period for own in known)
-    shared = Restarts(min(own.first_epoch for own in known), first, end - first)
-    return [_recounted(log, shared) for log in logs]
 
 
 def _spelled_like(log: Log, other: Log) -> Log:
@@ -65,38 +55,20 @@ def _summed_like(log: Log, other: Log) -> Log:
     return replace(log, series=series, notes=notes, stops=stops)
 
 
-def _epochs(log: Log, steps: np.ndarray) -> np.ndarray:
-    if log.restarts:
-        return log.restarts.written(steps)[0]
-    known, epochs = log.series["epoch"].latest()
-    return np.asarray(epochs[np.maximum(np.searchsorted(known, steps, "right") - 1, 0)])
-
-
 def _by_epoch(log: Log, other: Log) -> Log:
     """For a log that counts both steps and epochs: the metrics that it writes once an epoch."""
     if log.unit == "epoch" or not (log.restarts or "epoch" in log.series):
         return log
     series, account = {}, log.account
     for name, own in log.series.items():
-        when = _epochs(log, own.steps)
-        once = np.all(np.diff(_epochs(log, own.latest().steps)) > 0)
+        when = epochs_at(log, own.steps)
+        once = np.all(np.diff(epochs_at(log, own.latest().steps)) > 0)
         if name != "epoch" and once and np.all(when % 1 == 0):
             series[name] = Series(when.astype(int), own.values)
         elif name in other.metrics:
             why = "this log has it for each step, and the other for each epoch"
             account += (unexplained(name, why),)
     return replace(log, unit="epoch", series=series, account=account, restarts=None)
-
-
-def _recounted(log: Log, restarts: Restarts) -> Log:
-    """A log of one epoch shows no restart, but the other log tells that its step would."""
-    if not log.restarts and ("epoch" not in log.series or np.ptp(log.series["epoch"].values)):
-        return log
-    series = {}
-    for name, (steps, values) in log.series.items():
-        written = log.restarts.written(steps)[1] if log.restarts else steps
-        series[name] = Series(restarts.counted(_epochs(log, steps).astype(int), written), values)
-    return replace(log, series=series, restarts=restarts)
 
 
 def _until(log: Log, step: int) -> Log:

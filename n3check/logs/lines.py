@@ -8,14 +8,14 @@ import numpy as np
 
 from n3check.core.account import left_out
 from n3check.core.errors import BadInput
-from n3check.logs import names, pairs
+from n3check.logs import fields, names
 from n3check.logs.announcements import Announcements
 from n3check.logs.bars import Bars
 from n3check.logs.cells import looks_cut
+from n3check.logs.fields import Shape
 from n3check.logs.headings import Headings
 from n3check.logs.json_values import JsonRows, Row, object_at
 from n3check.logs.log import N3FIT, PRINTED, Log, NotALog
-from n3check.logs.pairs import Shape
 from n3check.logs.printed import PrintedLines
 from n3check.logs.records import Records
 
@@ -42,12 +42,12 @@ class _Reader:
     def take(self, row: int, line: str) -> None:
         may_be_cut = line[-1] not in "\r\n" and not self._records.reading.finished
         if start := _OBJECT.search(line):
-            prefix = pairs.plain(line[: start.start()]) if start.start() else ""
+            prefix = fields.plain(line[: start.start()]) if start.start() else ""
             if (found := object_at(line, start.start(), row)) is not None:
                 self._json.add(row, _with_counters(found, prefix) if prefix else found, prefix)
                 return
             if may_be_cut and line.count("{") > line.count("}"):
-                self._records.cut_off(row, pairs.cells_of(line[-_LONGEST_LINE:]))
+                self._records.cut_off(row, fields.cells_of(line[-_LONGEST_LINE:]))
                 return
             if not prefix.strip():
                 self._broken.append(row)
@@ -55,13 +55,13 @@ class _Reader:
             self._records.cut_off(row, {})
             return
         text = self._bars.take(
-            row, self._headings.named(pairs.plain(line)), ends_line=line[-1] == "\n"
+            row, self._headings.named(fields.plain(line)), ends_line=line[-1] == "\n"
         )
         if not text.strip() or self._announced.take(row, text):
             return
         shape, numbers = _split(text)
         if may_be_cut and _is_cut(shape, numbers, self._recent):
-            self._records.cut_off(row, pairs.cells_of(text))
+            self._records.cut_off(row, fields.cells_of(text))
         else:
             self._recent.append((shape, numbers))
             self._printed.add(row, shape, numbers)
@@ -90,7 +90,7 @@ class _Reader:
         return self._announced.added_to(log)
 
     def _add_bars(self) -> None:
-        records, bars = self._records, self._bars.sorted()
+        records, bars = self._records, self._bars.kept()
         # One bar may span the whole run. Beside a run's other files, its end is its only record.
         if len(bars.records) == 1 and bars.earlier and not records.reading.finished:
             bars.records, bars.earlier = bars.earlier, []
@@ -98,25 +98,25 @@ class _Reader:
             self._printed.add(state.line, *_split(state.text), prefix)
         earlier: dict[str, list[float]] = defaultdict(list)
         for state in bars.earlier:
-            for name, cell in pairs.cells_of(state.text).items():
+            for name, cell in fields.cells_of(state.text).items():
                 earlier[name] += [float(cell.replace(",", ""))] * names.is_result(name)
         for name, values in earlier.items():
             records.add_loose(f"{name} in progress bars", np.array(values))
         if bars.unfinished and not records.reading.finished:
-            records.cut_off(bars.unfinished.line, pairs.cells_of(bars.unfinished.text))
+            records.cut_off(bars.unfinished.line, fields.cells_of(bars.unfinished.text))
         if bars.dropped:
             why = "they depend on the run's speed; each bar's last state is read"
             records.account.append(left_out("other states of progress bars", why))
 
 
 def _split(text: str) -> tuple[Shape, list[str]]:
-    shape, numbers = pairs.split(text) if len(text) < _LONGEST_LINE else ((text,), [])
+    shape, numbers = fields.split(text) if len(text) < _LONGEST_LINE else ((text,), [])
     return (shape, numbers) if len(numbers) <= _MOST_NUMBERS else ((text,), [])
 
 
 def _with_counters(record: Row, prefix: str) -> Row:
     """They may stand before an object that has none, as in `epoch 3: {"loss": 0.2}`."""
-    cells = {} if any(name in record for name in names.STEPS) else pairs.cells_of(prefix)
+    cells = {} if any(name in record for name in names.STEPS) else fields.cells_of(prefix)
     return record | {name: cells[name] for name in ("epoch", "step") if name in cells}
 
 

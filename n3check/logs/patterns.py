@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from n3check.core.account import assumed, left_out, unexplained
-from n3check.logs import names, pairs
+from n3check.logs import fields, names
 from n3check.logs.cells import looks_cut
 from n3check.logs.log import Log
 from n3check.logs.records import Records, lines_named
@@ -26,7 +26,7 @@ def read_by_patterns(lines: Iterable[str], records: Records) -> Log | None:
     unmatched: dict[tuple[int, str], list[int]] = defaultdict(list)
     halved, others = [], 0
     for row, line in enumerate(lines, 1):
-        text, cells, cut = pairs.plain(line), {}, False
+        text, cells, cut = fields.plain(line), {}, False
         may_be_cut = line[-1] not in "\r\n" and not records.reading.finished
         for index, pattern in enumerate(patterns):
             if not (match := pattern.search(text)):

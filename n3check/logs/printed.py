@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from n3check.core.account import unexplained
-from n3check.logs import names, pairs
-from n3check.logs.pairs import Field, Shape
+from n3check.logs import fields, names
+from n3check.logs.fields import Field, Shape
 from n3check.logs.records import Records, lines_named
 
 OTHER_TEXT = "other text"
@@ -42,7 +42,7 @@ class _Lines(NamedTuple):
     rows: np.ndarray
     numbers: list[_Number]
 
-    def named(self, *roles: pairs.Role) -> list[str]:
+    def named(self, *roles: fields.Role) -> list[str]:
         return [own.field.name for own in self.numbers if own.field.role in roles]
 
     @property
@@ -90,7 +90,7 @@ class PrintedLines:
         for (prefix, shape), own in self._collected.items():
             columns = np.frombuffer(own.numbers).reshape(len(own.rows), len(shape) - 1).T
             whole = np.all(np.isfinite(columns) & (columns == np.floor(columns)), axis=1).tolist()
-            numbers = map(_Number, pairs.fields(shape, whole, step), columns, whole)
+            numbers = map(_Number, fields.of_shape(shape, whole, step), columns, whole)
             yield _Lines(prefix, shape, np.array(own.rows), list(numbers))
 
     def _lead(self, every: list[_Lines]) -> _Lines | None:
@@ -177,7 +177,7 @@ def _doubles(lines: _Lines, lead: _Lines) -> bool:
         counters = {n.field.name: n.values for n in of.numbers if n.field.name in shared}
         return set(zip(*(counters[name].tolist() for name in shared), strict=True))
 
-    roles: tuple[pairs.Role, ...] = ("counter", "bare counter")
+    roles: tuple[fields.Role, ...] = ("counter", "bare counter")
     shared = sorted(lead.named(*roles))
     if lines is lead or "step" not in shared or not set(shared) <= set(lines.named(*roles)):
         return False

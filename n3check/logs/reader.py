@@ -16,9 +16,9 @@ from n3check.core import limits
 from n3check.core.account import left_out
 from n3check.core.errors import BadInput
 from n3check.logs import names
+from n3check.logs.counting import counted_alike
 from n3check.logs.events import EVENTS, is_event_file
 from n3check.logs.file import blaming, first_bytes, read_file
-from n3check.logs.footing import counted_alike
 from n3check.logs.log import Log, NotALog, Reading, Series
 
 T = TypeVar("T")

@@ -34,7 +34,7 @@ _DAMAGE = (
 Loaders = dict[str, Callable[[], np.ndarray | bytes]]
 
 
-class Difference(NamedTuple):
+class ArrayDifference(NamedTuple):
     words: str
     element: int | None  # the flat index of the first that differs
     subject: float | str
@@ -143,11 +143,11 @@ def _content(stored: Any) -> np.ndarray | bytes:
         return repr(array.tolist()).encode()
 
 
-def difference(ours: np.ndarray, theirs: np.ndarray, rtol: float | None) -> Difference | None:
+def difference(ours: np.ndarray, theirs: np.ndarray, rtol: float | None) -> ArrayDifference | None:
     """NaN equals NaN. `rtol` is relative to each element, so a large one excuses no other."""
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         first, second = (f"{array.dtype} {array.shape}" for array in (ours, theirs))
-        return Difference(f"is {first} against {second}", None, first, second)
+        return ArrayDifference(f"is {first} against {second}", None, first, second)
     if "float" in ours.dtype.name and ours.dtype.itemsize < 4:
         ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
     elif ours.dtype.kind == "V":
@@ -166,7 +166,7 @@ def difference(ours: np.ndarray, theirs: np.ndarray, rtol: float | None) -> Diff
     element = int(apart.argmax())
     a, b = (array.flat[element].item() for array in (ours, theirs))
     a, b = (str(a), str(b)) if isinstance(a, complex) else (a, b)
-    return Difference(words, element, a, b, bool(order))
+    return ArrayDifference(words, element, a, b, bool(order))
 
 
 def _reordering(ours: np.ndarray, theirs: np.ndarray) -> str:

@@ -9,10 +9,10 @@ from n3check.core.account import Entry
 from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Report
 from n3check.logs import names
+from n3check.logs.comparison import compare_logs
 from n3check.logs.coverage import own_account, stepless
 from n3check.logs.demands import Demands
 from n3check.logs.log import Log
-from n3check.logs.pair import compare_logs
 from n3check.report.text import leading
 from n3check.rerun.outputs import Outputs
 from n3check.rerun.pairing import unpaired

@@ -14,7 +14,7 @@ from n3check.core.result import CheckResult, Divergence
 from n3check.logs import names
 from n3check.logs.clocks import without_dates
 from n3check.logs.reader import timeless
-from n3check.rerun.arrays import Difference, difference, opened
+from n3check.rerun.arrays import ArrayDifference, difference, opened
 from n3check.rerun.outputs import Outputs
 from n3check.rerun.pairing import FilePair, pair_files
 from n3check.rerun.workspace import Request
@@ -25,7 +25,7 @@ _UNREAD = "it differs, and n3check cannot read it; if that is right, leave it ou
 
 class _Array(NamedTuple):
     label: str
-    difference: Difference | None
+    difference: ArrayDifference | None
     assumptions: list[Entry]
 
 
@@ -74,7 +74,7 @@ def _compare_file(
                 found = difference(a, b, request.rtol)
             else:
                 held = ("present" if isinstance(side, np.ndarray) else "absent" for side in (a, b))
-                found = Difference("is in one run only", None, next(held), next(held))
+                found = ArrayDifference("is in one run only", None, next(held), next(held))
             doubt = assumed(f"that {label} is no time", "if it is one, leave it out with --ignore")
             if found or np.size(a):  # type: ignore[arg-type]
                 yield _Array(label, found, pair.assumptions + [doubt] * names.is_clock(own))

@@ -18,7 +18,7 @@ class Interval(NamedTuple):
     high: float
 
 
-class Difference(NamedTuple):
+class MeanDifference(NamedTuple):
     interval: Interval
     p_value: float
     deviation: float  # of the difference of one run from each side
@@ -37,7 +37,7 @@ def noise(values: np.ndarray) -> Interval:
     return Interval(deviation, *(deviation * np.sqrt(freedom / quantiles)).tolist())
 
 
-def difference(values: np.ndarray, baseline: np.ndarray, *, paired: bool) -> Difference:
+def difference(values: np.ndarray, baseline: np.ndarray, *, paired: bool) -> MeanDifference:
     """Of the means: by Welch's t, or by Student's on the pairs.
 
     A single run is taken to have the baseline's noise, which gives its prediction interval.
@@ -47,13 +47,15 @@ def difference(values: np.ndarray, baseline: np.ndarray, *, paired: bool) -> Dif
     variances = np.array([(own if len(own) > 1 else baseline).var(ddof=1) for own in samples])
     shift, error = float(values.mean() - baseline.mean()), math.sqrt(sum(variances / sizes))
     if not error:
-        return Difference(Interval(shift, shift, shift), float(shift == 0), 0.0, paired)
+        return MeanDifference(Interval(shift, shift, shift), float(shift == 0), 0.0, paired)
     if len(values) == 1:
         freedom = len(baseline) - 1.0
     else:
         freedom = 1 / sum((variances / sizes / error**2) ** 2 / (sizes - 1))
     p_value = float(2 * stats.t.sf(abs(shift) / error, freedom))
-    return Difference(_student(shift, error, freedom), p_value, math.sqrt(sum(variances)), paired)
+    return MeanDifference(
+        _student(shift, error, freedom), p_value, math.sqrt(sum(variances)), paired
+    )
 
 
 def _student(estimate: float, error: float, freedom: float) -> Interval:

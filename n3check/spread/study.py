@@ -13,7 +13,7 @@ from n3check.core.result import CheckResult, Divergence, Report
 from n3check.logs import names
 from n3check.spread import statistics
 from n3check.spread.setting import Sample, Seed, Setting
-from n3check.spread.statistics import LEVEL, Difference, Interval
+from n3check.spread.statistics import LEVEL, Interval, MeanDifference
 
 _USUAL_EFFECTS = (1, 2, 5, 10)  # percent
 _FAR = 100  # times the usual distance between seeds: such a one is no part of their noise
@@ -46,7 +46,7 @@ class Effect(NamedTuple):
 class Study:
     sample: Sample
     effect: Effect | None
-    differences: dict[str, Difference]  # from the baseline; none where the noise is unknown
+    differences: dict[str, MeanDifference]  # from the baseline; none where the noise is unknown
 
     @classmethod
     def of(cls, sample: Sample, effect: Effect | None) -> Self:
@@ -161,7 +161,7 @@ def _used(setting: Setting, baseline: Setting, paired: bool) -> tuple[list[Seed]
     return ours, [partners[seed.key] for seed in ours]
 
 
-def _difference(setting: Setting, baseline: Setting, paired: bool) -> Difference | None:
+def _difference(setting: Setting, baseline: Setting, paired: bool) -> MeanDifference | None:
     """One run may be compared with several, but not the one that is left of several."""
     ours, theirs = (np.array([s.value for s in own]) for own in _used(setting, baseline, paired))
     if len(theirs) < 2 or len(ours) < min(len(setting.seeds), 2):

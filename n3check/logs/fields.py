@@ -62,11 +62,11 @@ def split(text: str) -> tuple[Shape, list[str]]:
 def cells_of(text: str) -> dict[str, str]:
     """The named numbers of one line, as they are written."""
     shape, numbers = split(text)
-    found = fields(shape, [number.isdigit() for number in numbers])
+    found = of_shape(shape, [number.isdigit() for number in numbers])
     return {field.name: n for field, n in zip(found, numbers, strict=True) if field.name}
 
 
-def fields(shape: Shape, whole: Sequence[bool], step: str | None = None) -> list[Field]:
+def of_shape(shape: Shape, whole: Sequence[bool], step: str | None = None) -> list[Field]:
     """`whole`: which numbers are whole in all lines of this shape. `step`: the user's counter."""
     shape = tuple(map(str.casefold, shape))
     found: list[Field] = []
