@@ -8,19 +8,22 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from n3check import api
 from n3check.core.fit import Plan
 from n3check.core.job import Mode, Swap
 from n3check.core.result import Report
 from n3check.core.trace import Trace
-from n3check.driver import Comparison
+from n3check.driver import Run
 from n3check.pdf.problem import PdfProblem
 from n3check.run.pool import Pool
-from n3check.subjects.case import quiet
+from n3check.runcard.reader import load_runcard
+from n3check.subjects.case import job_of, quiet
 from n3check.subjects.choice import choose_case
-from n3check.subjects.stacked import job_of, read_data
+from n3check.subjects.request import Request
+from n3check.subjects.setup import Setup
+from n3check.subjects.stacked import read_data
 
 _TASKS_A_POOL = 40  # TensorFlow never frees a graph whole, so workers are replaced now and then
 _pool, _served = Pool(), 0
@@ -36,7 +39,7 @@ def seeds(draw: int) -> dict[str, int]:
 
 
 def problem_of(runcard: str, overrides: Mapping[str, Any]) -> PdfProblem:
-    loaded = api.load(runcard, overrides)
+    loaded = load_runcard(runcard, overrides)
     return PdfProblem.of(loaded, read_data(loaded, quiet))
 
 
@@ -56,15 +59,15 @@ def run_checks(
     *,
     until_failure: bool = False,
 ) -> Report:
-    case: Any = choose_case(runcard, "stacked", overrides)
+    case: Any = choose_case(Request(runcard, overrides=overrides))
     with (
         tempfile.TemporaryDirectory() as out,
-        Comparison(replace(case, fault=fault), out, pool=pool) as comparison,
+        Run(Setup(replace(case, fault=fault), out=Path(out)), pool=pool) as run,
     ):
         for name in case.options.checks:
-            if comparison.run(name).status == "fail" and until_failure:
+            if run.check(name).status == "fail" and until_failure:
                 break
-        return comparison.finish()
+        return run.finish()
 
 
 def run_tasks(tasks: Iterable[Task], jobs: int) -> list[dict[str, Any]]:

@@ -23,12 +23,11 @@ import psutil
 from harness import fit, problem_of
 from ruamel.yaml import YAML
 
-from n3check import api
 from n3check.core.fit import Plan
 from n3check.core.trace_file import read_trace
 from n3check.pdf.bundle_file import write_bundle
 from n3check.run.pool import Pool
-from n3check.runcard.reader import content_of
+from n3check.runcard.reader import content_of, load_runcard
 from n3check.subjects.case import quiet
 from n3check.subjects.stacked import read_data
 
@@ -81,7 +80,7 @@ def audit(runcard: str, folder: Path, epochs: int, turns: int) -> None:
 
 def copies_of_basic(folder: Path, copies: int) -> Path:
     """Each copy of a dataset is another experiment's."""
-    loaded = api.load("basic.yml", _NETWORK)
+    loaded = load_runcard("basic.yml", _NETWORK)
     bundle, content = read_data(loaded, quiet), content_of(loaded.card)
     datasets = tuple(
         replace(own, name=f"{own.name}_{copy}", experiment=f"{own.experiment}_{copy}")

@@ -5,8 +5,8 @@ from typing import Any
 
 #: Imported on first use: pytest loads this package at every start, and some names need Keras.
 _PUBLIC = {
-    "check": "n3check.api",
-    "assert_agrees": "n3check.api",
+    "check": "n3check.workflows.api",
+    "assert_agrees": "n3check.workflows.api",
     "Ensemble": "n3check.models.ensemble",
     "KerasFit": "n3check.models.keras_fit",
     "Models": "n3check.models.description",

@@ -11,6 +11,7 @@ import sys
 from argparse import ArgumentError
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -23,34 +24,21 @@ from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS, CheckResult, Report
 from n3check.core.signals import unwinding
 from n3check.report.progress import StatusLine
 from n3check.report.text import closing_lines, explain, printable
+from n3check.subjects.request import OPTIONS, Request, flag_of
 
 if TYPE_CHECKING:
-    from n3check.driver import Comparison
+    from n3check.driver import Run
 
-_OPTIONS = {
-    "replicas": "replicas to check, such as 1-8",
-    "checks": "checks to run, such as losses,nan",
-    "device": "the subject's device: auto, cpu or gpu",
-    "backend": "the subject's backend: tensorflow or jax",
-    "xfail": "causes to accept, such as ensemble-stop-epoch",
-    "conditions": "for `repeat`: settings to change one at a time, such as threads,xla, or all",
+_PARSING: dict[str, dict[str, Any]] = {
+    "assignments": {"action": "append", "default": []},
+    "regenerate": {"action": "store_true"},
+    "out": {"help": "Write the report here, or with several runcards in a folder for each."},
 }
-_RUN_OPTIONS = {
-    "baseline": "also check against this file, or the runcard's in this folder",
-    "jobs": "processes for the sequential fits",
-    "cluster": "run the sequential fits on a dask scheduler's address, or on slurm",
-    "wait-limit": "give up a worker or a cluster after this many seconds without a sign of life",
-}
-_SUBJECT_OPTIONS = {
-    "subject": "the fit under test: stacked, n3fit, or the module:name of a Models or a KerasFit",
-    "reference": "for n3fit: n3fit (its sequential mode) or independent",
-    "n3fit-python": "n3fit's Python, or its environment's folder",
-    "n3fit-checkout": "import n3fit from this git checkout",
-}
+_OPTIONS = [name for name in OPTIONS if name != "checkout"]
 #: These also go without the prefix, unless the project has an option of that name.
 _SHORT_OPTIONS: dict[str, dict[str, Any]] = {
-    "runcard": {"action": "append", "default": [], "help": "check this runcard; may be repeated"},
-    "fault": {"help": "plant one of `n3check faults` in the subject"},
+    "runcard": {"action": "append", "default": [], "help": "Check this runcard. Repeatable."},
+    "fault": OPTIONS["fault"],
 }
 _PREFIX = "--n3check-"
 _PROJECTS_FLAGS = pytest.StashKey[list[str]]()
@@ -61,27 +49,15 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     # A conftest that loads this plugin by name does so too late for the hook below.
     late = any(name.endswith("conftest.py") for name, _ in pluginmanager.list_name_plugin())
     for name, settings in _SHORT_OPTIONS.items():
-        text = f"{settings['help']}; also --{name}, unless the project has that option"
+        text = f"{settings['help']} Also --{name}, unless the project has that option."
         settings = settings | {"dest": f"n3check_{name}", "metavar": name.upper(), "help": text}
         group.addoption(_PREFIX + name, **settings)
         if late:
             with suppress(ValueError, ArgumentError):
                 group.addoption(f"--{name}", **settings)
-    for name, text in (_OPTIONS | _SUBJECT_OPTIONS | _RUN_OPTIONS).items():
-        group.addoption(f"--n3check-{name}", metavar=name.upper(), help=text)
-    group.addoption(
-        "--n3check-set",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change a runcard key; may be repeated",
-    )
-    group.addoption(
-        "--n3check-out",
-        metavar="DIR",
-        help="write the report here, or with several runcards in a folder for each",
-    )
-    group.addoption("--n3check-regenerate", action="store_true", help="record the baseline instead")
+    for name in _OPTIONS:
+        if name not in _SHORT_OPTIONS:
+            group.addoption(_PREFIX + flag_of(name), **OPTIONS[name] | _PARSING.get(name, {}))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -188,7 +164,7 @@ class Runcards:
         self._terminal = os.fdopen(os.dup(2), "w")
         config.add_cleanup(self._terminal.close)
         self.status = StatusLine(self._terminal, mid_line=True)
-        self._comparisons: dict[str, Comparison] = {}
+        self._runs: dict[str, Run] = {}
         self._reports: dict[str, Report] = {}
         self._interruption: int | None = None
         self._statuses: set[int] = set()  # of the runcards of which pytest selected a check
@@ -222,44 +198,29 @@ class Runcards:
             self._config.args = []  # no path was given, so collect nothing else
 
     def _read_runcards(self) -> None:
-        from n3check.checks.baseline_file import BaselineFile
-        from n3check.driver import Comparison
+        from n3check.driver import Run
         from n3check.report.earlier import list_folders, without_earlier_results
-        from n3check.run.farm import Farm
-        from n3check.runcard.reader import find_runcard, labels, parse_overrides
-        from n3check.subjects.choice import Choices, choose_case
+        from n3check.runcard.reader import find_runcard
+        from n3check.subjects.setup import Setup, labelled_runcards
 
-        option = self._config.getoption
-        given: dict[str, Any] = {
-            key: option(f"n3check_{key}") for key in (n.replace("-", "_") for n in _SUBJECT_OPTIONS)
-        }
-        given |= {"subject": given["subject"] or "stacked", "fault": option("n3check_fault")}
         for host in self._hosts:
             if not re.fullmatch(r"(\d+\*)?popen", host):
                 raise BadInput(f"--tx {host}: the checks run only in pytest's own process")
-        choices = Choices(**{name: option(f"n3check_{name}") for name in _OPTIONS})
-        overrides = choices.over(parse_overrides(option("n3check_set")))
-        paths = list(
-            {p.resolve(): p for p in map(find_runcard, option("n3check_runcard"))}.values()
-        )
-        cards = dict(zip(labels(paths), paths, strict=True))
-        baseline, regenerate = option("n3check_baseline"), option("n3check_regenerate")
-        BaselineFile.require_one_each(baseline, paths)
-        farm = Farm.of(*(option(f"n3check_{name}") for name in ("jobs", "cluster", "wait_limit")))
+        option = self._config.getoption
+        request = Request.from_flags(**{name: option(_PREFIX + flag_of(name)) for name in _OPTIONS})
+        cards = labelled_runcards(map(find_runcard, option("n3check_runcard")), request.baseline)
         # A test may change the working folder before the report is written.
-        top = Path(option("n3check_out")).absolute() if option("n3check_out") else None
+        top = Path(request.out).absolute() if request.out else None
         folders = {
             label: top / label if top and len(cards) > 1 else top
-            for label in cards or re.split(r"[/\\]", given["subject"])[-1:]
+            for label in cards or re.split(r"[/\\]", str(request.subject))[-1:]
         }
         if not self._idle:
-            self._earlier.enter_context(without_earlier_results([top, *folders.values()], paths))
+            cleared = without_earlier_results([top, *folders.values()], cards.values())
+            self._earlier.enter_context(cleared)
         for label, out in folders.items():
-            case = choose_case(cards.get(label), overrides=overrides, out=out, **given)
-            keeper = BaselineFile.of(baseline, regenerate, case.path)
-            self._comparisons[label] = Comparison(
-                case, out, self.status, self._note, baseline=keeper, farm=farm
-            )
+            setup = Setup.of(replace(request, runcard=cards.get(label), out=out))
+            self._runs[label] = Run(setup, self.status, self._note)
         if top and len(cards) > 1 and not self._idle:
             list_folders(top, cards)
 
@@ -275,9 +236,9 @@ class Runcards:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> None:
-        for label, comparison in self._comparisons.items():
+        for label, run in self._runs.items():
             runcard = RuncardChecks.from_parent(
-                session, name=label, nodeid=label, comparison=comparison, runcards=self
+                session, name=label, nodeid=label, run=run, runcards=self
             )
             items.extend(session.genitems(runcard))
 
@@ -304,16 +265,16 @@ class Runcards:
             for item in session.items
             if isinstance(item, Check) and item.nodeid not in self._skipped
         }
-        for label, comparison in self._comparisons.items():
-            began = bool(comparison.results)
-            for name in [name for name in comparison.names if name not in comparison.results]:
+        for label, run in self._runs.items():
+            began = bool(run.results)
+            for name in [name for name in run.setup.checks if name not in run.results]:
                 entry = (
                     unexplained(f"the check {name}", "pytest selected it, but did not finish it")
                     if (label, name) in wanted
                     else left_out(f"the check {name}", "it was deselected or skipped in pytest")
                 )
-                comparison.results[name] = CheckResult(name, "skip", "was not run").given([entry])
-            self._reports[label] = report = comparison.finish()
+                run.results[name] = CheckResult(name, "skip", "was not run").given([entry])
+            self._reports[label] = report = run.finish()
             if began or any(check.status == "error" for check in report.checks):
                 self._statuses.add(report.exit_status)
         self.status.clear()
@@ -326,8 +287,8 @@ class Runcards:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """pytest fails a check that could not run. Its status must not say `disagree`."""
-        for comparison in self._comparisons.values():
-            comparison.close()
+        for run in self._runs.values():
+            run.close()
         # Not the reports' errors: recording a baseline runs checks that may be deselected.
         items = getattr(session, "items", ())
         errors = sum(("status", "error") in i.user_properties for i in items if type(i) is Check)
@@ -351,30 +312,28 @@ class Runcards:
 
 
 class RuncardChecks(pytest.Collector):
-    def __init__(self, *, comparison: "Comparison", runcards: Runcards, **node: Any) -> None:
+    def __init__(self, *, run: "Run", runcards: Runcards, **node: Any) -> None:
         super().__init__(**node)
-        self.comparison, self.runcards = comparison, runcards
+        self.run, self.runcards = run, runcards
 
     def collect(self) -> Iterator["Check"]:
-        for name in self.comparison.names:
+        for name in self.run.setup.checks:
             yield Check.from_parent(self, name=name)
 
     def teardown(self) -> None:
-        self.comparison.close()
+        self.run.close()
 
 
 class Check(pytest.Item):
     parent: RuncardChecks
 
     def runtest(self) -> None:
-        comparison = self.parent.comparison
+        run = self.parent.run
         try:
             with unwinding(_Signalled):
                 # A plugin that runs a failed test again must not turn a failure into a pass.
-                earlier = comparison.results.get(self.name)
-                result = (
-                    earlier if earlier and earlier.status == "fail" else comparison.run(self.name)
-                )
+                earlier = run.results.get(self.name)
+                result = earlier if earlier and earlier.status == "fail" else run.check(self.name)
         except BadInput as error:
             self.parent.runcards.refuse(error)
         finally:
@@ -391,5 +350,5 @@ class Check(pytest.Item):
             pytest.fail("\n    ".join([heading, *explain(result)]), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        path = self.parent.comparison.case.path or self.config.rootpath
+        path = self.parent.run.setup.case.path or self.config.rootpath
         return path.absolute(), 0, f"{self.parent.name}: {self.name}"

@@ -5,11 +5,10 @@ import subprocess
 import sys
 from contextlib import nullcontext
 
-from n3check import api
 from n3check.checks.sides import Sides
 from n3check.pdf.problem import PdfProblem
 from n3check.pdf.source import load_data
-from n3check.runcard.reader import SHIPPED
+from n3check.runcard.reader import SHIPPED, load_runcard
 
 BASIC = (SHIPPED / "basic.yml").read_text()
 COMMAND = [sys.executable, "-m", "n3check"]
@@ -39,7 +38,7 @@ def statuses(folder):
 
 
 def problem_of(runcard="basic.yml", overrides=None):
-    loaded = api.load(runcard, overrides)
+    loaded = load_runcard(runcard, overrides)
     return PdfProblem.of(loaded, load_data(loaded, print))
 
 

@@ -27,6 +27,7 @@ from n3check.history.commits import Commits, checkout_of
 from n3check.history.environments import Environments
 from n3check.history.releases import Releases
 from n3check.history.trials import TrialRunner
+from n3check.subjects.setup import Setup
 from n3check.subjects.source import Source
 
 STATUS = {"g": "pass", "b": "fail", "s": "error"}
@@ -37,7 +38,7 @@ class Bench(TrialRunner):
     """In place of the fits, `state` gives a letter of `STATUS`."""
 
     def __init__(self, state=lambda source: (source.checkout / "state").read_text(), packages=None):
-        super().__init__(None, None, no_progress, lambda message: None)
+        super().__init__(Setup(None), no_progress, lambda message: None)
         self._state, self._packages = state, packages
 
     def _run(self, source, only, diagnose):

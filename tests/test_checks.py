@@ -15,7 +15,6 @@ from n3check.compare.tolerance import CAP, Judgement
 from n3check.core.errors import CouldNotRun, Crashed
 from n3check.core.fit import Twin
 from n3check.diagnose.diagnoser import Diagnoser
-from n3check.driver import open_sides
 from n3check.pdf.stacked_model import StackedPdfModel
 from n3check.pdf.stacked_pdf import StackedPdf
 from n3check.run.pool import Pool
@@ -25,6 +24,8 @@ from n3check.sequential.fit import SequentialFit
 from n3check.stacked import stopper
 from n3check.stacked.fit import StackedFit
 from n3check.subjects.choice import choose_case
+from n3check.subjects.request import Request
+from n3check.subjects.sides import open_sides
 
 PROBLEM = problem_of(overrides={"parameters.epochs": 30, "parameters.threshold_chi2": 1e6})
 
@@ -167,7 +168,7 @@ def test_a_gradient_whose_terms_cancel_may_be_summed_in_any_order():
         "dataset_inputs": [{"dataset": name, "variant": "legacy", "frac": 0.75} for name in names],
         "fitting.basis": [flavour | {"trainable": False} for flavour in basis],
     }  # fmt: skip
-    case = choose_case("basic.yml", "stacked", keys)
+    case = choose_case(Request("basic.yml", overrides=keys))
     # Only in workers do the two sides have different matrix kernels.
     with Pool() as pool, open_sides(pool, case, case.problem(pool, print)) as sides:
         result = run_check("losses", sides)

@@ -155,7 +155,7 @@ def test_a_full_disk_costs_no_finished_replica(workers, tmp_path, monkeypatch):
     workers.dead, workers.ahead = False, lambda method: None
     words = "fit", "quick.yml", "--mode=sequential", "--jobs=1", "--out", tmp_path / "t.h5"
     with monkeypatch.context() as patch:
-        patch.setattr("n3check.api.write_trace", full)
+        patch.setattr("n3check.workflows.fit.write_trace", full)
         with pytest.raises(CouldNotRun, match="no space"):
             n3check(*words)
     assert n3check(*words)[0] == 0

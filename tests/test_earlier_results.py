@@ -21,6 +21,7 @@ from n3check.report.store import stored
 from n3check.reproducer import write_reproducer
 from n3check.run.pool import Pool
 from n3check.subjects.choice import choose_case
+from n3check.subjects.request import Request
 
 OUT = Path("out")
 FAILURE = CheckResult.failed("losses", Divergence(1, 0, "update", 1.0, 2.0, ""))
@@ -46,7 +47,7 @@ def earlier(monkeypatch):
     monkeypatch.setattr("n3check.report.page._figures", lambda *_: [])
 
     def failing(path, folder):
-        case = choose_case("basic.yml", "stacked", {})
+        case = choose_case(Request("basic.yml"))
         case.problem(Pool(), print)
         write_reproducer(case, FAILURE, lambda _: FAILURE, folder / NAMES[4])
         return stored(Report((FAILURE,)), folder)
@@ -131,7 +132,7 @@ def test_the_users_files_stay_whatever_their_names():
 
 @pytest.mark.parametrize("front", ["path", "bare name", "api"])
 def test_the_reproducer_that_is_run_stays(earlier, front, monkeypatch):
-    monkeypatch.setattr("n3check.driver.Comparison.run", lambda *_: FAILURE)
+    monkeypatch.setattr("n3check.driver.Run.check", lambda *_: FAILURE)
     if front == "api":
         check(OUT / "reproducer.yml", out=OUT)
     else:

@@ -7,10 +7,11 @@ import pytest
 from n3check.diagnose.causes import MEANINGS
 from n3check.diagnose.diagnoser import Diagnoser
 from n3check.diagnose.shrink import MOST_TRIALS, shrink
-from n3check.driver import open_sides
 from n3check.faults import FAULTS, find_fault
 from n3check.run.pool import Pool
 from n3check.subjects.choice import choose_case
+from n3check.subjects.request import Request
+from n3check.subjects.sides import open_sides
 
 #: The check that each module's faults fail first.
 FIRST = {"inputs": "inputs", "steps": "losses", "stops": "stopping"}
@@ -29,7 +30,7 @@ def diagnose():
     with Pool() as pool:
 
         def run(fault, check, runcard="quick.yml", **overrides):
-            case = replace(choose_case(runcard, "stacked", overrides), fault=fault)
+            case = replace(choose_case(Request(runcard, overrides=overrides)), fault=fault)
             with open_sides(pool, case, case.problem(pool, print)) as sides:
                 result = Diagnoser(sides).diagnosed(check)
             assert result.status == "fail", result
@@ -63,10 +64,10 @@ def test_a_count_from_the_first_replica_of_a_later_block_is_named(diagnose):
 
 @pytest.mark.slow
 def test_on_one_core_a_keras_fit_gets_no_worker_that_was_tuned_for_the_stack(monkeypatch):
-    monkeypatch.setattr("n3check.subjects.stacked.available_cores", lambda: 1)
+    monkeypatch.setattr("n3check.subjects.case.available_cores", lambda: 1)
     with Pool() as pool:
         for runcard, check in (("quick.yml", "inputs"), ("minibatch.yml", "resume")):
-            case = choose_case(runcard, "stacked", {})
+            case = choose_case(Request(runcard))
             with open_sides(pool, case, case.problem(pool, print)) as sides:
                 assert (result := Diagnoser(sides).result(check)).status == "pass", result
 

@@ -14,7 +14,7 @@ import pytest
 from in_process import n3check
 from support import BASIC, COMMAND, refusal
 
-from n3check import api
+from n3check import check
 from n3check.core import checkpoint, limits, memory
 from n3check.core.errors import BadInput
 from n3check.core.files import require_within_limits, write_json, writing_hdf5
@@ -22,6 +22,8 @@ from n3check.core.trace_file import read_trace
 from n3check.logs.log import Reading
 from n3check.logs.reader import read_log
 from n3check.runcard.yaml_text import parse_yaml
+from n3check.subjects.choice import choose_case
+from n3check.subjects.request import Request
 
 ROOT = Path(__file__).parents[1]
 BENCHMARK = runpy.run_path(str(ROOT / "benchmarks/limits.py"))
@@ -55,7 +57,8 @@ def test_a_runcard_at_its_limits_is_read(tmp_path):
     text = BASIC.encode().ljust(limits.RUNCARD_SIZE.most, b"#")
     (tmp_path / "card.yml").write_bytes(text)
     overrides = {"parameters.epochs": 10_000_000}
-    card = api.load(tmp_path / "card.yml", overrides, replicas="1-100000").card
+    request = Request(tmp_path / "card.yml", overrides=overrides, replicas="1-100000")
+    card = choose_case(request).runcard.card
     assert (card.parameters.epochs, card.n3check.replicas[-1]) == (10_000_000, 100_000)
 
 
@@ -70,11 +73,10 @@ def test_nesting_counts_through_aliases():
         parse_yaml(f"[&a {deep.format(1)}, {deep.format('*a')}]")
 
 
-@pytest.mark.parametrize("front", [api.load, api.check])
-def test_endless_replicas_are_not_expanded(front):
+def test_endless_replicas_are_not_expanded():
     for replicas in (range(1, 10**15), itertools.count(1)):
         with pytest.raises(BadInput, match="replica numbers, 100,000"):
-            front("quick.yml", replicas=replicas)
+            check("quick.yml", replicas=replicas)
 
 
 @pytest.mark.parametrize("end", ["\n", "\r"])

@@ -10,9 +10,10 @@ import pytest
 from support import command, read_report, refusal
 
 import n3check
-from n3check.driver import Comparison
+from n3check.driver import Run
 from n3check.run.pool import Pool
-from n3check.subjects.keras_models import KerasModels
+from n3check.subjects.request import Request
+from n3check.subjects.setup import Setup
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 X = np.random.default_rng(0).normal(size=(24, 3))
@@ -67,8 +68,8 @@ def check():
 
         def run(subject, checks, **options):
             keys = {f"n3check.{key}": value for key, value in options.items()}
-            with Comparison(KerasModels.of(subject, None, keys), pool=pool) as comparison:
-                return {name: comparison.run(name) for name in checks.split()}
+            with Run(Setup.of(Request(subject=subject, overrides=keys)), pool=pool) as current:
+                return {name: current.check(name) for name in checks.split()}
 
         yield run
 

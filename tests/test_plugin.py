@@ -7,7 +7,7 @@ import pytest
 from support import BASIC, read_report, statuses
 
 from n3check import BadInput, CheckResult
-from n3check.driver import Comparison
+from n3check.driver import Run
 from n3check.runcard.options import DEFAULT_CHECKS
 
 SHORT = ("--n3check-set=parameters.epochs=10", "--n3check-set=n3check.diagnose=false")
@@ -79,9 +79,11 @@ def quick(pytester, monkeypatch):
         def outcome(self, name):
             if isinstance(status := others.get(name, "pass"), BaseException):
                 raise status
-            return self.results.setdefault(name, CheckResult(name, status, str(self.case.about)))
+            return self.results.setdefault(
+                name, CheckResult(name, status, str(self.setup.case.about))
+            )
 
-        monkeypatch.setattr(Comparison, "run", outcome)
+        monkeypatch.setattr(Run, "check", outcome)
         return pytester.runpytest_inprocess(*words, no_reraise_ctrlc=True)
 
     monkeypatch.setattr("n3check.report.page._figures", lambda *_: [])

@@ -18,7 +18,9 @@ NAME = check.NAME
 
 class BaselineFile:
     def __init__(self, path: Path, regenerate: bool) -> None:
-        self._path, self.regenerates = path, regenerate
+        self._path, self._regenerates = path, regenerate
+        # A baseline is recorded only from a fit whose inputs and steps have been checked.
+        self.prerequisites = ("inputs", "losses") if regenerate else ()
         if regenerate:
             require_writable(path)
             _require_replaceable(path)
@@ -48,7 +50,7 @@ class BaselineFile:
         """`others` are the results so far. A fit that they do not vouch for is not recorded."""
         if not sides.problem.abilities.stacks:
             return CheckResult(NAME, "error", "this fit has no stack, and so no steps to record")
-        if not self.regenerates:
+        if not self._regenerates:
             return attempt(NAME, lambda: check.run(sides, self._baseline))
         if bad := [own.name for own in others if own.status in ("fail", "error")]:
             return CheckResult(NAME, "error", f"not recorded, since {bad[0]} did not pass")

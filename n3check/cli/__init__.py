@@ -14,7 +14,6 @@ import click
 
 from n3check.cli.commands import commands
 from n3check.cli.history import bisect, blame, nightly
-from n3check.cli.inspect import inspect
 from n3check.cli.rerun import repeat, resume
 from n3check.cli.spread import spread
 from n3check.core.errors import BadInput, CouldNotRun
@@ -35,7 +34,7 @@ def _in_cleared_folder(command: Callable[..., int], /, **options: Any) -> int:
         return command(**options)
 
 
-for _command in (inspect, repeat, resume, spread, nightly, bisect, blame):
+for _command in (repeat, resume, spread, nightly, bisect, blame):
     commands.add_command(_command)
 for _command in commands.commands.values():
     # `nightly` clears its folder itself, since only it knows the runcards in a folder.

@@ -1,28 +1,26 @@
 """The subcommands. Each returns its exit status, and imports what it needs when it runs."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
-from n3check.cli.common import PATH, conclude, note, report_option, say, set_option, show
-from n3check.cli.log_options import log_options, reading_of, rtol_option
+from n3check.cli.common import conclude, note, present, say, show, status_line
 from n3check.cli.options import (
-    case_of,
-    check_options,
-    farm_options,
-    fault_option,
-    fit_options,
-    run_options,
+    FOR_FITS,
+    FOR_RUNS,
+    PATH,
+    log_options,
+    reading_of,
+    request_options,
+    rtol_option,
 )
-from n3check.core.errors import BadInput
 from n3check.core.job import Mode
-from n3check.core.result import Report
+from n3check.core.result import CheckResult, Report
 from n3check.faults import FAULTS
-from n3check.report.progress import StatusLine
 from n3check.report.text import platform, printable
+from n3check.subjects.request import Request
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -36,73 +34,38 @@ def commands() -> None:
 
 @commands.command()
 @click.argument("runcard", required=False)
-@check_options
-@run_options
-@farm_options
-@report_option
+@request_options(*FOR_RUNS, "out")
 def run(**options: Any) -> int:
     """Check the stacked fit of RUNCARD against the sequential one.
 
     Your own Keras models need no RUNCARD.
     """
-    return conclude(run_checks(**options))
+    return conclude(run_checks(Request.from_flags(**options)))
 
 
-def run_checks(runcard: str | Path | None, out: Path | None, **options: Any) -> Report:
-    """Show each result as it comes."""
-    from n3check.checks.baseline_file import BaselineFile
-    from n3check.driver import Comparison
-    from n3check.run.farm import Farm
+def run_checks(request: Request) -> Report:
+    from n3check import driver
 
-    farm = Farm.of(options.pop("jobs"), options.pop("cluster"), options.pop("wait_limit"))
-    baseline, regenerate = options.pop("baseline"), options.pop("regenerate")
-    case, status = case_of(runcard, out, **options), StatusLine(sys.stderr)
-    keeper = BaselineFile.of(baseline, regenerate, case.path)
-    with Comparison(case, out, status, note, baseline=keeper, farm=farm) as comparison:
-        for name in comparison.names:
-            result = comparison.run(name)
-            status.clear()
-            show(result)
-        report = comparison.finish()
-    status.clear()
-    return report
+    def show_at_once(result: CheckResult) -> None:
+        status.clear()
+        show(result)
+
+    with status_line() as status:
+        return driver.run(request, status, note, show_at_once)
 
 
 @commands.command()
 @click.argument("runcard")
-@fit_options
-@fault_option
-@farm_options
+@request_options(*FOR_FITS, "fault", "jobs", "cluster")
 @click.option("--mode", type=click.Choice(get_args(Mode)), required=True, help="Stacked, or not.")
 @click.option("--out", type=PATH, required=True, metavar="TRACE", help="The file to write.")
 @click.option("--checkpoint", type=PATH, metavar="FILE", help="Save here, and resume from here.")
-def fit(
-    runcard: str,
-    assignments: tuple[str, ...],
-    fault: str | None,
-    mode: Mode,
-    out: Path,
-    checkpoint: Path | None,
-    **options: Any,
-) -> int:
+def fit(mode: Mode, out: Path, checkpoint: Path | None, **options: Any) -> int:
     """Train the replicas of RUNCARD in one mode, and store the trace."""
-    from n3check import api
-    from n3check.run.farm import Farm
-    from n3check.runcard.reader import parse_overrides
+    from n3check.workflows.fit import fit
 
-    if mode == "sequential" and fault is not None:
-        raise BadInput("--fault: faults are planted in the stacked fit; use --mode parallel")
-    if mode == "sequential" and options["device"] == "gpu":
-        raise BadInput("--device: the sequential fit runs on the CPU; use --mode parallel")
-    farm = Farm.of(options.pop("jobs"), options.pop("cluster"), options.pop("wait_limit"))
-    if (farm.jobs or farm.cluster) and (mode == "parallel" or checkpoint):
-        raise BadInput(
-            "--jobs and --cluster: apply only to --mode sequential, without --checkpoint"
-        )
-    loaded = api.load(runcard, parse_overrides(assignments), **options)
-    status = StatusLine(sys.stderr)
-    trace = api.fit(loaded, mode, out, fault, status, note, checkpoint, farm)
-    status.clear()
+    with status_line() as status:
+        trace = fit(Request.from_flags(**options), mode, out, checkpoint, status, note)
     for number, replica in trace.replicas.items():
         state, stop, best = replica.outcome
         results = ", ".join(f"{name} {value:.4g}" for name, value in replica.results.items())
@@ -118,24 +81,34 @@ def fit(
 @log_options
 @rtol_option
 @click.option("--until", type=int, metavar="STEP", help="Compare logs only up to this step.")
-@report_option
+@request_options("out")
 def compare(first: Path, second: Path, out: Path | None, **options: Any) -> int:
     """Compare A and B: two logs of any program, two traces, or two output folders of n3fit."""
-    from n3check import api
     from n3check.logs.demands import Demands
+    from n3check.workflows.compare import compare
 
     reading = reading_of(options)
-    report = api.compare(first, second, out, reading, Demands(**options))
-    for message in report.about["notes"]:
-        note(message)
-    for result in report.checks:
-        show(result)
-    return conclude(report)
+    return present(compare(first, second, out, reading, Demands(**options)))
+
+
+@commands.command()
+@click.argument("log", type=PATH)
+@log_options
+@request_options("out")
+def inspect(log: Path, out: Path | None, **options: Any) -> int:
+    """Find NaN, infinities, spikes, collapses and broken steps in a LOG of any program."""
+    from n3check.logs.inspection import inspect_log
+    from n3check.logs.reader import read_log
+    from n3check.report.store import require_storable, stored
+
+    content = read_log(log, reading_of(options))
+    require_storable(out, [log])
+    return present(stored(inspect_log(content), out), divergences=False)
 
 
 @commands.command()
 @click.argument("runcard")
-@set_option
+@request_options("assignments")
 @click.option("--out", type=PATH, required=True, metavar="BUNDLE", help="The file to write.")
 def bundle(runcard: str, assignments: tuple[str, ...], out: Path) -> int:
     """Store the data of RUNCARD, for a machine without NNPDF."""

@@ -1,28 +1,21 @@
-"""The options and the output that the subcommands share."""
+"""The output that the subcommands share."""
 
 import os
-from pathlib import Path
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 import click
 
 from n3check.core.result import CheckResult, Report
+from n3check.report.progress import StatusLine
 from n3check.report.text import closing_lines, printable, result_lines
 
 _COLOURS = {
     "pass": "green", "agree": "green", "fail": "red", "disagree": "red",
     "skip": "yellow", "error": "yellow", "untested": "yellow",
 }  # fmt: skip
-PATH = click.Path(path_type=Path, readable=False)
-set_option = click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="Change a runcard key, as in parameters.epochs=50. The value is YAML. Repeatable.",
-)
-report_option = click.option(
-    "--out", type=PATH, metavar="DIR", help="Write report.json and report.html here."
-)
 
 
 def say(text: str, *, err: bool = False) -> None:
@@ -37,9 +30,25 @@ def note(message: str) -> None:
     say(printable(message), err=True)
 
 
+@contextmanager
+def status_line() -> Iterator[StatusLine]:
+    status = StatusLine(sys.stderr)
+    yield status
+    status.clear()
+
+
 def show(result: CheckResult) -> None:
     status = click.style(f"{result.status:5}", fg=_COLOURS[result.status], bold=True)
     say("\n".join(result_lines(result, status)))
+
+
+def present(report: Report, *, divergences: bool = True) -> int:
+    """Print a whole report. Some summaries already hold the numbers of their divergences."""
+    for message in report.about["notes"]:
+        note(message)
+    for result in report.checks:
+        show(result if divergences else replace(result, divergence=None))
+    return conclude(report)
 
 
 def conclude(report: Report) -> int:

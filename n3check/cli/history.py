@@ -9,12 +9,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from n3check.cli.commands import run_checks
-from n3check.cli.common import PATH, conclude, note, report_option, say, show
-from n3check.cli.options import case_of, check_options, farm_options, run_options
+from n3check.cli.common import conclude, note, say, show, status_line
+from n3check.cli.options import (
+    FOR_CHECKS,
+    FOR_RUNS,
+    PATH,
+    request_options,
+)
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.result import EXIT_STATUS, Report
-from n3check.report.progress import StatusLine
 from n3check.report.text import printable
+from n3check.subjects.request import Request
 
 if TYPE_CHECKING:
     from n3check.history.environments import Environments
@@ -25,9 +30,7 @@ repo_option = click.option("--repo", type=PATH, metavar="DIR", help="By default 
 
 @click.command()
 @click.argument("runcards", nargs=-1, required=True, metavar="RUNCARD...")
-@check_options
-@run_options
-@farm_options
+@request_options(*FOR_RUNS)
 @click.option("--out", type=PATH, required=True, metavar="DIR", help="Write all results here.")
 @click.option("--history", type=PATH, metavar="FILE", help="By default DIR/history.jsonl.")
 def nightly(runcards: tuple[str, ...], out: Path, history: Path | None, **options: Any) -> int:
@@ -35,18 +38,17 @@ def nightly(runcards: tuple[str, ...], out: Path, history: Path | None, **option
 
     Writes junit.xml, report.json, report.html and summary.md, and adds to a history.
     """
-    from n3check.checks.baseline_file import BaselineFile
     from n3check.history.journal import Journal
     from n3check.history.nightly import run_nightly
-    from n3check.runcard.reader import labels
+    from n3check.subjects.setup import labelled_runcards
 
-    paths = list({path.resolve(): path for name in runcards for path in _runcards(name)}.values())
-    BaselineFile.require_one_each(options["baseline"], paths)
+    paths = (path for name in runcards for path in _runcards(name))
+    labelled = labelled_runcards(paths, options["baseline"])
 
     def check(path: Path, folder: Path) -> Report:
         say(printable(f"\n== {path}"))
         try:
-            report = run_checks(path, folder, **options)
+            report = run_checks(Request.from_flags(runcard=path, out=folder, **options))
         except Exception as error:
             note(f"n3check: {error}")
             raise
@@ -54,7 +56,7 @@ def nightly(runcards: tuple[str, ...], out: Path, history: Path | None, **option
         return report
 
     journal = Journal(history or out / "history.jsonl")
-    ending = run_nightly(dict(zip(labels(paths), paths, strict=True)), check, out, journal)
+    ending = run_nightly(labelled, check, out, journal)
     say(printable(f"\n== all runcards; see {out / 'report.html'}"))
     conclude(ending.report)
     return ending.exit_status
@@ -75,8 +77,7 @@ def _runcards(name: str) -> list[Path]:
 @click.argument("runcard", required=False)
 @repo_option
 @click.option("--package", metavar="NAME", help="GOOD and BAD are releases of this package.")
-@check_options
-@report_option
+@request_options(*FOR_CHECKS, "out")
 def bisect(
     good: str, bad: str, repo: Path | None, package: str | None, out: Path | None, **options: Any
 ) -> int:
@@ -115,8 +116,7 @@ def bisect(
 @click.option("--old-env", required=True, metavar="ENV", help="The one in which OLD passed.")
 @click.option("--new-env", default="current", metavar="ENV", help="By default the current one.")
 @repo_option
-@check_options
-@report_option
+@request_options(*FOR_CHECKS, "out")
 def blame(
     old: str,
     new: str,
@@ -169,34 +169,26 @@ def _commits(
 
 @contextmanager
 def _trial_runner(out: Path | None, options: dict[str, Any]) -> Iterator["TrialRunner"]:
-    from n3check.checks.baseline_file import BaselineFile
-    from n3check.core.files import require_writable
     from n3check.history.trials import TrialRunner
-    from n3check.report.json_file import report_path
-    from n3check.run.waiting import WaitLimit
-
-    if out:
-        require_writable(report_path(out))
-    baseline, status = options.pop("baseline"), StatusLine(sys.stderr)
-    limit = WaitLimit.of(options.pop("wait_limit"))
-    case = case_of(out=None, **options)
+    from n3check.report.store import require_storable
+    from n3check.subjects.setup import Setup
 
     def notify(message: str) -> None:
         status.clear()
         say(printable(message))
 
-    keeper = BaselineFile.of(baseline, False, case.path)
-    with TrialRunner(case, keeper, status, notify, limit) as runner:
+    require_storable(out)
+    setup = Setup.of(Request.from_flags(**options))
+    with status_line() as status, TrialRunner(setup, status, notify) as runner:
         yield runner
-    status.clear()
 
 
 def _environments(runner: "TrialRunner") -> "Environments":
-    """They derive from the subject's own."""
+    """Each is built on top of the subject's own environment."""
     from n3check.history.environments import Environments
     from n3check.subjects.n3fit import N3fit
 
-    case = runner.case
+    case = runner.setup.case
     python = case.installation.interpreter.executable if isinstance(case, N3fit) else sys.executable
     return Environments(python, runner.notify)
 

@@ -1,4 +1,4 @@
-"""The options that choose a fit and its checks, and the case that they stand for."""
+"""The options that several subcommands share."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,13 +6,28 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from n3check.cli.common import PATH, set_option
 from n3check.core.job import Backend, Device
+from n3check.subjects.request import OPTIONS, flag_of
 
 if TYPE_CHECKING:
-    from n3check.subjects.case import Case
+    from n3check.logs.log import Reading
 
 Command = Callable[..., int]
+PATH = click.Path(path_type=Path, readable=False)
+_PARSING: dict[str, dict[str, Any]] = {
+    "assignments": {"multiple": True},
+    "xfail": {"multiple": True},
+    "device": {"type": click.Choice(get_args(Device)), "metavar": None},
+    "backend": {"type": click.Choice(get_args(Backend)), "metavar": None},
+    "baseline": {"type": PATH},
+    "regenerate": {"is_flag": True},
+    "out": {"type": PATH},
+}
+FOR_FITS = ("replicas", "assignments", "device", "backend", "wait_limit")
+FOR_CHECKS = (
+    *FOR_FITS, "checks", "subject", "conditions", "xfail", "reference", "n3fit_python", "baseline",
+)  # fmt: skip
+FOR_RUNS = (*FOR_CHECKS, "fault", "n3fit_checkout", "checkout", "regenerate", "jobs", "cluster")
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -24,67 +39,49 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-fault_option = click.option("--fault", metavar="NAME", help="Plant one of `n3check faults`.")
-wait_option = click.option(
-    "--wait-limit",
-    metavar="SECONDS",
-    help="Give up a worker, or a cluster, that shows no sign of life for this long.",
-)
-fit_options = together(
-    click.option("--replicas", metavar="LIST", help="Such as 1-8 or 1,4-6."),
-    set_option,
-    click.option("--device", type=click.Choice(get_args(Device)), help="Of the stacked fit."),
-    click.option("--backend", type=click.Choice(get_args(Backend)), help="Keras's backend."),
-    wait_option,
-)
-check_options = together(
-    fit_options,
-    click.option(
-        "--checks",
-        metavar="LIST",
-        help="Of inputs, losses, stopping, nan, trajectory, ensemble, repeat, resume, accumulate "
-        "and baseline.",
-    ),
-    click.option(
-        "--subject",
-        metavar="NAME",
-        help="The fit under test: stacked, n3fit, or the module:name of a Models or a KerasFit.",
-    ),
-    click.option(
-        "--conditions",
-        metavar="LIST",
-        help="For repeat: all, or of threads, onednn, xla, determinism, tf32, device and backend.",
-    ),
-    click.option("--xfail", multiple=True, metavar="CAUSE", help="Accept this cause. Repeatable."),
-    click.option(
-        "--reference", metavar="NAME", help="For n3fit: n3fit (its sequential mode) or independent."
-    ),
-    click.option(
-        "--n3fit-python", metavar="PATH", help="n3fit's Python, or its environment's folder."
-    ),
-    click.option(
-        "--baseline",
-        type=PATH,
-        help="Also check against this file, or the runcard's in this folder.",
-    ),
-)
-run_options = together(
-    fault_option,
-    click.option("--n3fit-checkout", metavar="DIR", help="Import n3fit from this git checkout."),
-    click.option("--checkout", metavar="DIR", help="Take any subject's code from this checkout."),
-    click.option("--regenerate", is_flag=True, help="Record the baseline instead."),
-)
-farm_options = together(
-    click.option("--jobs", metavar="N", help="Processes, or Slurm jobs, for the sequential fits."),
-    click.option("--cluster", metavar="ADDRESS", help="Run them on a dask scheduler, or on slurm."),
+def request_options(*names: str) -> Callable[[Command], Command]:
+    """The flags for these fields of a `Request`."""
+    return together(
+        *(click.option(f"--{flag_of(n)}", n, **OPTIONS[n] | _PARSING.get(n, {})) for n in names)
+    )
+
+
+def _tolerance(context: click.Context, option: click.Parameter, value: float | None) -> Any:
+    if value is not None and not 0 <= value < 1:
+        raise click.BadParameter("must be at least 0 and below 1")
+    return value
+
+
+rtol_option = click.option(
+    "--rtol",
+    type=float,
+    callback=_tolerance,
+    help="Accept relative differences up to this, and fail on any larger one.",
 )
 
 
-def case_of(runcard: str | Path | None, out: Path | None, **options: Any) -> "Case":
-    from n3check.runcard.reader import parse_overrides
-    from n3check.subjects.choice import Choices, choose_case
+pattern_option = click.option(
+    "--pattern",
+    "patterns",
+    multiple=True,
+    metavar="REGEX",
+    help=r"Read any text, as with 'step (?P<step>\d+) loss (?P<loss>\S+)'. Repeatable.",
+)
+step_option = click.option("--step", metavar="COLUMN", help="The column that counts the steps.")
+log_options = together(
+    pattern_option,
+    step_option,
+    click.option(
+        "--metric", "metrics", multiple=True, metavar="NAME", help="Only this. Repeatable."
+    ),
+    click.option(
+        "--ignore", multiple=True, metavar="NAME", help="Not this, as in 'gpu*'. Repeatable."
+    ),
+)
 
-    options["xfail"] = options["xfail"] or None
-    choices = Choices(*map(options.pop, Choices._fields))
-    overrides = choices.over(parse_overrides(options.pop("assignments")))
-    return choose_case(runcard, options.pop("subject") or "stacked", overrides, out=out, **options)
+
+def reading_of(options: dict[str, Any]) -> "Reading":
+    """Take those of `log_options` out of a command's options."""
+    from n3check.logs.log import Reading
+
+    return Reading(*map(options.pop, ("patterns", "step", "metrics", "ignore")))

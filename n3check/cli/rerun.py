@@ -1,16 +1,21 @@
 """`n3check repeat` and `n3check resume`."""
 
 import shlex
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from n3check.cli.common import PATH, conclude, note, report_option, show
-from n3check.cli.log_options import log_options, reading_of, rtol_option
-from n3check.cli.options import together
+from n3check.cli.common import present, status_line
+from n3check.cli.options import (
+    PATH,
+    log_options,
+    reading_of,
+    request_options,
+    rtol_option,
+    together,
+)
 from n3check.core.errors import BadInput
 from n3check.core.result import Report
 from n3check.report.progress import StatusLine
@@ -38,7 +43,7 @@ def _command_options(command: Callable[..., int]) -> click.Command:
             metavar="SECONDS",
             help="Of each start of the command.",
         ),
-        report_option,
+        request_options("out"),
     )
     return click.command(context_settings={"allow_interspersed_args": False})(options(command))
 
@@ -85,18 +90,11 @@ def resume(out: Path | None, share: float, resume_with: str, **options: Any) -> 
 def _check(
     check: Callable[["Request", StatusLine], Report], out: Path | None, options: dict[str, Any]
 ) -> int:
-    from n3check.core.files import require_writable
-    from n3check.report.json_file import report_path
-    from n3check.report.store import stored
+    from n3check.report.store import require_storable, stored
     from n3check.rerun.workspace import Request
 
-    if out:
-        require_writable(report_path(out))
-    reading, status = reading_of(options), StatusLine(sys.stderr)
-    report = stored(check(Request(reading=reading, **options), status), out)
-    status.clear()
-    for message in report.about["notes"]:
-        note(message)
-    for result in report.checks:
-        show(result)
-    return conclude(report)
+    require_storable(out)
+    reading = reading_of(options)
+    with status_line() as status:
+        report = stored(check(Request(reading=reading, **options), status), out)
+    return present(report)

@@ -1,26 +1,27 @@
 """`n3check spread`."""
 
 import os
-import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from n3check.cli.common import PATH, conclude, note, say, set_option, show
-from n3check.cli.log_options import pattern_option, step_option
-from n3check.cli.options import wait_option
+from n3check.cli.common import conclude, note, say, show, status_line
+from n3check.cli.options import (
+    FOR_FITS,
+    PATH,
+    pattern_option,
+    request_options,
+    step_option,
+)
 from n3check.core.errors import BadInput, N3CheckError
-from n3check.core.job import Backend, Device
-from n3check.report.progress import StatusLine
+from n3check.subjects.request import Request, flag_of
 
 if TYPE_CHECKING:
     from n3check.spread.setting import Sample
 
-_FOR_RUNCARDS = {"vary": "vary", "assignments": "set", "wait_limit": "wait-limit"} | {
-    name: name for name in ("replicas", "device", "backend")
-}
+_FOR_RUNCARDS = {name: flag_of(name) for name in ("vary", "assignments", "wait_limit", *FOR_FITS)}
 _FOR_LOGS = {"patterns": "pattern"} | {name: name for name in ("step", "by", "take", "paired")}
 
 
@@ -29,11 +30,8 @@ _FOR_LOGS = {"patterns": "pattern"} | {name: name for name in ("step", "by", "ta
 @click.option("--metric", metavar="NAME", help="By default the validation loss or chi2.")
 @click.option("--effect", metavar="SIZE", help="The smallest that matters, such as 0.01 or 2%.")
 @click.option("--vary", metavar="KEY=A,B", help="Make a setting of each value of a runcard key.")
-@set_option
 @click.option("--replicas", metavar="LIST", help="The seeds of a runcard; by default 1-20.")
-@click.option("--device", type=click.Choice(get_args(Device)), help="Of the stacked fit.")
-@click.option("--backend", type=click.Choice(get_args(Backend)), help="Keras's backend.")
-@wait_option
+@request_options("assignments", "device", "backend", "wait_limit")
 @click.option(
     "--take", type=click.Choice(("last", "min", "max")), help="Of each log; by default the last."
 )
@@ -112,13 +110,8 @@ def _sample(sources: dict[str, str], options: dict[str, Any]) -> "Sample":
 
     from n3check.run.waiting import WaitLimit
     from n3check.spread.from_fits import cases_of, train_sample
-    from n3check.subjects.choice import Choices
 
-    choices = Choices(options["replicas"], device=options["device"], backend=options["backend"])
-    cases = cases_of(sources, options["vary"], options["assignments"], choices)
-    status = StatusLine(sys.stderr)
-    sample = train_sample(
-        cases, options["metric"], status, note, WaitLimit.of(options["wait_limit"])
-    )
-    status.clear()
-    return sample
+    request = Request.from_flags(**{name: options[name] for name in FOR_FITS})
+    cases, limit = cases_of(sources, options["vary"], request), WaitLimit.of(request.wait_limit)
+    with status_line() as status:
+        return train_sample(cases, options["metric"], status, note, limit)

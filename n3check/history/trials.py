@@ -1,19 +1,18 @@
-"""Judge one subject in many versions, with one judge and one reference."""
+"""Check one subject in many versions, always with the running checks and reference."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Literal, NamedTuple, Self
 
-from n3check.checks.baseline_file import BaselineFile
 from n3check.core.errors import BadInput
 from n3check.core.fit import Progress
 from n3check.core.result import CheckResult, Report
-from n3check.driver import Comparison
+from n3check.driver import Run
 from n3check.history.environments import same
 from n3check.run.pool import Pool
-from n3check.run.waiting import DEFAULT_LIMIT, WaitLimit
-from n3check.subjects.case import Case, Notify
+from n3check.subjects.case import Notify
+from n3check.subjects.setup import Setup
 from n3check.subjects.source import Source
 
 Status = Literal["good", "bad", "skip"]
@@ -51,17 +50,9 @@ class Trial(NamedTuple):
 class TrialRunner:
     """`rows` lists each trial so far, for the report."""
 
-    def __init__(
-        self,
-        case: Case,
-        baseline: BaselineFile | None,
-        progress: Progress,
-        notify: Notify,
-        limit: WaitLimit = DEFAULT_LIMIT,
-    ) -> None:
-        self.case, self.progress, self.notify = case, progress, notify
-        self._baseline, self._notify_once = baseline, cache(notify)
-        self._pool = Pool(progress, limit)
+    def __init__(self, setup: Setup, progress: Progress, notify: Notify) -> None:
+        self.setup, self.notify, self._notify_once = setup, notify, cache(notify)
+        self._pool = Pool(progress, setup.farm.limit)
         self.rows: list[dict[str, str]] = []
 
     def __enter__(self) -> Self:
@@ -102,10 +93,9 @@ class TrialRunner:
         return trial
 
     def _run(self, source: Source, only: str | None, diagnose: bool) -> Report:
-        case, tools = self.case.at(source), (self.progress, self._notify_once, self._pool)
-        with Comparison(case, None, *tools, baseline=self._baseline, reproduce=False) as comparison:
-            for name in [only] if only else comparison.names:
-                if comparison.run(name, diagnose=diagnose).status == "fail":
+        setup = replace(self.setup, case=self.setup.case.at(source), writes_reproducer=False)
+        with Run(setup, notify=self._notify_once, pool=self._pool) as run:
+            for name in [only] if only else setup.checks:
+                if run.check(name, diagnose=diagnose).status == "fail":
                     break
-            report = comparison.finish()
-        return replace(report, checks=tuple(comparison.results.values()))
+            return replace(run.finish(), checks=tuple(run.results.values()))

@@ -1,15 +1,23 @@
 """Write a report's files."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from n3check.core.environment import provenance
 from n3check.core.errors import N3CheckError
+from n3check.core.files import require_writable
 from n3check.core.result import Report
 from n3check.report.json_file import report_path, write_report
 
 PAGE = "report.html"
+
+
+def require_storable(out: Path | None, inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any work, a report that could not be written or would replace an input."""
+    if out:
+        require_writable(report_path(out), inputs)
 
 
 def stored(report: Report, out: Path | None) -> Report:

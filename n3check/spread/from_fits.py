@@ -1,7 +1,8 @@
 """Train each setting's seeds together, as the replicas of one stacked fit."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,22 +17,20 @@ from n3check.run.waiting import WaitLimit
 from n3check.runcard.reader import parse_overrides
 from n3check.spread.setting import Sample, Seed, Setting, diverges
 from n3check.subjects.case import Case, Notify
-from n3check.subjects.choice import Choices, choose_case
+from n3check.subjects.choice import choose_case
+from n3check.subjects.request import Request
 
 DEFAULT_REPLICAS = "1-20"
 _DEFAULT_METRIC, _LOSS = "validation chi2", "validation loss"
 
 
-def cases_of(
-    runcards: Mapping[str, str], vary: str | None, assignments: Sequence[str], choices: Choices
-) -> dict[str, Case]:
+def cases_of(runcards: Mapping[str, str], vary: str | None, request: Request) -> dict[str, Case]:
     """One for each runcard and each value of `vary`, which reads `KEY=A,B`."""
-    choices = choices._replace(replicas=choices.replicas or DEFAULT_REPLICAS)
-    shared, cases = parse_overrides(assignments), {}
+    request, cases = replace(request, replicas=request.replicas or DEFAULT_REPLICAS), {}
     for name, runcard in runcards.items():
         for label, change in _variations(vary).items():
             title = label if label and len(runcards) == 1 else f"{name} {label}".strip()
-            cases[title] = choose_case(runcard, "stacked", choices.over(shared | change))
+            cases[title] = choose_case(replace(request, runcard=runcard, overrides=change))
             if cases[title].options.fit != "pdf":
                 raise BadInput(f"{runcard}: n3check.fit: a spread needs a stacked fit, or logs")
     if len(next(iter(cases.values())).options.replicas) < 2:

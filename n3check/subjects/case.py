@@ -1,15 +1,21 @@
-"""What a comparison needs to know of the thing that it checks."""
+"""What a run needs to know of the thing that it checks, and the parts that all kinds share."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from n3check.core.account import Entry
-from n3check.core.job import Job, Problem
+from n3check.core.environment import available_cores
+from n3check.core.errors import BadInput, suggest
+from n3check.core.job import Job, Mode, Problem, Swap
 from n3check.core.result import Divergence
 from n3check.diagnose.shrink import Changes
 from n3check.run.pool import Pool
+from n3check.run.settings import default_backend
 from n3check.runcard.options import Options
+from n3check.runcard.reader import blaming, find_runcard, read_content
+from n3check.subjects.request import Request
 from n3check.subjects.source import Source
 
 Notify = Callable[[str], None]
@@ -23,6 +29,33 @@ class Jobs(NamedTuple):
     subject: Job
     reference: Job
     stock: Job  # a reference that runs in the subject's worker
+
+
+def job_of(problem: Problem, options: Options, mode: Mode, fault: Swap | None) -> Job:
+    backend = options.backend or default_backend()
+    if mode == "sequential":
+        return Job(problem, mode, backend)
+    return Job(problem, mode, backend, options.device, fault, available_cores())
+
+
+def with_reference(subject: Job) -> Jobs:
+    """The subject's job, beside those of n3check's own reference."""
+    reference = Job(subject.problem, "sequential", default_backend())
+    return Jobs(subject, reference, replace(subject, mode="sequential", fault=None, fit=None))
+
+
+def one_of(name: Any, known: Sequence[str]) -> Any:
+    if name not in known:
+        raise BadInput(f"'{name}' is unknown; {suggest(str(name), known)}")
+    return name
+
+
+def read_runcard(request: Request) -> tuple[Path, dict[str, Any]]:
+    if request.runcard is None:
+        raise BadInput(f"the subject '{request.subject}' needs a runcard")
+    path = find_runcard(request.runcard)
+    with blaming(path):
+        return path, read_content(path)
 
 
 class Case(Protocol):

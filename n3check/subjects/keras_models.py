@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -24,11 +23,11 @@ from n3check.run.pool import Pool
 from n3check.run.settings import default_backend, import_path
 from n3check.runcard.options import RUN_CHECKS, Options
 from n3check.runcard.other_keys import review
-from n3check.runcard.reader import blaming, overridden, read_content
+from n3check.runcard.reader import blaming, find_runcard, overridden, read_content
 from n3check.runcard.section import Section
-from n3check.subjects.case import Jobs, Notify
+from n3check.subjects.case import Jobs, Notify, job_of, with_reference
+from n3check.subjects.request import Request
 from n3check.subjects.source import HERE, Source
-from n3check.subjects.stacked import job_of, own_jobs
 
 
 class _Keys(Section):
@@ -44,9 +43,9 @@ class KerasModels:
     origin: Source = HERE
 
     @classmethod
-    def of(
-        cls, subject: str | Models | KerasFit, path: Path | None, overrides: Mapping[str, Any]
-    ) -> Self:
+    def of(cls, request: Request, overrides: dict[str, Any]) -> Self:
+        subject, runcard = request.subject, request.runcard
+        path = None if runcard is None else find_runcard(runcard)
         if key := next((key for key in overrides if key.partition(".")[0] != "n3check"), None):
             raise BadInput(f"cannot set {key}: your own models take only n3check keys")
         with blaming(path or "the options"):
@@ -101,7 +100,10 @@ class KerasModels:
         if not problem.abilities.stacks:
             return self._plain_jobs(problem)
         subject = job_of(problem, self.options, "parallel", None)
-        jobs, origin = own_jobs(replace(subject, fit="n3check.models.fit:ModelsFit")), self.origin
+        jobs, origin = (
+            with_reference(replace(subject, fit="n3check.models.fit:ModelsFit")),
+            self.origin,
+        )
         reference = origin._replace(python=None).judge(jobs.reference, model=True)
         return Jobs(origin.subject(jobs.subject), reference, origin.judge(jobs.stock, model=True))
 

@@ -16,9 +16,8 @@ from n3check.runcard.minibatch import MinibatchCard
 from n3check.runcard.options import RUN_CHECKS, Options
 from n3check.runcard.other_keys import review
 from n3check.runcard.reader import blaming, overridden
-from n3check.subjects.case import Jobs, Notify
+from n3check.subjects.case import Jobs, Notify, job_of
 from n3check.subjects.source import HERE, Source
-from n3check.subjects.stacked import job_of
 
 
 @dataclass

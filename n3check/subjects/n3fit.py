@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -28,7 +28,8 @@ from n3check.runcard.other_keys import hyperopt_keys, review
 from n3check.runcard.reader import LoadedRuncard, blaming, overridden
 from n3check.runcard.schema import TrainingKeys
 from n3check.runcard.section import Section
-from n3check.subjects.case import Jobs, Notify
+from n3check.subjects.case import Jobs, Notify, one_of, read_runcard
+from n3check.subjects.request import Request
 from n3check.subjects.source import Source
 from n3check.subjects.stacked import fewer_epochs, read_data
 
@@ -105,6 +106,21 @@ class N3fit:
     installation: Installation
     out: Path | None = None
     _keys: _Keys = field(init=False)
+
+    @classmethod
+    def of(cls, request: Request, overrides: dict[str, Any]) -> Self:
+        path, content = read_runcard(request)
+        with blaming(path):
+            content = overridden(content, overrides, any_key=True)
+        python, checkout = request.n3fit_python, request.n3fit_checkout
+        installation = Installation(
+            None if python is None else str(python),
+            None if checkout is None else Path(checkout).resolve(),
+        )
+        with blaming("--reference"):
+            reference = one_of(request.reference or "n3fit", get_args(ReferenceKind))
+        out = None if request.out is None else Path(request.out)
+        return cls(path, content, reference, installation, out)
 
     def __post_init__(self) -> None:
         with blaming(self.path):

@@ -6,40 +6,44 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from n3check.core.account import Entry
-from n3check.core.environment import available_cores
-from n3check.core.job import Job, Mode, Problem, Swap, Training
+from n3check.core.job import Problem, Swap, Training
 from n3check.core.result import Divergence
 from n3check.diagnose.shrink import Changes
+from n3check.faults import find_fault
 from n3check.pdf.bundle import Bundle
 from n3check.pdf.footprint import require_memory
 from n3check.pdf.problem import PdfProblem
 from n3check.pdf.source import bundle_path, load_data
 from n3check.run.pool import Pool
-from n3check.run.settings import default_backend
 from n3check.runcard.options import Options
-from n3check.runcard.reader import LoadedRuncard, content_of, validated
+from n3check.runcard.reader import (
+    LoadedRuncard,
+    content_of,
+    load_runcard,
+    selects_minibatch,
+    validated,
+)
 from n3check.runcard.schema import TrainingKeys
-from n3check.subjects.case import Jobs, Notify
+from n3check.subjects.case import Case, Jobs, Notify, job_of, read_runcard, with_reference
+from n3check.subjects.minibatch import Minibatch
+from n3check.subjects.request import Request
 from n3check.subjects.source import HERE, Source
+
+
+def stacked_case(request: Request, keys: dict[str, Any]) -> Case:
+    """The runcard tells which of the two shipped fits it is for."""
+    path, content = read_runcard(request)
+    minibatch = selects_minibatch(content)
+    fault = None if request.fault is None else find_fault(request.fault, minibatch)
+    if minibatch:
+        return Minibatch.of(path, content, keys, fault)
+    return StackedCase(load_runcard(path, keys, content), fault)
 
 
 def read_data(runcard: LoadedRuncard, notify: Notify, python: str | None = None) -> Bundle:
     for note in runcard.notes:
         notify(f"{runcard.path}: {note}")
     return load_data(runcard, notify, python)
-
-
-def job_of(problem: Problem, options: Options, mode: Mode, fault: Swap | None) -> Job:
-    backend = options.backend or default_backend()
-    if mode == "sequential":
-        return Job(problem, mode, backend)
-    return Job(problem, mode, backend, options.device, fault, available_cores())
-
-
-def own_jobs(subject: Job) -> Jobs:
-    """With n3check's own reference."""
-    reference = Job(subject.problem, "sequential", default_backend())
-    return Jobs(subject, reference, replace(subject, mode="sequential", fault=None, fit=None))
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,9 @@ class StackedCase:
         return replace(self._bundle, datasets=datasets)
 
     def jobs(self, problem: Problem) -> Jobs:
-        subject, reference, stock = own_jobs(job_of(problem, self.options, "parallel", self.fault))
+        subject, reference, stock = with_reference(
+            job_of(problem, self.options, "parallel", self.fault)
+        )
         if self.source.checkout:
             assert isinstance(problem, PdfProblem)
             # An older commit could not unpickle the ignored keys.

@@ -1,0 +1,1 @@
+"""What is built on the driver, or stands beside it: the Python API, `fit` and `compare`."""

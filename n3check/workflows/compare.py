@@ -1,0 +1,69 @@
+"""Compare two stored results: logs, traces, or folders of n3fit."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from n3check.checks.sides import outcomes
+from n3check.checks.suite import check_traces
+from n3check.core.errors import BadInput
+from n3check.core.plot_data import PlotData
+from n3check.core.result import Report
+from n3check.core.trace_file import read_trace
+from n3check.folders.comparison import compare_folders
+from n3check.folders.folder import is_fit_folder
+from n3check.logs.comparison import compare_logs
+from n3check.logs.demands import Demands
+from n3check.logs.log import Reading
+from n3check.logs.reader import is_hdf5, may_be_a_log, read_log
+from n3check.report.store import require_storable, stored
+
+
+def compare(
+    first: Path,
+    second: Path,
+    out: Path | None = None,
+    reading: Reading = Reading(),  # noqa: B008 (it is frozen)
+    demands: Demands = Demands(),  # noqa: B008
+) -> Report:
+    """Check two logs, two traces or two of n3fit's folders. A sequential one is the reference."""
+    require_storable(out, filter(os.path.exists, (first, second)))
+    asked_for_logs = (reading, demands) != (Reading(), Demands())
+    if any(is_fit_folder(path) or is_hdf5(path) for path in (first, second)):
+        if asked_for_logs:
+            raise BadInput(f"{first} and {second}: are not two logs, but an option for logs is set")
+    elif asked_for_logs or any(map(may_be_a_log, (first, second))):
+        logs = read_log(first, reading), read_log(second, reading)
+        return stored(compare_logs(*logs, demands), out)
+    if any(map(os.path.isdir, (first, second))):
+        return stored(compare_folders(first, second), out)
+    return stored(_compare_traces(first, second), out)
+
+
+def _compare_traces(first: Path, second: Path) -> Report:
+    sides = [(path, read_trace(path)) for path in (first, second)]
+    sides.sort(key=lambda side: side[1].mode == "sequential")
+    common = [number for number in sides[0][1].replicas if number in sides[1][1].replicas]
+    if not common:
+        raise BadInput(f"{first} and {second}: 'replicas' have no number in common")
+    notes = [
+        f"{path}: replica {', '.join(alone)} is not in the other trace, and is not compared"
+        for path, trace in sides
+        if (alone := [str(number) for number in trace.replicas if number not in common])
+    ]
+    if sides[1][1].mode != "sequential":
+        notes.append("neither trace is sequential, so a fault that both hold goes unseen")
+    subject, reference = (
+        replace(trace, replicas={number: trace.replicas[number] for number in common})
+        for _, trace in sides
+    )
+    about = {
+        "notes": notes,
+        "subject": subject.environment | {"trace": str(sides[0][0])},
+        "reference": reference.environment | {"trace": str(sides[1][0])},
+        "replicas": outcomes(subject),
+    }
+    shown = PlotData()
+    shown.add("subject", subject)
+    shown.add("reference", reference)
+    return Report(tuple(check_traces(sides[0][1], sides[1][1])), about, shown)

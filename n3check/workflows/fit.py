@@ -1,0 +1,78 @@
+"""Train in one mode, and store the trace."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from n3check.compare.horizon import TWINS
+from n3check.core.checkpoint import Checkpoint
+from n3check.core.errors import BadInput
+from n3check.core.files import require_writable
+from n3check.core.fit import Plan, Progress
+from n3check.core.job import Mode
+from n3check.core.limits import TRACE_REPLICAS
+from n3check.core.trace import IGNORED_KEYS, Trace
+from n3check.core.trace_file import write_trace
+from n3check.faults import find_fault
+from n3check.pdf.footprint import require_memory
+from n3check.pdf.problem import PdfProblem
+from n3check.pdf.source import input_files
+from n3check.run.farm import Farm
+from n3check.run.pool import Pool
+from n3check.run.shelf import Shelf
+from n3check.runcard.reader import load_runcard
+from n3check.subjects.case import Notify, job_of
+from n3check.subjects.choice import runcard_keys
+from n3check.subjects.request import Request
+from n3check.subjects.stacked import read_data
+
+
+def fit(
+    request: Request,
+    mode: Mode,
+    out: Path,
+    checkpoint: Path | None,
+    progress: Progress,
+    notify: Notify,
+) -> Trace:
+    """A sequential trace also holds the noise of its twins."""
+    fault = request.fault
+    if mode == "sequential" and fault is not None:
+        raise BadInput("--fault: faults are planted in the stacked fit; use --mode parallel")
+    if mode == "sequential" and request.device == "gpu":
+        raise BadInput("--device: the sequential fit runs on the CPU; use --mode parallel")
+    farm = Farm.of(request.jobs, request.cluster, request.wait_limit)
+    if (farm.jobs or farm.cluster) and (mode == "parallel" or checkpoint):
+        raise BadInput(
+            "--jobs and --cluster: apply only to --mode sequential, without --checkpoint"
+        )
+    runcard = load_runcard(str(request.runcard), runcard_keys(request))
+    planted = None if fault is None else find_fault(fault, minibatch=False)
+    count = len(runcard.card.n3check.replicas)
+    TRACE_REPLICAS.require(count, f"a fit of {count:,} replicas")
+    require_writable(out, input_files(runcard))
+    bundle = read_data(runcard, notify)
+    if mode == "parallel":
+        require_memory(runcard, bundle)
+    problem, options = PdfProblem.of(runcard, bundle), runcard.card.n3check
+    job, plan = job_of(problem, options, mode, planted), Plan(tuple(options.replicas), twins=TWINS)
+    if checkpoint:
+        if checkpoint.resolve() == out.resolve():
+            raise BadInput(f"{checkpoint}: --checkpoint and --out must be two files")
+        require_writable(checkpoint, input_files(runcard))
+        run = {"mode": mode, "replicas": options.replicas, "backend": job.backend, "fault": fault}
+        saved = Checkpoint(checkpoint, problem.settings | run | {"data": problem.data_digest})
+        if saved.exists():
+            notify(f"resuming from {checkpoint}")
+        plan = replace(plan, checkpoint=saved)
+    shelves: list[Shelf] = []
+    with Pool(progress, farm.limit) as pool, pool.fit_on_demand(job) as remote:
+        progress("starting", 0, 0)
+        trace = farm.around(remote, job, progress, shelves.append).run(plan)
+    if reused := trace.environment.get("reused_replicas"):
+        notify(f"{len(reused)} finished replicas were kept from an interrupted run")
+    if ignored := dict(runcard.ignored):
+        trace = replace(trace, environment=trace.environment | {IGNORED_KEYS: ignored})
+    write_trace(trace, out)
+    for shelf in shelves:  # only now, so that a full disk costs no finished replica
+        shelf.clear()
+    return trace
