@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-from n3check.core.files import reading_hdf5
+from n3check.core.hdf5 import reading_hdf5
 from n3check.core.trace_file import read_trace
 
 
@@ -79,7 +79,7 @@ def main() -> None:
                 in_writes += any(name.endswith(".partial") for name, _ in files() - before)
                 for path, kind in ((checkpoint, "checkpoint"), (resumed, "trace")):
                     if path.exists():
-                        with reading_hdf5(path, kind, 1):
+                        with reading_hdf5(path, kind):
                             pass
                 continue
             if process.wait():

@@ -24,7 +24,7 @@ import h5py
 import numpy as np
 
 from n3check.core import limits
-from n3check.core.files import read_json, write_json, writing_hdf5
+from n3check.core.hdf5 import read_about
 from n3check.runcard.reader import SHIPPED
 
 MEMORY_CAP, TIME_CAP, BAR = 2 << 30, 20, 2.0
@@ -87,7 +87,8 @@ def many_files(folder: Path) -> Words:
 
 def hdf5(kind: str, fill: Callable[[h5py.File], Any], folder: Path) -> Words:
     path, out = folder / f"{kind}.h5", folder / "out.h5"
-    with writing_hdf5(path, kind, 1) as file:
+    with h5py.File(path, "w", libver=("v110", "v110")) as file:
+        file.attrs.update(n3check=kind, format=1)
         fill(file)
     fit: Words = ["fit", "quick.yml", "--mode", "parallel", "--out", out]
     commands: dict[str, Words] = {
@@ -128,9 +129,9 @@ def virtual(file: h5py.File) -> None:
 @contextmanager
 def edited_about(path: Path) -> Iterator[Any]:
     with h5py.File(path, "r+") as file:
-        yield (about := read_json(file, "about"))
+        yield (about := read_about(file))
         del file["about"]
-        write_json(file, "about", about)
+        file["about"] = np.frombuffer(json.dumps(about).encode(), np.uint8)
 
 
 def trace_with(section: str, key: str, value: Any, folder: Path) -> Words:

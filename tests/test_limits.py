@@ -17,7 +17,7 @@ from support import BASIC, COMMAND, refusal
 from n3check import check
 from n3check.core import checkpoint, limits, memory
 from n3check.core.errors import BadInput
-from n3check.core.files import require_within_limits, write_json, writing_hdf5
+from n3check.core.hdf5 import require_within_limits, write_hdf5
 from n3check.core.trace_file import read_trace
 from n3check.logs.log import Reading
 from n3check.logs.reader import read_log
@@ -135,8 +135,8 @@ def test_damage_on_which_hdf5_would_hang_is_refused(tmp_path):
     ],
 )
 def test_no_more_is_read_than_was_declared(tmp_path, array, names, message):
-    with writing_hdf5(tmp_path / "saved", "checkpoint", 1) as file:
-        write_json(file, "about", {"fit": {}, "arrays": names})
+    write_hdf5(tmp_path / "saved", "checkpoint", {"fit": {}, "arrays": names}, {})
+    with h5py.File(tmp_path / "saved", "r+") as file:
         file["arrays/a"] = array
     with pytest.raises(BadInput, match=message):
         checkpoint.Checkpoint(tmp_path / "saved", {}).load()
@@ -145,8 +145,7 @@ def test_no_more_is_read_than_was_declared(tmp_path, array, names, message):
 def test_whose_checkpoint_it_is_shows_without_its_arrays(tmp_path):
     saved = checkpoint.Checkpoint(tmp_path / "saved", {"seed": 1})
     assert not saved.exists()
-    with writing_hdf5(saved.path, "checkpoint", 1) as file:
-        write_json(file, "about", {"fit": saved.fit, "arrays": ["absent"]})
+    write_hdf5(saved.path, "checkpoint", {"fit": saved.fit, "arrays": ["absent"]}, {})
     assert saved.exists()
     with pytest.raises(BadInput, match="saved: is the checkpoint of another fit"):
         checkpoint.Checkpoint(saved.path, {"seed": 2}).exists()

@@ -21,7 +21,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from n3check.checks.suite import check_traces
 from n3check.core.errors import BadInput
-from n3check.core.files import read_json, write_json
+from n3check.core.hdf5 import read_about
 from n3check.core.trace import Losses, Outcome
 from n3check.core.trace_file import read_trace, write_trace
 from n3check.logs.inspection import inspect_log
@@ -294,9 +294,9 @@ def test_a_damaged_file_is_refused_or_reads_as_before(path, stored, random, bits
 def test_a_file_with_an_odd_value_can_be_used_or_is_refused(path, stored, data):
     source, read, _ = stored
     with h5py.File(shutil.copy(source, path), "r+") as file:
-        about = with_odd_value(read_json(file, "about"), data)
+        about = with_odd_value(read_about(file), data)
         del file["about"]
-        write_json(file, "about", about)
+        file["about"] = np.frombuffer(json.dumps(about).encode(), np.uint8)
     found = refused_by_name_or(read, path)
     if isinstance(found, Bundle):
         names = [name for one in found.datasets for name in (one.name, *one.correlations)]

@@ -8,9 +8,10 @@ from typing import Self
 from n3check.checks import baseline as check
 from n3check.checks.sides import Sides
 from n3check.checks.suite import attempt
-from n3check.core.baseline import FORMAT, read_baseline, write_baseline
+from n3check.core.baseline import read_baseline, write_baseline
 from n3check.core.errors import BadInput
-from n3check.core.files import reading_hdf5, require_writable
+from n3check.core.files import require_writable
+from n3check.core.hdf5 import reading_hdf5
 from n3check.core.result import CheckResult
 
 NAME = check.NAME
@@ -74,7 +75,7 @@ def _require_replaceable(path: Path) -> None:
     """A mistyped name must not cost the user a runcard or a trace."""
     if path.exists():
         try:
-            with reading_hdf5(path, NAME, FORMAT):
+            with reading_hdf5(path, NAME):
                 return
         except BadInput as error:
             raise BadInput(f"{error}; --regenerate replaces only a baseline") from None

@@ -4,23 +4,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
 
 from n3check.core import limits
-from n3check.core.files import (
-    read_array,
-    read_json,
-    reading_hdf5,
-    write_array,
-    write_json,
-    writing_hdf5,
-)
+from n3check.core.hdf5 import read_about, read_array, read_arrays, reading_hdf5, write_hdf5
 from n3check.core.job import StoppingRule
 from n3check.core.trace import Layout, Losses, Outcome, Step
-from n3check.core.trace_file import layout_of
+from n3check.core.trace_file import layout_of, read_losses
 
-FORMAT = 1
 _ARRAYS = ("before", "after", "training_terms", "validation_terms", "gradient_norms")
 
 
@@ -59,41 +50,36 @@ def write_baseline(baseline: Baseline, path: Path) -> None:
         "scripts": list(baseline.scripts),
         "stops": [[asdict(rule), answers] for rule, answers in baseline.stops],
     }
-    arrays: dict[str, np.ndarray] = {
+    inputs, scripts = baseline.inputs.values(), list(baseline.scripts.values())
+    arrays = {
         "probe": baseline.probe,
-        **{
-            f"inputs/{k}": np.stack([o[k] for o in baseline.inputs.values()])
-            for k in about["inputs"]
-        },
-        **{f"initial/{backend}": states for backend, states in baseline.initial.items()},
-        **{f"steps/{key}": np.stack([getattr(step, key) for step in steps]) for key in _ARRAYS},
+        "inputs": {name: np.stack([own[name] for own in inputs]) for name in about["inputs"]},
+        "initial": baseline.initial,
+        "steps": {key: np.stack([getattr(step, key) for step in steps]) for key in _ARRAYS}
+        | Losses.stack([step.losses for step in steps])._asdict(),
+        "scripts": Losses.stack(scripts)._asdict() if scripts else None,
     }
-    for group, rows in (
-        ("steps", [s.losses for s in steps]),
-        ("scripts", baseline.scripts.values()),
-    ):
-        if rows:
-            arrays |= {f"{group}/{k}": v for k, v in Losses.stack(list(rows))._asdict().items()}
-    with writing_hdf5(path, "baseline", FORMAT) as file:
-        write_json(file, "about", about)
-        for key, array in arrays.items():
-            write_array(file, key, array)
+    write_hdf5(path, "baseline", about, arrays)
 
 
 def read_baseline(path: Path) -> Baseline:
-    with reading_hdf5(path, "baseline", FORMAT) as file:
-        about = read_json(file, "about")
+    with reading_hdf5(path, "baseline") as file:
+        about = read_about(file)
         replicas, layout = about["replicas"], layout_of(about["layout"])
-        columns = {key: read_array(file, f"steps/{key}") for key in _ARRAYS}
+        columns = read_arrays(file, "steps", _ARRAYS)
         _require_numbers(replicas, "replicas", 1, limits.REPLICAS.most)
         _require_numbers(about["epochs"], "epochs", 0, limits.EPOCHS.most)
-        losses = _read_losses(file, "steps")
+        losses = read_losses(file, "steps")
         rows = (
             Step(losses=losses.at(row), **{key: column[row] for key, column in columns.items()})
             for row in range(len(about["epochs"]) * len(replicas))
         )
-        inputs = {name: read_array(file, f"inputs/{name}") for name in about["inputs"]}
-        scripts = _read_losses(file, "scripts") if about["scripts"] else losses
+        inputs = read_arrays(file, "inputs", about["inputs"])
+        scripts = read_losses(file, "scripts") if about["scripts"] else losses
+        stops = [
+            Stops(StoppingRule(**rule), [(Outcome(*outcome), kept) for outcome, kept in answers])
+            for rule, answers in about["stops"]
+        ]
         baseline = Baseline(
             about["dtype"],
             StoppingRule(**about["rule"]),
@@ -101,15 +87,10 @@ def read_baseline(path: Path) -> Baseline:
             about["environment"],
             layout,
             {n: {name: own[i] for name, own in inputs.items()} for i, n in enumerate(replicas)},
-            {backend: read_array(file, f"initial/{backend}") for backend in about["backends"]},
+            read_arrays(file, "initial", about["backends"]),
             {epoch: {n: next(rows) for n in replicas} for epoch in about["epochs"]},
             {name: scripts.at(index) for index, name in enumerate(about["scripts"])},
-            [
-                Stops(
-                    StoppingRule(**rule), [(Outcome(*outcome), kept) for outcome, kept in answers]
-                )
-                for rule, answers in about["stops"]
-            ],
+            stops,
             read_array(file, "probe"),
         )
         _require_consistent(baseline)
@@ -141,11 +122,7 @@ def _require_consistent(baseline: Baseline) -> None:
         raise ValueError("a loss in 'steps' has the wrong number of axes")
     if any(states.shape != (len(baseline.inputs), size) for states in baseline.initial.values()):
         raise ValueError("'initial' does not hold one state for each replica")
+    lengths = {len(column) for script in baseline.scripts.values() for column in script}
     for rule, answers in baseline.stops:
-        lengths = {len(column) for script in baseline.scripts.values() for column in script}
         if len(answers) != len(baseline.scripts) or lengths != {rule.epochs}:
             raise ValueError("the stops do not fit the scripts")
-
-
-def _read_losses(file: h5py.File, group: str) -> Losses:
-    return Losses(*(read_array(file, f"{group}/{name}") for name in Losses._fields))

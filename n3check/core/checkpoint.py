@@ -11,16 +11,8 @@ import h5py
 import numpy as np
 
 from n3check.core.errors import BadInput
-from n3check.core.files import (
-    read_array,
-    read_json,
-    reading_hdf5,
-    write_array,
-    write_json,
-    writing_hdf5,
-)
+from n3check.core.hdf5 import read_about, read_arrays, reading_hdf5, write_hdf5
 
-FORMAT = 1
 #: A fit trains this many times as long as its last write took, and then writes again.
 _WORK_PER_WRITE = 20
 Arrays = dict[str, np.ndarray]
@@ -36,18 +28,18 @@ class Checkpoint:
         """Whether there is a file to go on from. One of another fit is refused."""
         if not self.path.exists():
             return False
-        with reading_hdf5(self.path, "checkpoint", FORMAT) as file:
+        with reading_hdf5(self.path, "checkpoint") as file:
             return bool(self._names(file))
 
     def load(self) -> Arrays:
         """Nothing if there is no file yet. One of another fit is refused."""
         if not self.path.exists():
             return {}
-        with reading_hdf5(self.path, "checkpoint", FORMAT) as file:
-            return {name: read_array(file, f"arrays/{name}") for name in self._names(file)}
+        with reading_hdf5(self.path, "checkpoint") as file:
+            return read_arrays(file, "arrays", self._names(file))
 
-    def _names(self, file: h5py.File) -> list[str]:
-        about = read_json(file, "about")
+    def _names(self, file: h5py.Group) -> list[str]:
+        about = read_about(file)
         ours, theirs = json.loads(json.dumps(self.fit)), about["fit"]
         if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
             raise BadInput(
@@ -57,10 +49,9 @@ class Checkpoint:
         return list(about["arrays"])
 
     def save(self, arrays: Mapping[str, np.ndarray]) -> None:
-        with writing_hdf5(self.path, "checkpoint", FORMAT) as file:
-            write_json(file, "about", {"fit": self.fit, "arrays": list(arrays)})
-            for name, array in arrays.items():
-                write_array(file, f"arrays/{name}", np.atleast_1d(array))  # which gets a checksum
+        # HDF5 gives a checksum only to an array that has an axis.
+        content = {f"arrays/{name}": np.atleast_1d(array) for name, array in arrays.items()}
+        write_hdf5(self.path, "checkpoint", {"fit": self.fit, "arrays": list(arrays)}, content)
 
     def save_if_due(self, arrays: Callable[[], Mapping[str, np.ndarray]]) -> None:
         if (began := time.monotonic()) >= self._next_write:

@@ -10,14 +10,7 @@ import h5py
 import numpy as np
 
 from n3check.core import limits
-from n3check.core.files import (
-    read_array,
-    read_json,
-    reading_hdf5,
-    write_array,
-    write_json,
-    writing_hdf5,
-)
+from n3check.core.hdf5 import read_about, read_array, read_arrays, reading_hdf5, write_hdf5
 from n3check.core.job import Mode, StoppingRule
 from n3check.core.trace import (
     IGNORED_KEYS,
@@ -31,9 +24,8 @@ from n3check.core.trace import (
     Trace,
 )
 
-FORMAT = 1
 _NAME_LISTS = ("trainable", "training_terms", "validation_terms")
-_MOST_AXES = 64  # NumPy's
+_MOST_AXES = 64  # This is NumPy's limit.
 
 
 def write_trace(trace: Trace, path: Path) -> None:
@@ -51,28 +43,25 @@ def write_trace(trace: Trace, path: Path) -> None:
         }
         for number, replica in trace.replicas.items()
     }
-    with writing_hdf5(path, "trace", FORMAT) as file:
-        write_json(file, "about", about)
-        for number, replica in trace.replicas.items():
-            arrays = {
-                "initial_state": replica.start.state,
-                "weights": replica.weights,
-                "digests": replica.digests,
-                **{f"inputs/{name}": array for name, array in replica.start.inputs.items()},
-                **{f"curves/{name}": array for name, array in replica.curves.items()},
-                **{f"history/{name}": array for name, array in replica.history._asdict().items()},
-            }
-            if replica.twin_noise is not None:
-                arrays["twin_noise"] = replica.twin_noise
-            if replica.first_noise is not None:
-                arrays["first_noise"] = replica.first_noise
-            for key, array in arrays.items():
-                write_array(file, f"replicas/{number}/{key}", array)
+    arrays = {
+        f"replicas/{number}": {
+            "initial_state": replica.start.state,
+            "weights": replica.weights,
+            "digests": replica.digests,
+            "inputs": replica.start.inputs,
+            "curves": replica.curves,
+            "history": replica.history._asdict(),
+            "twin_noise": replica.twin_noise,
+            "first_noise": replica.first_noise,
+        }
+        for number, replica in trace.replicas.items()
+    }
+    write_hdf5(path, "trace", about, arrays)
 
 
 def read_trace(path: Path) -> Trace:
-    with reading_hdf5(path, "trace", FORMAT) as file:
-        about = read_json(file, "about")
+    with reading_hdf5(path, "trace") as file:
+        about = read_about(file)
         if about["mode"] not in get_args(Mode) or about["dtype"] not in ("float32", "float64"):
             raise ValueError("'about' names an unknown mode or dtype")
         _require([about["settings"], about["environment"]], "the settings", dict)
@@ -81,17 +70,15 @@ def read_trace(path: Path) -> Trace:
         _require(ignored.values(), "an ignored key", str)
         _require([about["seconds"]], "the seconds", int, float)
         layout, rule = layout_of(about["layout"]), _rule_of(about["rule"])
-        for number in about["replicas"]:
-            limits.REPLICAS.require(int(number), f"replica {number}")
-        replicas = {
-            int(number): _read_replica(file[f"replicas/{number}"], labels, layout)
-            for number, labels in about["replicas"].items()
-        }
+        replicas = {}
+        for name, labels in about["replicas"].items():
+            number = limits.REPLICAS.require(int(name), f"replica {name}")
+            replicas[number] = _read_replica(file[f"replicas/{name}"], labels, layout)
         return Trace(**about | {"layout": layout, "rule": rule, "replicas": replicas})
 
 
 def layout_of(names: dict[str, Any]) -> Layout:
-    """From its JSON."""
+    """Build a layout from its JSON, and refuse one that is impossible or too large."""
     size = 0
     for name, shape in (*names["weights"].items(), *names["moments"].items()):
         _require(shape, f"the shape of '{name}'", int)
@@ -121,21 +108,23 @@ def _require(values: Iterable[Any], what: str, *kinds: type) -> None:
         raise ValueError(f"'about' holds the wrong kind of value for {what}")
 
 
+def read_losses(group: h5py.Group, key: str) -> Losses:
+    return Losses(**read_arrays(group, key, Losses._fields))
+
+
 def _read_replica(group: h5py.Group, labels: dict[str, Any], layout: Layout) -> ReplicaTrace:
-    history = Losses(*(read_array(group, f"history/{name}") for name in Losses._fields))
+    history = read_losses(group, "history")
     state_size = max(where.stop for where in layout.slices.values())
+    inputs = read_arrays(group, "inputs", labels["inputs"])
     replica = ReplicaTrace(
-        start=Start(
-            {name: read_array(group, f"inputs/{name}") for name in labels["inputs"]},
-            _read_vector(group, "initial_state", state_size),
-        ),
+        start=Start(inputs, _read_vector(group, "initial_state", state_size)),
         history=history,
         digests=_read_vector(group, "digests", history.epochs),
         outcome=Outcome(**labels["outcome"]),
         weights=_read_vector(group, "weights", layout.weight_count),
         results=labels["results"],
         invariants={name: Invariant(*numbers) for name, numbers in labels["invariants"].items()},
-        curves={name: read_array(group, f"curves/{name}") for name in labels.get("curves", [])},
+        curves=read_arrays(group, "curves", labels.get("curves", [])),
         twin_noise=read_array(group, "twin_noise") if labels["twins"] else None,
         first_noise=_read_vector(group, "first_noise", 3) if "first_noise" in group else None,
     )

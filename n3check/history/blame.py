@@ -1,7 +1,7 @@
 """Commit or environment? Run the old and the new commit in the old and the new environment."""
 
-import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -12,6 +12,7 @@ from n3check.core.environment import NUMERICAL_PACKAGES
 from n3check.core.errors import BadInput
 from n3check.core.result import CheckResult, Report
 from n3check.core.trace_file import read_trace
+from n3check.core.upgrades import upgraded_json
 from n3check.history.commits import Checkout
 from n3check.history.environments import Environments, package_name, require_python
 from n3check.history.trials import Trial, TrialRunner
@@ -55,10 +56,11 @@ def environment_of(given: str, environments: Environments) -> Environment:
 
 def _recorded(path: Path) -> dict[str, Any]:
     if not is_hdf5(path):
-        try:
-            return dict(json.loads(path.read_bytes())["subject"])
-        except (OSError, ValueError, LookupError, TypeError):
-            raise BadInput(f"{path}: is no report of a fit") from None
+        with suppress(OSError):
+            subject = upgraded_json(path.read_bytes(), "report", path).get("subject")
+            if isinstance(subject, dict):
+                return subject
+        raise BadInput(f"{path}: is no report of a fit")
     try:
         return read_baseline(path).environment
     except BadInput as error:

@@ -1,8 +1,6 @@
 """The history of nightly jobs: one line of JSON for each runcard of each job."""
 
-import json
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,9 +12,9 @@ from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.files import require_writable
 from n3check.core.plot_data import Curve, Night, PlotData
 from n3check.core.result import EXIT_STATUS, Report
+from n3check.core.upgrades import current_format, upgraded_json
 from n3check.report.json_file import as_json
 
-FORMAT = 1
 _START = b'{"format": '
 _PLACE = (
     "commit", "dirty", "working_commit", "backend", "device", "device_name", "cpu", "driver",
@@ -40,6 +38,7 @@ class Journal:
         with suppress(OSError), path.open("rb") as file:
             if not _START.startswith(file.read(len(_START))):
                 raise BadInput(f"{path}: is not a history of n3check; name another file")
+        self._rows()  # This refuses a later format before any work is done.
 
     def add(self, label: str, report: Report, seconds: float) -> None:
         subject = report.about.get("subject") or report.about.get("environment", {})
@@ -47,7 +46,7 @@ class Journal:
         losses = next((check.details for check in report.checks if check.name == "losses"), {})
         failures = [check.divergence for check in report.checks if check.status == "fail"]
         row = {
-            "format": FORMAT,
+            "format": current_format("history"),
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "runcard": label,
             "verdict": report.verdict,
@@ -93,8 +92,7 @@ class Journal:
                 shown.history.setdefault(quantity, {})[name] = curve
         return shown
 
-    def _rows(self) -> Iterator[Any]:
+    def _rows(self) -> list[dict[str, Any]]:
         with suppress(OSError), self.path.open("rb") as file:
-            for line in file:
-                with suppress(ValueError):  # a line that was cut off
-                    yield json.loads(line)
+            return [upgraded_json(line, "history", self.path) for line in file]
+        return []

@@ -6,45 +6,33 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
-from n3check.core.files import (
-    read_array,
-    read_attribute,
-    read_json,
-    reading_hdf5,
-    write_array,
-    write_json,
-    writing_hdf5,
-)
+from n3check.core import hdf5
 from n3check.pdf.bundle import Bundle, Dataset, Observable, Table
 
-FORMAT = 1
 _LABELS = ("name", "variant", "cfac", "seed_name", "experiment", "process_type", "correlations")
 _NUMBERS = ("central", "t0", "stat", "systematics")
+_TABLE = ("x", "channels", "values")
 
 
 def write_bundle(bundle: Bundle, path: Path) -> None:
-    with writing_hdf5(path, "bundle", FORMAT) as file:
-        about = {
-            "origin": bundle.origin,
-            "credit": bundle.credit,
-            "datasets": [{key: getattr(d, key) for key in _LABELS} for d in bundle.datasets],
-            "penalties": list(bundle.penalties),
-        }
-        write_json(file, "about", about)
-        for index, dataset in enumerate(bundle.datasets):
-            group = file.create_group(f"datasets/{index}")
-            _write_observable(group, dataset.observable)
-            for key in (*_NUMBERS, "multiplicative"):
-                write_array(group, key, getattr(dataset, key))
-        for index, observable in enumerate(bundle.penalties.values()):
-            _write_observable(file.create_group(f"penalties/{index}"), observable)
+    about = {
+        "origin": bundle.origin,
+        "credit": bundle.credit,
+        "datasets": [{key: getattr(d, key) for key in _LABELS} for d in bundle.datasets],
+        "penalties": list(bundle.penalties),
+    }
+    datasets = {
+        index: _content(d.observable) | {k: getattr(d, k) for k in (*_NUMBERS, "multiplicative")}
+        for index, d in enumerate(bundle.datasets)
+    }
+    penalties = dict(enumerate(map(_content, bundle.penalties.values())))
+    hdf5.write_hdf5(path, "bundle", about, {"datasets": datasets, "penalties": penalties})
 
 
 def read_bundle(path: Path) -> Bundle:
-    with reading_hdf5(path, "bundle", FORMAT) as file:
-        about = read_json(file, "about")
+    with hdf5.reading_hdf5(path, "bundle") as file:
+        about = hdf5.read_about(file)
         datasets = []
         for index, labels in enumerate(about["datasets"]):
             with _entry(file, f"datasets/{index}", labels["name"]) as group:
@@ -52,8 +40,8 @@ def read_bundle(path: Path) -> Bundle:
                     k: tuple(v) if isinstance(v, list) else v for k, v in labels.items()
                 }
                 _require_texts(labels)
-                fields |= {key: read_array(group, key).astype(float) for key in _NUMBERS}
-                fields["multiplicative"] = read_array(group, "multiplicative").astype(bool)
+                fields |= {key: hdf5.read_array(group, key).astype(float) for key in _NUMBERS}
+                fields["multiplicative"] = hdf5.read_array(group, "multiplicative").astype(bool)
                 fields["observable"] = _read_observable(group)
                 datasets.append(Dataset(**fields))
         penalties = {}
@@ -75,28 +63,21 @@ def _require_texts(labels: dict[str, Any]) -> None:
 
 
 @contextmanager
-def _entry(file: h5py.File, key: str, name: str) -> Iterator[h5py.Group]:
+def _entry(file: h5py.Group, key: str, name: str) -> Iterator[h5py.Group]:
     try:
         yield file[key]
     except (KeyError, ValueError) as error:
         raise ValueError(f"{key} ({name}): {error}") from error
 
 
-def _write_observable(group: h5py.Group, observable: Observable) -> None:
-    group.attrs["operation"] = observable.operation
-    for index, table in enumerate(observable.tables):
-        for key in ("x", "channels", "values"):
-            write_array(group, f"tables/{index}/{key}", getattr(table, key))
+def _content(observable: Observable) -> dict[str, Any]:
+    tables = [{key: getattr(table, key) for key in _TABLE} for table in observable.tables]
+    return {"operation": observable.operation, "tables": dict(enumerate(tables))}
 
 
 def _read_observable(group: h5py.Group) -> Observable:
-    stored = [group[f"tables/{index}"] for index in range(len(group["tables"]))]
-    tables = [
-        Table(
-            read_array(table, "x").astype(np.float64),
-            read_array(table, "channels"),
-            read_array(table, "values").astype(np.float64, copy=False),
-        )
-        for table in stored
-    ]
-    return Observable(str(read_attribute(group, "operation")), tuple(tables))
+    tables = []
+    for index in range(len(group["tables"])):
+        x, channels, values = hdf5.read_arrays(group, f"tables/{index}", _TABLE).values()
+        tables.append(Table(x.astype(float), channels, values.astype(float, copy=False)))
+    return Observable(str(hdf5.read_attribute(group, "operation")), tuple(tables))

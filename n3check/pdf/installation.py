@@ -28,8 +28,9 @@ import numpy as np
 
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.files import cache_folder, replacing
+from n3check.core.upgrades import current_format
 from n3check.pdf.bundle import Bundle, Dataset, Observable, Table
-from n3check.pdf.bundle_file import FORMAT, read_bundle, write_bundle
+from n3check.pdf.bundle_file import read_bundle, write_bundle
 
 _READER = Path(__file__).with_name("validphys_reader.py")
 #: The variables that tell validphys where its code, profile, theories and PDFs are.
@@ -183,7 +184,8 @@ def _cache_key(request: dict[str, Any], python: str, environment: dict[str, str]
         if name in environment
     }
     precision = environment.get("PDFFLOW_FLOAT")
-    return _digest([request, python, locations, precision, FORMAT, _READER.read_text()])
+    version = current_format("bundle")
+    return _digest([request, python, locations, precision, version, _READER.read_text()])
 
 
 def _stamps(paths: list[str]) -> dict[str, tuple[int, int] | None]:

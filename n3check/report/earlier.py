@@ -10,6 +10,7 @@ from pathlib import Path
 
 from n3check.core.errors import BadInput
 from n3check.core.files import write_text
+from n3check.core.upgrades import upgraded_json
 from n3check.report.json_file import report_path
 from n3check.report.store import PAGE
 
@@ -101,8 +102,9 @@ def _inner_folders(out: Path) -> Iterator[Path]:
         with suppress(ValueError, TypeError, RecursionError):
             names = json.loads(_read(out / (prefix + _INDEX)))
             yield from (out / name for name in names if name == Path(name).name and name.strip("."))
-        with suppress(ValueError, LookupError, TypeError, RecursionError):
-            for row in json.loads(_read(out / (prefix + report_path(out).name)))["runcards"]:
+        with suppress(ValueError, LookupError, TypeError):
+            path = out / (prefix + report_path(out).name)
+            for row in upgraded_json(_read(path), "report", path)["runcards"]:
                 yield out / nightly_folder(str(row["runcard"]))
 
 

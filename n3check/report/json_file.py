@@ -8,8 +8,7 @@ from typing import Any
 
 from n3check.core.files import write_text
 from n3check.core.result import Report
-
-FORMAT = 1
+from n3check.core.upgrades import current_format
 
 
 def report_path(folder: Path) -> Path:
@@ -18,17 +17,13 @@ def report_path(folder: Path) -> Path:
 
 def write_report(report: Report, folder: Path) -> None:
     content = {
-        "format": FORMAT,
+        "format": current_format("report"),
         "verdict": report.verdict,
-        "checks": [_without_account(asdict(check)) for check in report.checks],
+        "checks": [{k: v for k, v in asdict(c).items() if k != "account"} for c in report.checks],
         "account": [{"check": name} | asdict(entry) for name, entry in report.account],
         **report.about,
     }
     write_text(report_path(folder), as_json(content, indent=2))
-
-
-def _without_account(check: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in check.items() if key != "account"}
 
 
 def as_json(content: Any, indent: int | None = None) -> str:

@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 from safetensors import SafetensorError, deserialize, safe_open
 
 from n3check.core.errors import BadInput, CouldNotRun
-from n3check.core.files import require_within_limits
+from n3check.core.hdf5 import require_within_limits
 from n3check.logs.file import first_bytes
 
 _NPY, _HDF5, _ZIP = b"\x93NUMPY", b"\x89HDF", b"PK\x03\x04"
