@@ -89,10 +89,10 @@ class Run:
             result = baseline.run(runner.plain.sides, self.results.values())
         else:
             result = runner.diagnosed(name) if diagnoses else runner.plain.result(name)
-        failed_before = any(own.status == "fail" for own in self.results.values())
+        is_first = all(own.status != "fail" for own in self.results.values())
         result = result.given(case.account(name, self._about.get("subject", {})))
         self.results[name] = result
-        if diagnoses and result.status == "fail" and not failed_before:
+        if diagnoses and result.status == "fail" and is_first and self.setup.writes_reproducer:
             self._reproduce(runner, name)
         return result
 
@@ -115,11 +115,7 @@ class Run:
 
     def _reproduce(self, runner: CheckRunner, name: str) -> None:
         case, out = self.setup.case, self.setup.out
-        if (
-            not self.setup.writes_reproducer
-            or case.flags is None
-            or name in (*RUN_CHECKS, BASELINE)
-        ):
+        if case.flags is None or name in (*RUN_CHECKS, BASELINE):
             return
 
         def trial(smaller: Case) -> CheckResult:

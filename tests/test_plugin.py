@@ -79,9 +79,7 @@ def quick(pytester, monkeypatch):
         def outcome(self, name):
             if isinstance(status := others.get(name, "pass"), BaseException):
                 raise status
-            return self.results.setdefault(
-                name, CheckResult(name, status, str(self.setup.case.about))
-            )
+            return self.results.setdefault(name, CheckResult(name, status, "made up"))
 
         monkeypatch.setattr(Run, "check", outcome)
         return pytester.runpytest_inprocess(*words, no_reraise_ctrlc=True)

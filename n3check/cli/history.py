@@ -10,12 +10,7 @@ import click
 
 from n3check.cli.commands import run_checks
 from n3check.cli.common import conclude, note, say, show, status_line
-from n3check.cli.options import (
-    FOR_CHECKS,
-    FOR_RUNS,
-    PATH,
-    request_options,
-)
+from n3check.cli.options import FOR_CHECKS, FOR_RUNS, PATH, request_options
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.result import EXIT_STATUS, Report
 from n3check.report.text import printable

@@ -8,13 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from n3check.cli.common import conclude, note, say, show, status_line
-from n3check.cli.options import (
-    FOR_FITS,
-    PATH,
-    pattern_option,
-    request_options,
-    step_option,
-)
+from n3check.cli.options import FOR_FITS, PATH, pattern_option, request_options, step_option
 from n3check.core.errors import BadInput, N3CheckError
 from n3check.subjects.request import Request, flag_of
 

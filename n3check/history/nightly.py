@@ -1,9 +1,9 @@
 """Check a set of runcards, go on after a failure, and write what a CI system reads."""
 
+import os
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -62,18 +62,13 @@ def run_nightly(runcards: dict[str, Path], check: Check, out: Path, journal: Jou
 
 def _remove_earlier_results(runcards: dict[str, Path], out: Path, history: Path) -> None:
     """Only files that a job writes, and none that this one reads, as it may a reproducer."""
-    inputs = [path for path in (*runcards.values(), history) if _exists(path)]
+    # `Path.is_file` would raise on a name that is too long.
+    inputs = [path for path in (*runcards.values(), history) if os.path.isfile(path)]  # noqa: PTH113
     for path in (report_path(out), *(out / name for name in (PAGE, _JUNIT, _SUMMARY))):
         require_writable(path, inputs)
     folders = [out, *(out / nightly_folder(label) for label in runcards)]
     with without_earlier_results(folders, inputs):
         pass  # a job has results from its first moment, so these never come back
-
-
-def _exists(path: Path) -> bool:
-    with suppress(OSError, ValueError):  # such as a name that is too long
-        return path.is_file()
-    return False
 
 
 def _not_checked(error: Exception, runcard: Path) -> Report:

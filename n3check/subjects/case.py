@@ -1,9 +1,10 @@
 """What a run needs to know of the thing that it checks, and the parts that all kinds share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from n3check.core.account import Entry
 from n3check.core.environment import available_cores
@@ -58,39 +59,42 @@ def read_runcard(request: Request) -> tuple[Path, dict[str, Any]]:
         return path, read_content(path)
 
 
-class Case(Protocol):
-    @property
-    def path(self) -> Path | None:
-        """The runcard."""
+class Case(ABC):
+    """One kind of subject, with its settings. A new kind need define only the abstract methods."""
+
+    path: Path | None  # of the runcard
+    content: dict[str, Any]  # a runcard that gives this case from any folder
+    notes: tuple[str, ...] = ()
+    fault: Swap | None = None
 
     @property
+    @abstractmethod
     def options(self) -> Options: ...
 
-    @property
-    def about(self) -> dict[str, Any]:
-        """For the report."""
-
-    @property
-    def flags(self) -> list[str] | None:
-        """Those that make `n3check run` check this subject; None if none do."""
-
+    @abstractmethod
     def problem(self, pool: Pool, notify: Notify) -> Problem:
         """This may read data, or start a worker."""
 
+    @abstractmethod
     def jobs(self, problem: Problem) -> Jobs: ...
 
-    def account(self, check: str, subject: dict[str, Any]) -> list[Entry]:
-        """What the keys that were ignored mean for a check, given the subject's environment."""
-
-    def cuts(self, divergence: Divergence) -> Sequence[Sequence[Changes]]:
-        """Ways to be smaller, other than by fewer replicas, each from its smallest option on."""
-
+    @abstractmethod
     def at(self, source: Source) -> "Case":
         """With the subject from another checkout, or in another environment."""
 
-    def changed(self, changes: Changes) -> "Case":
-        """With other values for these runcard keys."""
+    def account(self, check: str, subject: dict[str, Any]) -> list[Entry]:
+        """What the keys that were ignored mean for a check, given the subject's environment."""
+        return []
 
     @property
-    def content(self) -> dict[str, Any]:
-        """A runcard that gives this case from any folder."""
+    def flags(self) -> list[str] | None:
+        """Those that make `n3check run` check this subject. Without any, it gets no reproducer."""
+        return None
+
+    def changed(self, changes: Changes) -> "Case":
+        """With other values for these runcard keys. Only a reproducer needs this."""
+        raise NotImplementedError
+
+    def cuts(self, divergence: Divergence) -> Sequence[Sequence[Changes]]:
+        """Ways to be smaller, other than by fewer replicas, each from its smallest option on."""
+        return []

@@ -11,10 +11,8 @@ from typing import Any, Self
 
 import cloudpickle
 
-from n3check.core.account import Entry
 from n3check.core.errors import BadInput
 from n3check.core.job import Interpreter, Job, Problem
-from n3check.core.result import Divergence
 from n3check.diagnose.shrink import Changes
 from n3check.models.description import Models
 from n3check.models.keras_fit import KerasFit
@@ -25,7 +23,7 @@ from n3check.runcard.options import RUN_CHECKS, Options
 from n3check.runcard.other_keys import review
 from n3check.runcard.reader import blaming, find_runcard, overridden, read_content
 from n3check.runcard.section import Section
-from n3check.subjects.case import Jobs, Notify, job_of, with_reference
+from n3check.subjects.case import Case, Jobs, Notify, job_of, with_reference
 from n3check.subjects.request import Request
 from n3check.subjects.source import HERE, Source
 
@@ -35,7 +33,7 @@ class _Keys(Section):
 
 
 @dataclass
-class KerasModels:
+class KerasModels(Case):
     source: str | bytes
     path: Path | None
     content: dict[str, Any]  # only its `n3check` section
@@ -66,10 +64,6 @@ class KerasModels:
         own = keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND")
         on_jax = own == "jax" and not options.backend
         return options.model_copy(update={"backend": "jax"}) if on_jax else options
-
-    @property
-    def about(self) -> dict[str, Any]:
-        return {"notes": list(self.notes), "fault": None}
 
     @property
     def flags(self) -> list[str] | None:
@@ -119,9 +113,6 @@ class KerasModels:
         )
         return Jobs(*[self.origin.subject(job)] * 3)
 
-    def account(self, check: str, subject: dict[str, Any]) -> list[Entry]:
-        return []
-
     def at(self, source: Source) -> Self:
         """Both sides get their model from that checkout. Only the subject changes its packages."""
         name = source.moved(self.source) if isinstance(self.source, str) else self.source
@@ -129,9 +120,6 @@ class KerasModels:
 
     def changed(self, changes: Changes) -> Self:
         return replace(self, content=overridden(self.content, changes))
-
-    def cuts(self, divergence: Divergence) -> list[list[Changes]]:
-        return []
 
 
 def _pickled(models: Models | KerasFit) -> bytes:

@@ -5,23 +5,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from n3check.core.account import Entry
 from n3check.core.errors import BadInput
 from n3check.core.job import Abilities, Problem, Swap
-from n3check.core.result import Divergence
-from n3check.diagnose.shrink import Changes
 from n3check.models.problem import PLAIN_FIT, UNDESCRIBED, ModelsProblem, Shipped
 from n3check.run.pool import Pool
 from n3check.runcard.minibatch import MinibatchCard
 from n3check.runcard.options import RUN_CHECKS, Options
 from n3check.runcard.other_keys import review
 from n3check.runcard.reader import blaming, overridden
-from n3check.subjects.case import Jobs, Notify, job_of
+from n3check.subjects.case import Case, Jobs, Notify, job_of
 from n3check.subjects.source import HERE, Source
 
 
 @dataclass
-class Minibatch:
+class Minibatch(Case):
     path: Path
     card: MinibatchCard
     fault: Swap | None
@@ -45,18 +42,6 @@ class Minibatch:
     def options(self) -> Options:
         return self.card.n3check
 
-    @property
-    def about(self) -> dict[str, Any]:
-        return {"notes": [], "fault": self.fault and self.fault.name}
-
-    @property
-    def flags(self) -> None:
-        """The runcard is its own smallest case."""
-
-    @property
-    def content(self) -> dict[str, Any]:
-        return self.card.model_dump()
-
     def problem(self, pool: Pool, notify: Notify) -> ModelsProblem:
         self.source.require_n3check()
         source = Shipped("n3check.minibatch.fit:described", self.card.model_dump_json())
@@ -69,15 +54,5 @@ class Minibatch:
         job = replace(job_of(problem, self.options, "parallel", self.fault), fit=PLAIN_FIT)
         return Jobs(*[self.source.subject(job)] * 3)
 
-    def account(self, check: str, subject: dict[str, Any]) -> list[Entry]:
-        return []
-
     def at(self, source: Source) -> Self:
         return replace(self, source=source)
-
-    def changed(self, changes: Changes) -> Self:
-        content = overridden(self.content, changes, known=MinibatchCard)
-        return replace(self, card=MinibatchCard.model_validate(content))
-
-    def cuts(self, divergence: Divergence) -> list[list[Changes]]:
-        return []

@@ -28,7 +28,7 @@ from n3check.runcard.other_keys import hyperopt_keys, review
 from n3check.runcard.reader import LoadedRuncard, blaming, overridden
 from n3check.runcard.schema import TrainingKeys
 from n3check.runcard.section import Section
-from n3check.subjects.case import Jobs, Notify, one_of, read_runcard
+from n3check.subjects.case import Case, Jobs, Notify, one_of, read_runcard
 from n3check.subjects.request import Request
 from n3check.subjects.source import Source
 from n3check.subjects.stacked import fewer_epochs, read_data
@@ -93,13 +93,13 @@ class Installation:
         return found
 
     def _sources(self) -> list[str]:
-        if self.checkout and not holds_n3fit(self.checkout):
+        if self.checkout and not (self.checkout / _SOURCES[0] / "n3fit").is_dir():
             raise BadInput(f"--n3fit-checkout: {self.checkout} has no folder n3fit/src/n3fit")
         return [str(self.checkout / folder) for folder in _SOURCES] if self.checkout else []
 
 
 @dataclass
-class N3fit:
+class N3fit(Case):
     path: Path
     content: dict[str, Any]
     reference: ReferenceKind
@@ -136,10 +136,6 @@ class N3fit:
     @property
     def options(self) -> Options:
         return self._keys.n3check
-
-    @property
-    def about(self) -> dict[str, Any]:
-        return {"notes": [], "fault": None}
 
     @property
     def flags(self) -> list[str]:
@@ -221,10 +217,6 @@ class N3fit:
         entries = self.content.get("dataset_inputs", [])
         datasets: list[Changes] = [{"dataset_inputs": entries[:1]}] if len(entries) > 1 else []
         return [datasets, list(fewer_epochs(self._keys.parameters, divergence))[:1]]
-
-
-def holds_n3fit(checkout: Path) -> bool:
-    return (checkout / _SOURCES[0] / "n3fit").is_dir()
 
 
 def _unused(folder: Path, name: str) -> Path:

@@ -58,7 +58,9 @@ class Setup:
 
     def about(self, results: tuple[CheckResult, ...]) -> dict[str, Any]:
         """For the report: what was checked, what a failure means, and which causes were met."""
-        about = {"runcard": self.case.path and str(self.case.path)} | self.case.about
+        path, fault = self.case.path, self.case.fault
+        about: dict[str, Any] = {"runcard": path and str(path), "notes": list(self.case.notes)}
+        about["fault"] = fault and fault.name
         failed = {result.name for result in results if result.status == "fail"}
         if failed == {BASELINE}:
             about["meanings"] = {"disagree": "the fit is not the one that the baseline recorded"}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self, cast
 
 from n3check.core.account import Entry
@@ -62,30 +61,25 @@ class _MadeThere:
 
 
 @dataclass
-class StackedCase:
+class StackedCase(Case):
     runcard: LoadedRuncard
     fault: Swap | None = None
     _bundle: Bundle | None = field(default=None, repr=False)
     source: Source = HERE
 
-    @property
-    def path(self) -> Path:
-        return self.runcard.path
+    def __post_init__(self) -> None:
+        self.path, self.notes = self.runcard.path, self.runcard.notes
 
     @property
     def options(self) -> Options:
         return self.runcard.card.n3check
 
     @property
-    def about(self) -> dict[str, Any]:
-        return {"notes": list(self.runcard.notes), "fault": self.fault and self.fault.name}
-
-    @property
     def flags(self) -> list[str]:
         return (["--fault", self.fault.name] if self.fault else []) + self.source.flags
 
     @property
-    def content(self) -> dict[str, Any]:
+    def content(self) -> dict[str, Any]:  # type: ignore[override]  # it is never set
         content = content_of(self.runcard.card)
         if file := bundle_path(self.runcard):
             content["n3check"]["data"] = str(file.absolute())

@@ -20,11 +20,7 @@ from n3check.report.store import require_storable, stored
 
 
 def compare(
-    first: Path,
-    second: Path,
-    out: Path | None = None,
-    reading: Reading = Reading(),  # noqa: B008 (it is frozen)
-    demands: Demands = Demands(),  # noqa: B008
+    first: Path, second: Path, out: Path | None, reading: Reading, demands: Demands
 ) -> Report:
     """Check two logs, two traces or two of n3fit's folders. A sequential one is the reference."""
     require_storable(out, filter(os.path.exists, (first, second)))
