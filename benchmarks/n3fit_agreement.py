@@ -50,7 +50,7 @@ def _replica_differences(
     )
     # At n3fit's own last weights, the training loss shows whether the multipliers grew alike.
     state = np.concatenate([last, ours.start.state[len(last) :]])
-    final = fit.step(number, len(theirs["tr_loss"]) - 2, state, state, None).losses
+    final = fit.step(number, len(theirs["tr_loss"]) - 2, state, state, None, None).losses
     nudged = {number: np.nextafter(initial, np.where(initial == 0, 0, np.inf))}
     twin = fit.run(Plan((number,), until=EPOCHS + 1, weights=nudged)).replicas[number]
     after = slice(1, EPOCHS + 1)  # their entry k follows k updates

@@ -2,7 +2,6 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -175,7 +174,7 @@ def test_a_gradient_whose_terms_cancel_may_be_summed_in_any_order():
         assert (result.status, result.details["unchecked"]) == ("pass", 0), result.divergence
 
         step = sides.trace.replicas[467].steps[1]
-        reference = partial(sides.reference.step, 467, 1, step.before, step.after)
+        reference = sides.reference_step(467, 1, step)
         plain, in_order = reference(None), reference(Twin(running_sums=True))
         np.testing.assert_allclose(in_order.gradient_norms, plain.gradient_norms, rtol=1e-4)
         after = step.after.copy()

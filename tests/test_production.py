@@ -123,19 +123,19 @@ def test_an_audit_in_stages_finds_one_late_wrong_step(sides):
 
 @pytest.mark.parametrize(("count", "epochs"), [(100, 5000), (100, 17_000), (4, 17_000)])
 def test_a_production_audit_meets_every_edge_and_every_replica(count, epochs):
-    training, replicas = PROBLEM.lasting(epochs).training, range(1, count + 1)
-    audit = choose_epochs(training, replicas, default_steps(training, replicas), step_bytes=20_000)
+    problem, replicas = PROBLEM.lasting(epochs), range(1, count + 1)
+    audit = choose_epochs(problem, replicas, default_steps(problem, replicas), step_bytes=20_000)
     assert sum(map(len, audit.values())) <= epochs / 4
     assert all({0, 1} <= own for own in audit.values())
-    for edge in {*range(CHUNK, epochs, CHUNK), *training.schedule}:
+    for edge in {*range(CHUNK, epochs, CHUNK), *problem.training.schedule}:
         assert any({edge - 1, edge} <= own for own in audit.values())
 
 
 @pytest.mark.parametrize("count", [301, 401, 1000, 10_000])
 def test_an_audit_of_many_replicas_meets_every_edge(count):
-    training, replicas = PROBLEM.lasting(1100).training, range(1, count + 1)
-    audit = choose_epochs(training, replicas, default_steps(training, replicas), step_bytes=2000)
-    for edge in {*range(CHUNK, 1100, CHUNK), *training.schedule}:
+    problem, replicas = PROBLEM.lasting(1100), range(1, count + 1)
+    audit = choose_epochs(problem, replicas, default_steps(problem, replicas), step_bytes=2000)
+    for edge in {*range(CHUNK, 1100, CHUNK), *problem.training.schedule}:
         assert sum({edge - 1, edge} <= own for own in audit.values()) > 10
 
 

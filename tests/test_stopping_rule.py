@@ -45,13 +45,12 @@ def test_an_improvement_must_exceed_delta():
 
 
 def test_a_small_fit_is_checked_at_every_epoch():
-    audit = choose_epochs(problem_of().training, [4, 9], 900, 1000)
+    audit = choose_epochs(problem_of(), [4, 9], 900, 1000)
     assert audit == {4: set(range(450)), 9: set(range(450))}
 
 
 def test_an_audit_keeps_its_budget_and_covers_every_edge():
-    training = problem_of("production.yml").training
-    audit = choose_epochs(training, range(1, 101), 12_000, 1000)
+    audit = choose_epochs(problem_of("production.yml"), range(1, 101), 12_000, 1000)
     assert all(len(epochs) == 120 and set(range(10)) <= epochs for epochs in audit.values())
     for edge in (*range(100, 17_000, 100), *range(64, 17_000, 64)):
         assert any({edge - 1, edge} <= epochs for epochs in audit.values())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from n3check.core.fit import CHUNK, Plan, Steps
-from n3check.core.job import Training
+from n3check.core.job import Problem, most_epochs
 from n3check.core.trace import Trace
 
 _MOST_STEPS = 12_000
@@ -23,12 +23,13 @@ _STAGES = 25
 _SECOND_STAGE = 8 * CHUNK
 
 
-def default_steps(training: Training, replicas: Sequence[int]) -> int:
+def default_steps(problem: Problem, replicas: Sequence[int]) -> int:
     """Every step of a small fit, and a share of those of a large one."""
-    if training.rule.epochs * len(replicas) <= _MOST_STEPS:
+    epochs = most_epochs(problem, replicas)
+    if epochs * len(replicas) <= _MOST_STEPS:
         return _MOST_STEPS
     stack = max(len(replicas), _FULL_STACK)
-    share = training.rule.epochs * stack // _ONE_STEP_IN
+    share = epochs * stack // _ONE_STEP_IN
     return min(max(share, _FEWEST_EACH * stack), _MOST_STEPS)
 
 
@@ -38,7 +39,7 @@ def first_epochs(steps_each: int) -> int:
 
 
 def choose_epochs(
-    training: Training, replicas: Sequence[int], steps: int, step_bytes: int
+    problem: Problem, replicas: Sequence[int], steps: int, step_bytes: int
 ) -> dict[int, frozenset[int]]:
     """Every epoch if about `steps` steps allow it. Otherwise, for each replica:
 
@@ -48,15 +49,15 @@ def choose_epochs(
 
     n3check's own fit adds each replica's best and last epoch.
     """
-    epochs = training.rule.epochs
     each = max(min(steps, _MOST_BYTES // step_bytes) // len(replicas), 2)
-    if epochs <= each:
-        return dict.fromkeys(replicas, frozenset(range(epochs)))
-
-    edges = sorted({*training.schedule, *range(CHUNK, epochs, CHUNK)})
     pairs = max(each // 4, 1)  # half of the budget, which replicas spend on the edges in turn
     audit = {}
     for slot, replica in enumerate(replicas):
+        training = problem.training_of(replica)
+        if (epochs := training.rule.epochs) <= each:
+            audit[replica] = frozenset(range(epochs))
+            continue
+        edges = sorted({*training.schedule, *range(CHUNK, epochs, CHUNK)})
         chosen = set(range(first_epochs(each)))
         for edge in islice(cycle(edges), slot * pairs, (slot + 1) * pairs):
             chosen |= {edge - 1, edge}
@@ -66,11 +67,9 @@ def choose_epochs(
     return audit
 
 
-def run_in_stages(
-    subject: Any, watch: Callable[[Steps], None], training: Training, plan: Plan
-) -> Trace:
+def run_in_stages(subject: Any, watch: Callable[[Steps], None], epochs: int, plan: Plan) -> Trace:
     """`subject` is a `StackedFit` in a worker. It trains on while `watch` has the last stage."""
-    passes = CHUNK * -(-training.rule.epochs // (CHUNK * _STAGES))
+    passes = CHUNK * -(-epochs // (CHUNK * _STAGES))
     seen: Steps = {replica: {} for replica in plan.replicas}
     subject.begin(plan)
     steps = subject.go_on(CHUNK)

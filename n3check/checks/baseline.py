@@ -58,7 +58,7 @@ def record(sides: Sides) -> Baseline:
     scripts = stopping_scripts(trace.dtype) | nan_scripts(trace.dtype)
     scripts = scripts if sides.problem.abilities.scripts else {}
     return Baseline(
-        trace.dtype, trace.rule, _settings(sides), trace.environment, trace.layout,
+        trace.dtype, trace.rule_of(replicas[0]), _settings(sides), trace.environment, trace.layout,
         {number: start.inputs for number, start in starts.items()},
         {name: np.stack([own[n].state for n in replicas]) for name, own in initial.items()},
         steps, scripts,
@@ -96,10 +96,11 @@ def _chosen_epochs(sides: Sides, replicas: tuple[int, ...]) -> list[int]:
     last = max(sides.trace.replicas[number].history.epochs for number in replicas) - 1
     size = 2 * len(replicas) * sides.starts[replicas[0]].state.nbytes
     count = min(max(_STATE_BYTES // size, _FEWEST_EPOCHS), _MOST_EPOCHS)
-    edge = [epoch + side for epoch in sides.training.schedule[:1] for side in (0, -1)]
+    schedule = sides.problem.training_of(replicas[0]).schedule
+    edge = [epoch + side for epoch in schedule[:1] for side in (0, -1)]
     between = np.geomspace(2, max(last, 2), max(count - 2 - len(edge), 1) + 1).round().astype(int)
     wanted = dict.fromkeys([0, 1, last, *edge, *between.tolist()[::-1]])
-    return sorted([epoch for epoch in wanted if 0 <= epoch < sides.training.rule.epochs][:count])
+    return sorted([epoch for epoch in wanted if 0 <= epoch < sides.epochs][:count])
 
 
 def run(sides: Sides, baseline: Baseline) -> CheckResult:
@@ -154,7 +155,8 @@ def _settings(sides: Sides) -> dict[str, str]:
 
 
 def _unlike_fits(sides: Sides, baseline: Baseline) -> Iterator[Divergence]:
-    now = asdict(sides.training.rule) | {"precision": sides.training.dtype}
+    rule = sides.problem.training_of(next(iter(baseline.inputs))).rule
+    now = asdict(rule) | {"precision": sides.training.dtype}
     for key, value in (asdict(baseline.rule) | {"precision": baseline.dtype}).items():
         if now[key] != value:
             yield Divergence(None, None, key.replace("_", " "), now[key], value, "")

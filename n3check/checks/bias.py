@@ -48,7 +48,7 @@ def _biases(
     @cache
     def step(index: int, twin: Twin | None) -> Step:
         replica, epoch, own, *_ = rows[index]
-        return sides.reference.step(replica, epoch, own.before, own.after, twin)
+        return sides.reference_step(replica, epoch, own)(twin)
 
     def twin_bias(twin: Twin) -> np.ndarray:
         """The size of each quantity's median error, on steps spread over the fit."""

@@ -103,7 +103,8 @@ def planted_divergences(sides: Sides, poison: Poison) -> Iterator[Divergence]:
         return
 
     victim, where = planted.replicas[poison.replica], " with a planted NaN"
-    expected = sides.reference.replay(clean.rule, _poisoned_history(sides, poison, victim))
+    history = _poisoned_history(sides, poison, victim)
+    expected = sides.reference.replay(clean.rule_of(poison.replica), history)
     own = chain(
         outcome_divergences(poison.replica, victim.outcome, expected, _OWN_ADVICE, where),
         weight_divergences(poison.replica, victim, _OWN_ADVICE),
@@ -141,7 +142,8 @@ def _poisoned_history(sides: Sides, poison: Poison, victim: ReplicaTrace) -> Los
     after[0] = np.nan
     if poison.updates == 0:
         before[0] = np.nan
-    last = sides.reference.step(poison.replica, epoch, before, after, None).losses
+    draws = replica.steps[epoch].draws
+    last = sides.reference.step(poison.replica, epoch, before, after, draws, None).losses
     later = map(victim.history.at, range(epoch + 1, victim.history.epochs))
     return Losses.stack([*map(replica.history.at, range(epoch)), last, *later])
 
@@ -180,7 +182,7 @@ def _changes(
 
 def _natural_divergences(trace: Trace, replay: Replay) -> Iterator[Divergence]:
     for number, replica in trace.replicas.items():
-        outcome, expected = replica.outcome, replay(trace.rule, replica.history)
+        outcome, expected = replica.outcome, replay(trace.rule_of(number), replica.history)
         if expected.status == "nan":
             yield from outcome_divergences(number, outcome, expected, _OWN_ADVICE)
         elif outcome.status == "nan":

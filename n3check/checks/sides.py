@@ -13,7 +13,7 @@ from n3check.compare.step import StepJudge, optimizer_bias
 from n3check.compare.tolerance import Fixed
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Plan, Progress, Reference, Steps, Subject, no_progress
-from n3check.core.job import Problem, Training
+from n3check.core.job import Problem, SharedTraining, most_epochs
 from n3check.core.plot_data import PlotData
 from n3check.core.trace import Start, Step, Trace
 
@@ -48,8 +48,13 @@ class Sides:
     _failure: CouldNotRun | None = None
 
     @cached_property
-    def training(self) -> Training:
+    def training(self) -> SharedTraining:
         return self.problem.training
+
+    @cached_property
+    def epochs(self) -> int:
+        """The most that any replica may train for."""
+        return most_epochs(self.problem, self.replicas)
 
     @cached_property
     def starts(self) -> dict[int, Start]:
@@ -67,20 +72,20 @@ class Sides:
     @property
     def can_follow(self) -> bool:
         """Whether a long fit has yet to run, and can hand its steps over while it does."""
-        long = self.training.rule.epochs * len(self.replicas) > self.audit_steps
+        long = self.epochs * len(self.replicas) > self.audit_steps
         return self.in_stages and long and not self.until and "trace" not in vars(self)
 
     def follow(self, watch: Callable[[Steps], None]) -> Trace:
         """The trace. If it can, it gives `watch` the steps while the fit runs."""
         if self.can_follow:
-            self.trace = self._fit(partial(run_in_stages, self.subject, watch, self.training))
+            self.trace = self._fit(partial(run_in_stages, self.subject, watch, self.epochs))
         return self.trace
 
     def _fit(self, run: Callable[[Plan], Trace]) -> Trace:
         if self._failure:
             raise CouldNotRun(str(self._failure))  # its log has been reported
         step_bytes = 2 * self.starts[self.replicas[0]].state.nbytes
-        audit = choose_epochs(self.training, self.replicas, self.audit_steps, step_bytes)
+        audit = choose_epochs(self.problem, self.replicas, self.audit_steps, step_bytes)
         if self.until:
             audit = dict.fromkeys(self.replicas, frozenset(range(self.until)))
         try:
@@ -135,6 +140,10 @@ class Sides:
             number: own.steps[epoch].before if epoch in own.steps else own.start.state
             for number, own in self.trace.replicas.items()
         }
+
+    def reference_step(self, replica: int, epoch: int, step: Step) -> Callable[..., Step]:
+        """The reference's from the same states and draws, given a twin and any imitation."""
+        return partial(self.reference.step, replica, epoch, step.before, step.after, step.draws)
 
     def step_judge(self, step: Step) -> StepJudge:
         """For steps that are shaped like this one."""

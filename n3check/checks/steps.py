@@ -1,7 +1,7 @@
 """Judge single steps for `losses`, and none twice: they may be met while the fit runs and after."""
 
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -51,7 +51,7 @@ class StepAuditor:
         known = self._judged.get((replica, epoch))
         if known and all(map(_same, self._numbers(known.step), self._numbers(step))):
             return known
-        plain = partial(self._sides.reference.step, replica, epoch, step.before, step.after)
+        plain = self._sides.reference_step(replica, epoch, step)
         judgement = judge(step, reference := cache(plain))
         errors = judge.signed_errors(step, reference(None))
         self._judged[replica, epoch] = judged = Judged(replica, epoch, step, judgement, *errors)
@@ -91,7 +91,7 @@ def unchecked_in_float64(sides: Sides, places: list[dict[str, Any]]) -> list[dic
             sides.progress("checking steps in double precision", 0, 0)
             states = {n: state.astype(float) for n, state in sides.states_before(epoch).items()}
             step = double.subject.step(epoch, states)[replica]
-            reference = partial(double.reference.step, replica, epoch, step.before, step.after)
+            reference = double.reference_step(replica, epoch, step)
             return double.step_judge(step)(step, reference).status
 
         statuses = [status(place["replica"], place["epoch"]) for place in places]

@@ -47,10 +47,10 @@ def run(sides: Sides) -> CheckResult:
     if not sides.problem.abilities.scripts:
         scripted = "this stopper cannot be given scripted losses, so only these stops are checked"
     summary = f"{_describe(trace)}; {scripted}"
-    early = (own for own in trace.replicas.values() if own.history.epochs < trace.rule.epochs)
-    if any(replay(trace.rule, own.history).stop_epoch is None for own in early):
+    early = (n for n, own in trace.replicas.items() if own.history.epochs < trace.rule_of(n).epochs)
+    if any(replay(trace.rule_of(n), trace.replicas[n].history).stop_epoch is None for n in early):
         ended = max(own.history.epochs for own in trace.replicas.values())
-        summary += f"; the reference too ends after {ended} of {trace.rule.epochs} epochs"
+        summary += f"; the reference too ends after {ended} of {sides.epochs} epochs"
     result = CheckResult(NAME, "pass", summary, details={"unchecked_results": unchecked})
     why = "rounding can explain their differences, and the weights are the best epoch's"
     hidden = left_out(f"the final results of replica {ranges(unchecked)}", why)
@@ -71,7 +71,7 @@ def _describe(trace: Trace) -> str:
 
 
 def _replayed(trace: Trace, replay: Replay) -> dict[int, Outcome]:
-    return {number: replay(trace.rule, own.history) for number, own in trace.replicas.items()}
+    return {n: replay(trace.rule_of(n), own.history) for n, own in trace.replicas.items()}
 
 
 def _recorded_divergences(trace: Trace, outcomes: Mapping[int, Outcome]) -> Iterator[Divergence]:
@@ -133,7 +133,7 @@ def _result_divergences(sides: Sides, number: int, unchecked: list[int]) -> Iter
     names = ["best validation loss", *(f"final {name}" for name in replica.results)]
 
     def values(twin: Twin | None) -> np.ndarray:
-        loss = sides.reference.step(number, epoch, state, state, twin).losses.validation
+        loss = sides.reference.step(number, epoch, state, state, None, twin).losses.validation
         results = sides.reference.results(number, replica.weights, twin)
         return np.array([loss, *(results[name] for name in replica.results)], float)
 

@@ -201,7 +201,8 @@ def _divergences(
     # Losses that agree within rounding may still break a tie differently. So a stop differs
     # only if the rule does not draw it from the subject's own losses either.
     stops = [s for s in (ours.outcome.stop_epoch, theirs.outcome.stop_epoch) if s is not None]
-    if stops and min(stops) < len(noise) and ours.outcome != replay(subject.rule, ours.history):
+    rule = subject.rule_of(number)
+    if stops and min(stops) < len(noise) and ours.outcome != replay(rule, ours.history):
         expected = theirs.outcome
         if expected.stop_epoch is None:
             expected = Outcome("unfinished", None, ours.outcome.best_epoch)

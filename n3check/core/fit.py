@@ -10,7 +10,7 @@ from n3check.core.checkpoint import Checkpoint
 from n3check.core.job import StoppingRule
 from n3check.core.leg import Leg
 from n3check.core.record import Record
-from n3check.core.trace import Layout, Losses, Outcome, Start, Step, Trace
+from n3check.core.trace import Draws, Layout, Losses, Outcome, Start, Step, Trace
 
 #: Called with what is being done, how much of it is done, and how much there is (0 if unknown).
 Progress = Callable[[str, int, int], None]
@@ -119,10 +119,11 @@ class Reference(Fit, Protocol):
         epoch: int,
         before: np.ndarray,
         after: np.ndarray,
+        draws: Draws | None,
         twin: Twin | None,
         imitation: Imitation | None = None,
     ) -> Step:
-        """Take one epoch from the state `before`; take the validation losses at `after`."""
+        """Take one epoch from the state `before` with these draws, and validate at `after`."""
 
     def intermediates(
         self, replica: int, state: np.ndarray, twin: Twin | None

@@ -1,6 +1,6 @@
 """What to train, how, and where. A job is all that a worker process is told."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
@@ -26,6 +26,8 @@ class StoppingRule:
 
 @dataclass(frozen=True)
 class Training:
+    """The settings of one replica."""
+
     dtype: str
     optimizer: dict[str, Any]  # as `keras.optimizers.get` takes it, without clipping
     clipnorm: float  # infinite for no clipping
@@ -33,6 +35,13 @@ class Training:
     schedule: tuple[int, ...] = ()  # epochs at which the loss changes
     global_clipnorm: bool = False  # one norm covers all of a replica's weights
     batches: int = 1  # updates in an epoch
+
+
+class SharedTraining(Protocol):
+    """The part of a `Training` that belongs to a process, and so to all replicas."""
+
+    @property
+    def dtype(self) -> str: ...
 
 
 class Abilities(NamedTuple):
@@ -52,7 +61,9 @@ class Problem(Protocol):
     """A thing to fit. It can be pickled, and building it does not import Keras."""
 
     @property
-    def training(self) -> Training: ...
+    def training(self) -> SharedTraining: ...
+
+    def training_of(self, replica: int) -> Training: ...
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -77,6 +88,10 @@ class Problem(Protocol):
 
     def imitations(self, stage: str) -> Iterator[tuple[str, "Problem"]]:
         """Causes that first show at a stage, each with the problem that it turns this into."""
+
+
+def most_epochs(problem: Problem, replicas: Iterable[int]) -> int:
+    return max(problem.training_of(replica).rule.epochs for replica in replicas)
 
 
 class Modelled(Problem, Protocol):

@@ -88,8 +88,8 @@ class SingleModel(Model, Protocol):
     def schedules(self, replica: int, epoch: int) -> list[np.ndarray]:
         """For each update of an epoch, the numbers in its loss: multipliers, or a batch's rows."""
 
-    def training(self, data: Data, schedule: Tensor) -> Tensor:
-        """The terms of the training loss."""
+    def training(self, data: Data, schedule: Tensor, draws: Data) -> Tensor:
+        """The terms of the training loss. `draws` are the subject's, in its dtypes, or empty."""
 
     def validation(self, data: Data, schedule: Tensor) -> Validation: ...
 

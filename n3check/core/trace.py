@@ -13,9 +13,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from n3check.core.job import Mode, StoppingRule
+from n3check.core.job import Mode, Problem, StoppingRule
 
 Status = Literal["good", "vetoed", "nan", "unfinished"]
+#: Random numbers by name, such as dropout masks. Each array has a row for each update of an epoch.
+Draws = dict[str, np.ndarray]
 #: In a stored trace's environment: the runcard's keys that the fit ignored, each with its kind.
 IGNORED_KEYS = "ignored_keys"
 
@@ -90,6 +92,7 @@ class Step:
     validation_terms: np.ndarray
     #: One for each trainable weight, before clipping; empty if the fit does not show them.
     gradient_norms: np.ndarray
+    draws: Draws | None = None  # those that its training used; never stored
 
 
 class Invariant(NamedTuple):
@@ -130,7 +133,7 @@ class ReplicaTrace:
 class Trace:
     mode: Mode
     dtype: str
-    rule: StoppingRule
+    rule: StoppingRule  # the first replica's; `rule_of` gives that of any
     settings: dict[str, Any]
     environment: dict[str, Any]  # `backend`, the `device` that really ran, and versions
     layout: Layout
@@ -139,6 +142,19 @@ class Trace:
     #: (epochs, trainable): the gradient norm of each stacked variable as a whole, and NaN for a
     #: weight that is not stacked. Never stored.
     variable_norms: np.ndarray | None = None
+    rules: dict[int, StoppingRule] | None = None  # of the replicas that have another than `rule`
+
+    @staticmethod
+    def of(mode: Mode, problem: Problem, replicas: dict[int, ReplicaTrace], **rest: Any) -> "Trace":
+        """Of a fit of this problem. `rest` are the fields that the problem does not give."""
+        rules = {number: problem.training_of(number).rule for number in replicas}
+        first = next(iter(rules.values()))
+        others = {number: rule for number, rule in rules.items() if rule != first} or None
+        dtype = problem.training.dtype
+        return Trace(mode, dtype, first, problem.settings, replicas=replicas, rules=others, **rest)
+
+    def rule_of(self, replica: int) -> StoppingRule:
+        return (self.rules or {}).get(replica, self.rule)
 
 
 def digest(weights: np.ndarray) -> np.uint64:

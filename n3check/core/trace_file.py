@@ -30,7 +30,9 @@ _MOST_AXES = 64  # This is NumPy's limit.
 
 def write_trace(trace: Trace, path: Path) -> None:
     about = {field.name: getattr(trace, field.name) for field in fields(trace)}
-    del about["variable_norms"]
+    del about["variable_norms"], about["rules"]
+    if trace.rules:
+        about["rules"] = {number: asdict(rule) for number, rule in trace.rules.items()}
     about["rule"], about["layout"] = asdict(trace.rule), asdict(trace.layout)
     about["replicas"] = {
         number: {
@@ -70,6 +72,8 @@ def read_trace(path: Path) -> Trace:
         _require(ignored.values(), "an ignored key", str)
         _require([about["seconds"]], "the seconds", int, float)
         layout, rule = layout_of(about["layout"]), _rule_of(about["rule"])
+        if "rules" in about:
+            about["rules"] = {int(number): _rule_of(own) for number, own in about["rules"].items()}
         replicas = {}
         for name, labels in about["replicas"].items():
             number = limits.REPLICAS.require(int(name), f"replica {name}")

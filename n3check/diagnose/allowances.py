@@ -1,6 +1,6 @@
 """Make up for an accepted cause, so that a check can go on and find the next one."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from n3check.checks.sides import Sides
 from n3check.core.fit import Imitation, Plan, Twin
 from n3check.core.job import StoppingRule
-from n3check.core.trace import Losses, Outcome, ReplicaTrace, Step, Trace
+from n3check.core.trace import Draws, Losses, Outcome, ReplicaTrace, Step, Trace
 from n3check.diagnose.gradients import clipping_scales
 
 
@@ -33,14 +33,16 @@ class _SharedClipping(_Amended):
         epoch: int,
         before: np.ndarray,
         after: np.ndarray,
+        draws: Draws | None,
         twin: Twin | None,
         imitation: Imitation | None = None,
     ) -> Step:
         norms = self._sides.trace.variable_norms
         if imitation or norms is None:
-            return self._fit.step(replica, epoch, before, after, twin, imitation)
-        scales = clipping_scales(np.nan_to_num(norms[epoch]), self._sides.training.clipnorm)
-        step = self._fit.step(replica, epoch, before, after, twin, Imitation(tuple(scales)))
+            return self._fit.step(replica, epoch, before, after, draws, twin, imitation)
+        limit = self._sides.problem.training_of(replica).clipnorm
+        scales = clipping_scales(np.nan_to_num(norms[epoch]), limit)
+        step = self._fit.step(replica, epoch, before, after, draws, twin, Imitation(tuple(scales)))
         return replace(step, gradient_norms=step.gradient_norms / scales)
 
 
@@ -54,29 +56,31 @@ class _AmendedSubject(_Amended):
 
 class _RoundedBudget(_AmendedSubject):
     def amend(self, trace: Trace) -> Trace:
-        epochs = trace.rule.epochs // 100 * 100 or trace.rule.epochs
-        return replace(trace, rule=replace(trace.rule, epochs=epochs))
+        rules = {number: trace.rule_of(number) for number in trace.replicas}
+        cut = {n: replace(r, epochs=r.epochs // 100 * 100 or r.epochs) for n, r in rules.items()}
+        return replace(trace, rules=cut)
 
 
 class _OwnStops(_AmendedSubject):
     """If all replicas report the stop of the last, as the rule has it, each gets its own."""
 
     def amend(self, trace: Trace) -> Trace:
-        replicas = trace.replicas.values()
-        outcomes = self._own(
-            trace.rule, [r.history for r in replicas], [r.outcome for r in replicas]
-        )
+        replicas, rules = trace.replicas.values(), map(trace.rule_of, trace.replicas)
+        outcomes = self._own(rules, [r.history for r in replicas], [r.outcome for r in replicas])
         cut = map(_ending_at, replicas, outcomes)
         return replace(trace, replicas=dict(zip(trace.replicas, cut, strict=True)))
 
     def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
         outcomes, kept = zip(*self._fit.replay(rule, scripts), strict=True)
-        return list(zip(self._own(rule, scripts, outcomes), kept, strict=True))
+        return list(zip(self._own([rule] * len(scripts), scripts, outcomes), kept, strict=True))
 
     def _own(
-        self, rule: StoppingRule, histories: Sequence[Losses], reported: Sequence[Outcome]
+        self,
+        rules: Iterable[StoppingRule],
+        histories: Sequence[Losses],
+        reported: Sequence[Outcome],
     ) -> list[Outcome]:
-        expected = [self._sides.reference.replay(rule, history) for history in histories]
+        expected = list(map(self._sides.reference.replay, rules, histories))
         stops = [outcome.stop_epoch for outcome in expected]
         last = None if None in stops else max(stop or 0 for stop in stops)
         if any(outcome.stop_epoch != last for outcome in reported):

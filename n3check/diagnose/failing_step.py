@@ -1,13 +1,13 @@
 """Repeat one failing step under changed conditions."""
 
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from n3check.checks.sides import Sides
 from n3check.compare.tolerance import Judge, Quantities
-from n3check.core.fit import Imitation, Twin
+from n3check.core.fit import Imitation
 from n3check.core.job import Problem
 from n3check.core.trace import Step
 
@@ -17,6 +17,7 @@ class FailingStep:
 
     def __init__(self, sides: Sides, replica: int, epoch: int, quantity: str) -> None:
         self.sides, self.replica, self.epoch, self.quantity = sides, replica, epoch, quantity
+        self.training = sides.problem.training_of(replica)
         self.recorded = sides.trace.replicas[replica].steps[epoch]
         self.judge = sides.step_judge(self.recorded)
         self.states = sides.states_before(epoch)
@@ -29,11 +30,10 @@ class FailingStep:
     @cached_property
     def gradient_norms(self) -> dict[int, np.ndarray]:
         """Each replica's, from the reference if the subject does not show them."""
-        reference = self.sides.reference
         return {
             number: step.gradient_norms
             if step.gradient_norms.size
-            else reference.step(number, self.epoch, step.before, step.after, None).gradient_norms
+            else self.sides.reference_step(number, self.epoch, step)(None).gradient_norms
             for number, step in self.repeated.items()
         }
 
@@ -49,8 +49,8 @@ class FailingStep:
         """Judge a step of the subject, by default the repeated one, against some reference."""
         step, sides = step or self.repeated[self.replica], sides or self.sides
         epoch = self.epoch if epoch is None else epoch
-        reference = partial(_reference_step, sides, self.replica, epoch, step, imitation)
-        return sides.step_judge(step)(step, reference, only or [self.quantity]).status
+        reference, judge = sides.reference_step(self.replica, epoch, step), sides.step_judge(step)
+        return judge(step, lambda twin: reference(twin, imitation), only or [self.quantity]).status
 
     @property
     def kin(self) -> list[str]:
@@ -110,14 +110,3 @@ class FailingStep:
             lambda twin: flat(reference.intermediates(self.replica, state, twin)),
         )
         return mismatch.quantity if mismatch and status == "different" else None
-
-
-def _reference_step(
-    sides: Sides,
-    replica: int,
-    epoch: int,
-    step: Step,
-    imitation: Imitation | None,
-    twin: Twin | None,
-) -> Step:
-    return sides.reference.step(replica, epoch, step.before, step.after, twin, imitation)

@@ -13,10 +13,10 @@ def clipping_scales(norms: np.ndarray, limit: float) -> np.ndarray:
 
 def clipping(failing: FailingStep, finding: Finding) -> bool:
     """Let the reference clip by the suspected norm, and compare the weight's update and moments."""
-    limit, count = failing.sides.training.clipnorm, len(failing.states)
+    limit, count = failing.training.clipnorm, len(failing.states)
     own = failing.gradient_norms[failing.replica].astype(float)
     shared = np.linalg.norm(np.array(list(failing.gradient_norms.values()), float), axis=0)
-    if failing.sides.training.global_clipnorm:
+    if failing.training.global_clipnorm:
         shared = np.full(len(own), np.linalg.norm(shared))
     suspects = [
         ("shared-clip-norm", clipping_scales(shared, limit), True),

@@ -32,8 +32,7 @@ def tf32(failing: FailingStep, finding: Finding) -> bool:
         if not np.array_equal(ours[0], ours[1]) or np.array_equal(ours[0], ours[2]):
             return False
         first, second = (
-            failing.sides.reference.step(failing.replica, failing.epoch, s.before, s.after, None)
-            for s in steps[:2]
+            failing.sides.reference_step(failing.replica, failing.epoch, s)(None) for s in steps[:2]
         )
         return not np.allclose(first.training_terms, second.training_terms, 10 * _SINGLE_EPS, 0)
 
@@ -64,7 +63,7 @@ def leak(failing: FailingStep, finding: Finding) -> bool:
 def _with_first_steps(failing: FailingStep) -> ReplicaTrace:
     """The replica's trace, from a short fit if the audit kept too few of its first epochs."""
     sides, replica = failing.sides, failing.sides.trace.replicas[failing.replica]
-    first = frozenset(range(min(_RUNNING_EPOCHS, sides.training.rule.epochs)))
+    first = frozenset(range(min(_RUNNING_EPOCHS, failing.training.rule.epochs)))
     if first <= replica.steps.keys():
         return replica
     audit = dict.fromkeys(sides.replicas, frozenset[int]()) | {failing.replica: first}

@@ -12,7 +12,7 @@ from n3check.diagnose.finding import Finding
 
 def one_rule_for_all(sides: Sides, finding: Finding) -> bool:
     """The rule, replayed on the ensemble's mean or summed loss, must give the end of the fit."""
-    stack, rule = sides.replicas, sides.trace.rule
+    stack, rule = sides.replicas, sides.trace.rule_of(sides.replicas[0])
     whole = list(sides.subject.run(Plan(stack, past_stops=True)).replicas.values())
     mean = Losses(*(np.mean(c, axis=0) for c in zip(*(r.history for r in whole), strict=True)))
     mean = mean._replace(finite=mean.finite == 1)
@@ -36,16 +36,16 @@ def one_rule_for_all(sides: Sides, finding: Finding) -> bool:
     )
 
 
-def _expected_bests(sides: Sides) -> Iterable[tuple[ReplicaTrace, int]]:
-    for replica in sides.trace.replicas.values():
-        best = sides.reference.replay(sides.trace.rule, replica.history).best_epoch
+def _expected_bests(sides: Sides) -> Iterable[tuple[int, ReplicaTrace, int]]:
+    for number, replica in sides.trace.replicas.items():
+        best = sides.reference.replay(sides.trace.rule_of(number), replica.history).best_epoch
         if best is not None:
-            yield replica, best
+            yield number, replica, best
 
 
 def last_weights_returned(sides: Sides, finding: Finding) -> bool:
     # Where the last epoch follows the best at once, an error of one epoch would look the same.
-    telling = [own for own, best in _expected_bests(sides) if best < own.history.epochs - 2]
+    telling = [own for _, own, best in _expected_bests(sides) if best < own.history.epochs - 2]
     return finding.confirms(
         "best-weights-not-copied",
         bool(telling) and all(digest(own.weights) == own.digests[-1] for own in telling),
@@ -54,17 +54,19 @@ def last_weights_returned(sides: Sides, finding: Finding) -> bool:
 
 
 def later_best(sides: Sides, finding: Finding) -> bool:
-    wrong = [own for own, best in _expected_bests(sides) if own.outcome.best_epoch != best]
+    wrong = [
+        number for number, own, best in _expected_bests(sides) if own.outcome.best_epoch != best
+    ]
 
-    def revived(own: ReplicaTrace) -> bool:
-        stop = sides.reference.replay(sides.trace.rule, own.history).stop_epoch
+    def revived(number: int) -> bool:
+        own = sides.trace.replicas[number]
+        stop = sides.reference.replay(sides.trace.rule_of(number), own.history).stop_epoch
         lowest = int(np.argmin(own.history.validation))
         return stop is not None and stop < lowest == own.outcome.best_epoch
 
-    def right_alone(own: ReplicaTrace) -> bool:
-        number = next(n for n, replica in sides.trace.replicas.items() if replica is own)
+    def right_alone(number: int) -> bool:
         alone = sides.subject.run(Plan((number,))).replicas[number]
-        return alone.outcome == sides.reference.replay(sides.trace.rule, alone.history)
+        return alone.outcome == sides.reference.replay(sides.trace.rule_of(number), alone.history)
 
     return finding.confirms(
         "stopped-replica-revives",

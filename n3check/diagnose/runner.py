@@ -24,7 +24,7 @@ class CheckRunner:
         self._diagnosers = {frozenset[str](): Diagnoser(sides, survey=survey)}
         self._until = max(first_epochs(sides.audit_steps // len(sides.replicas)), 2)
         self._first_look = Diagnoser(replace(sides, until=self._until), survey=False)
-        self._long = sides.training.rule.epochs > _LONG_FIT
+        self._long = sides.epochs > _LONG_FIT
         self._last = self.plain
 
     @property

@@ -22,7 +22,7 @@ def diagnose(sides: Sides, divergence: Divergence, survey: bool) -> Finding:
     finding = Finding(_STAGES.get(quantity.split()[0], "invariant"))
     if replica is None or epoch is None or epoch not in sides.trace.replicas[replica].steps:
         return finding
-    if sides.training.batches > 1:
+    if sides.problem.training_of(replica).batches > 1:
         return _in_one_batch(sides, finding, survey)
     failing = FailingStep(sides, replica, epoch, quantity)
     if quantity not in failing.judge.quantities.names:
@@ -85,7 +85,7 @@ def _late_multiplier(failing: FailingStep, finding: Finding) -> bool:
 
     return finding.confirms(
         "late-multiplier",
-        failing.epoch in failing.sides.training.schedule
+        failing.epoch in failing.training.schedule
         and failing.status(epoch=failing.epoch - 1) == "equal"
         and right_next_epoch(),
         "the subject's loss has the multipliers of the epoch before, and is right one epoch later",

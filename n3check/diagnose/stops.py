@@ -112,10 +112,10 @@ def _rounded_budget(sides: Sides, finding: Finding) -> bool:
         "scripts that never stop end after 100 of 150 epochs, and after 200 of 290",
     ):
         return True
-    rule, replicas = sides.training.rule, sides.trace.replicas.values()
-    cut = {r.history.epochs for r in replicas if replay(rule, r.history).stop_epoch is None}
-    holds = cut == {rule.epochs // 100 * 100}
-    budget = 350 if rule.epochs // 100 == 2 else 250
+    fits = [(sides.problem.training_of(n).rule, r.history) for n, r in sides.trace.replicas.items()]
+    cut = [(rule, history) for rule, history in fits if replay(rule, history).stop_epoch is None]
+    holds = bool(cut) and all(history.epochs == rule.epochs // 100 * 100 for rule, history in cut)
+    budget = 350 if sides.epochs // 100 == 2 else 250
     if holds:
         with sides.vary(sides.problem.lasting(budget)) as varied:
             other = varied.subject.run(Plan(sides.replicas[:2])).replicas.values()

@@ -77,6 +77,9 @@ class ModelsProblem:
         beyond = replica - len(seeds)
         return seeds[replica - 1] or self.zero if beyond <= 0 else (max(seeds) + beyond) % 2**32
 
+    def training_of(self, replica: int) -> Training:
+        return self.training
+
     @property
     def settings(self) -> dict[str, Any]:
         return {}

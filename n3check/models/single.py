@@ -49,7 +49,7 @@ class SingleKerasModel:
     def schedules(self, replica: int, epoch: int) -> list[np.ndarray]:
         return self._table.rows(self._problem.seed(replica), epoch)
 
-    def training(self, data: Data, rows: Tensor) -> Tensor:
+    def training(self, data: Data, rows: Tensor, draws: Data) -> Tensor:
         x, y = (ops.take(data[name], rows, axis=0) for name in "xy")
         return self._loss(data, x, y, training=True)[None]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from n3check.core.fit import Imitation, Plan, Progress, Twin
 from n3check.core.job import StoppingRule
-from n3check.core.trace import Layout, Losses, Outcome, Start, Step
+from n3check.core.trace import Draws, Layout, Losses, Outcome, Start, Step
 from n3check.n3fit import hooks
 from n3check.n3fit.problem import N3fitProblem
 from n3check.n3fit.program import Program
@@ -18,6 +18,8 @@ from n3check.sequential.reference import OneAtATime
 
 
 class ParallelN3fit(ObservedFit):
+    _problem: N3fitProblem
+
     def __init__(self, problem: N3fitProblem, progress: Progress) -> None:
         super().__init__(problem, progress)
         self._program, self._keeps = Program(problem, True, progress), bool(problem.keep)
@@ -67,7 +69,7 @@ class SequentialN3fit(OneAtATime):
         replica = replica or next(iter(self._stacks), 1)
         if replica not in self._stacks:
             models = self._program.build([replica], fresh=not self._stacks)
-            self._stacks[replica] = N3fitStack(models, self._training)
+            self._stacks[replica] = N3fitStack(models, self._problem.training_of(replica))
         return self._stacks[replica]
 
     def layout(self) -> Layout:
@@ -89,8 +91,8 @@ class SequentialN3fit(OneAtATime):
         return starts
 
     def stopper(self, rule: StoppingRule) -> "_LoneStopper":
-        stack = self._stack()
-        return _LoneStopper(stack.models, rule, stack.budget if rule == self._training.rule else 0)
+        stack, own = self._stack(), self._problem.training_of(next(iter(self._stacks)))
+        return _LoneStopper(stack.models, rule, stack.budget if rule == own.rule else 0)
 
     def _take(
         self,
@@ -98,9 +100,11 @@ class SequentialN3fit(OneAtATime):
         epoch: int,
         before: np.ndarray,
         validate_at: np.ndarray | None,
+        draws: Draws,
         twin: Twin | None,
         imitation: Imitation,
     ) -> Step:
+        assert not draws, "n3fit makes its own draws"
         stack = self._stack(replica)
         stack.load(before[None])
         at = None if validate_at is None else validate_at[None]

@@ -23,6 +23,9 @@ class N3fitProblem:
     keep: Path | None = None  # n3fit finishes the parallel fit, and its output goes here
     independent: Problem | None = None  # the same for n3check's own reference, if that is used
 
+    def training_of(self, replica: int) -> Training:
+        return self.training
+
     @property
     def settings(self) -> dict[str, Any]:
         return self.content

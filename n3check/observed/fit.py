@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from n3check.core.fit import Plan, Progress
-from n3check.core.job import Problem
+from n3check.core.job import Problem, most_epochs
 from n3check.core.leg import Leg
 from n3check.core.record import Record
 from n3check.core.trace import Layout, Outcome, ReplicaTrace, Start, Step, Trace
@@ -94,9 +94,9 @@ class ObservedFit(ABC):
         return record
 
     def run(self, plan: Plan, record: Record | None = None) -> Trace:
-        stack, training = self._stack(plan.replicas), self._problem.training
+        stack, budget = self._stack(plan.replicas), most_epochs(self._problem, plan.replicas)
         initial, began = stack.state(), time.perf_counter()
-        watcher = Watcher(plan, stack.layout, initial, training.rule.epochs, self._progress)
+        watcher = Watcher(plan, stack.layout, initial, budget, self._progress)
         watcher.record = record
         ending = self._train(stack, watcher, plan)
         seconds, inputs, replicas = time.perf_counter() - began, stack.inputs(), {}
@@ -113,9 +113,9 @@ class ObservedFit(ABC):
                 curves={name: values[slot] for name, values in ending.curves.items()},
                 steps=watcher.steps(slot, epochs),
             )
-        return Trace(
-            "parallel", training.dtype, training.rule, self._problem.settings,
-            stack.environment(), stack.layout, replicas, seconds, ending.variable_norms,
+        return Trace.of(
+            "parallel", self._problem, replicas, environment=stack.environment(),
+            layout=stack.layout, seconds=seconds, variable_norms=ending.variable_norms,
         )  # fmt: skip
 
     def _train(self, stack: Stack, watcher: Watcher, plan: Plan) -> Ending:

@@ -72,6 +72,9 @@ class PdfProblem:
     def training(self) -> Training:
         return self.card.parameters.training(self.card.double_precision)
 
+    def training_of(self, replica: int) -> Training:
+        return self.training
+
     @property
     def abilities(self) -> Abilities:
         return Abilities(resumes=True)

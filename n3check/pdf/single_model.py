@@ -205,7 +205,7 @@ class SinglePdfModel:
             penalties.append(ops.sum(ops.square(y)))
         return ops.concatenate([chi2, ops.stack(penalties)]) if penalties else chi2
 
-    def training(self, data: Data, schedule: Tensor) -> Tensor:
+    def training(self, data: Data, schedule: Tensor, draws: Data) -> Tensor:
         predictions = self.predictions(data)
         return self.terms(self.chi2(data, predictions, "training"), predictions, schedule[0])
 

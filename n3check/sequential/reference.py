@@ -2,8 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice, tee
 from typing import Any
 
@@ -11,18 +10,28 @@ import numpy as np
 
 from n3check.compare.horizon import follow_twins
 from n3check.compare.tolerance import overflow_limit
-from n3check.core.checkpoint import Arrays, under, within
+from n3check.core.checkpoint import Arrays, within
 from n3check.core.fit import Imitation, Plan, Progress, Twin
 from n3check.core.job import Problem, StoppingRule
-from n3check.core.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Step, Trace, digest
-from n3check.sequential.course import Course
+from n3check.core.trace import (
+    Draws,
+    Layout,
+    Losses,
+    Outcome,
+    ReplicaTrace,
+    Start,
+    Step,
+    Trace,
+    digest,
+)
+from n3check.sequential.partial_fit import PartialFit
 from n3check.sequential.stopping import AnyStopper, follow
 from n3check.sequential.twins import nudge_state
 
 
 class OneAtATime(ABC):
     def __init__(self, problem: Problem, progress: Progress) -> None:
-        self._problem, self._progress, self._training = problem, progress, problem.training
+        self._problem, self._progress, self._dtype = problem, progress, problem.training.dtype
 
     @abstractmethod
     def layout(self) -> Layout: ...
@@ -45,6 +54,7 @@ class OneAtATime(ABC):
         epoch: int,
         before: np.ndarray,
         validate_at: np.ndarray | None,
+        draws: Draws,
         twin: Twin | None,
         imitation: Imitation,
     ) -> Step:
@@ -61,54 +71,52 @@ class OneAtATime(ABC):
         saved = plan.checkpoint.load() if plan.checkpoint else {}
         for replica, start in self.start(plan.replicas, plan.weights).items():
             own = within(f"replicas/{replica}", saved)
-            course = Course.restored(own) if own else Course(start.state)
-            everything = partial(_with_course, saved, replica, course)
-            replicas[replica] = self._fit(replica, start, plan, course, everything)
-            saved = everything() if plan.checkpoint else {}
-        return Trace(
-            "sequential", self._training.dtype, self._training.rule, self._problem.settings,
-            self.environment(), self.layout(), replicas, time.perf_counter() - began,
+            fit = PartialFit.restored(own) if own else PartialFit(start.state)
+            replicas[replica] = self._fit(replica, start, plan, fit, saved)
+            saved |= fit.saved(replica) if plan.checkpoint else {}
+        return Trace.of(
+            "sequential", self._problem, replicas, environment=self.environment(),
+            layout=self.layout(), seconds=time.perf_counter() - began,
         )  # fmt: skip
 
     def _fit(
-        self, replica: int, start: Start, plan: Plan, course: Course, saved: Callable[[], Arrays]
+        self, replica: int, start: Start, plan: Plan, fit: PartialFit, saved: Arrays
     ) -> ReplicaTrace:
-        """Train one replica from where its course has come to its stop."""
-        done, size, until = len(course.history), self.layout().weight_count, plan.until
-        steps = self._epochs(replica, course.state, first=done)
+        """Train one replica on to its stop. A checkpoint keeps `saved` for the other replicas."""
+        rule = self._problem.training_of(replica).rule
+        done, size, until = len(fit.history), self.layout().weight_count, plan.until
+        steps = self._epochs(replica, fit.state, first=done)
         if plan.twins and not done:
             steps, preview = tee(steps)
-            course.twin_noise, course.first_noise = self._twin_noise(replica, start, preview, plan)
-            until = max(len(course.twin_noise), 1) if plan.until_horizon else until
+            fit.twin_noise, fit.first_noise = self._twin_noise(replica, start, preview, plan)
+            until = max(len(fit.twin_noise), 1) if plan.until_horizon else until
 
-        stopper = self.stopper(self._training.rule)
-        for epoch, losses in enumerate(course.history):
+        stopper = self.stopper(rule)
+        for epoch, losses in enumerate(fit.history):
             stopper.observe(epoch, losses)
         for epoch, step in enumerate(islice(steps, 0 if stopper.stopped else until), done):
-            self._progress(
-                f"sequential fit of replica {replica}", epoch, self._training.rule.epochs
-            )
-            course.state = step.after
-            course.history.append(step.losses)
-            course.digests.append(digest(step.after[:size]))
+            self._progress(f"sequential fit of replica {replica}", epoch, rule.epochs)
+            fit.state = step.after
+            fit.history.append(step.losses)
+            fit.digests.append(digest(step.after[:size]))
             if stopper.observe(epoch, step.losses):
-                course.best_weights = step.after[:size]
+                fit.best_weights = step.after[:size]
             if plan.checkpoint:
-                plan.checkpoint.save_if_due(saved)
+                plan.checkpoint.save_if_due(lambda: saved | fit.saved(replica))
             if stopper.stopped:
                 break
 
-        returned = course.state[:size] if course.best_weights is None else course.best_weights
+        returned = fit.state[:size] if fit.best_weights is None else fit.best_weights
         return ReplicaTrace(
             start=start,
-            history=Losses.stack(course.history),
-            digests=np.array(course.digests),
+            history=Losses.stack(fit.history),
+            digests=np.array(fit.digests),
             outcome=stopper.outcome,
             weights=returned,
             results={} if plan.until_horizon else self.results(replica, returned, None),
             curves={} if plan.until_horizon else self._evaluate("curves", replica, returned, None),
-            twin_noise=course.twin_noise,
-            first_noise=course.first_noise,
+            twin_noise=fit.twin_noise,
+            first_noise=fit.first_noise,
         )
 
     def _epochs(
@@ -122,11 +130,11 @@ class OneAtATime(ABC):
         """Train freely, epoch after epoch. A twin may also err by `bias` in each update."""
         state = nudge_state(state, twin)
         for epoch in count(first):
-            step = self._take(replica, epoch, state, None, twin, Imitation())
+            step = self._take(replica, epoch, state, None, {}, twin, Imitation())
             state = step.after
             if twin and bias:
                 state = state + (state - step.before) * (bias if twin.ulps > 0 else -bias)
-                step = self._take(replica, epoch, step.before, state, twin, Imitation())
+                step = self._take(replica, epoch, step.before, state, {}, twin, Imitation())
             yield step
 
     def _twin_noise(
@@ -135,13 +143,13 @@ class OneAtATime(ABC):
         """Train twins beside the replica's own `steps`, until it stops or they part from it."""
 
         def own_losses() -> Iterator[Losses]:
-            stopper = self.stopper(self._training.rule)
+            stopper = self.stopper(self._problem.training_of(replica).rule)
             for epoch, step in enumerate(steps):
                 self._progress(f"twins of replica {replica}", epoch, 0)
                 sizes = abs(
                     np.hstack([step.losses.training, step.losses.validation, step.gradient_norms])
                 )
-                if not np.all(sizes < overflow_limit(self._training.dtype)):
+                if not np.all(sizes < overflow_limit(self._dtype)):
                     return  # all twins would overflow alike, where a right subject need not
                 yield step.losses
                 stopper.observe(epoch, step.losses)
@@ -162,11 +170,14 @@ class OneAtATime(ABC):
         epoch: int,
         before: np.ndarray,
         after: np.ndarray,
+        draws: Draws | None,
         twin: Twin | None,
         imitation: Imitation | None = None,
     ) -> Step:
         before, after = nudge_state(before, twin), nudge_state(after, twin)
-        return self._take(replica, epoch, before, after, twin, imitation or Imitation())
+        return self._take(
+            replica, epoch, before, after, draws or {}, twin, imitation or Imitation()
+        )
 
     def replay(self, rule: StoppingRule, history: Losses) -> Outcome:
         return follow(self.stopper(rule), history)
@@ -179,7 +190,3 @@ class OneAtATime(ABC):
         self, replica: int, state: np.ndarray, twin: Twin | None
     ) -> dict[str, np.ndarray]:
         return self._evaluate("intermediates", replica, nudge_state(state, twin), twin)
-
-
-def _with_course(saved: Arrays, replica: int, course: Course) -> Arrays:
-    return saved | under(f"replicas/{replica}", course.saved())

@@ -8,7 +8,7 @@ from keras import ops
 
 from n3check.core.job import Training
 from n3check.core.model import Data, SingleModel, Tensor, moments_of
-from n3check.core.trace import Layout, Losses, Step
+from n3check.core.trace import Draws, Layout, Losses, Step
 from n3check.sequential.backend import compiled, differentiate
 from n3check.sequential.optimizer import SpareOptimizer, counters_of, stock_optimizer
 from n3check.sequential.running_sums import with_running_sums
@@ -48,9 +48,10 @@ class Trainer:
         replica: int,
         epoch: int,
         before: np.ndarray,
-        validate_at: np.ndarray | None = None,
-        gradient_scales: Sequence[float] | None = None,
-        running_sums: bool = False,
+        validate_at: np.ndarray | None,
+        draws: Draws,
+        gradient_scales: Sequence[float] | None,
+        running_sums: bool,
     ) -> Step:
         """Take one epoch. Validation is at the updated weights, unless others are given.
 
@@ -60,9 +61,10 @@ class Trainer:
         scales = np.array(gradient_scales or [1] * len(self._trainable), self.dtype)
         update = self._update_in_order if running_sums else self._update
         schedules, state, updates = self.model.schedules(replica, epoch), before, []
-        for count, schedule in enumerate(schedules, epoch * len(schedules)):
-            counters = self.spare.counters_at(count)
-            updated = update(state.astype(self.dtype), counters, data, schedule, scales)
+        for index, schedule in enumerate(schedules):
+            counters = self.spare.counters_at(epoch * len(schedules) + index)
+            drawn = {name: rows[index] for name, rows in draws.items()}
+            updated = update(state.astype(self.dtype), counters, scales, data, schedule, drawn)
             state, *seen = map(np.array, updated)
             updates.append(seen)
         after, (training_terms, gradient_norms) = state, updates[0]
@@ -86,15 +88,13 @@ class Trainer:
         return {name: np.array(value) for name, value in function(data).items()}
 
     def _update_graph(
-        self, state: Tensor, counters: list[Tensor], data: Data, schedule: Tensor, scales: Tensor
+        self, state: Tensor, counters: list[Tensor], scales: Tensor, *inputs: Any
     ) -> tuple[Tensor, Tensor, Tensor]:
         self._load(state)
         own_counters = counters_of(self._optimizer, self._trainable)
         for variable, value in zip(own_counters, counters, strict=True):
             variable.assign(value)
-        terms, gradients = differentiate(
-            lambda: self.model.training(data, schedule), self._trainable
-        )
+        terms, gradients = differentiate(lambda: self.model.training(*inputs), self._trainable)
         gradients = [g * scale for g, scale in zip(gradients, ops.unstack(scales), strict=True)]
         norms = ops.stack([ops.sqrt(ops.sum(ops.square(gradient))) for gradient in gradients])
         self._optimizer.apply(gradients, self._trainable)

@@ -8,8 +8,9 @@ import keras
 import numpy as np
 
 from n3check.core.environment import describe
+from n3check.core.errors import BadInput
 from n3check.core.fit import Plan, Progress, Steps, no_progress
-from n3check.core.job import Modelled, StoppingRule
+from n3check.core.job import Modelled, StoppingRule, Training
 from n3check.core.leg import Leg
 from n3check.core.record import Record
 from n3check.core.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Step, Trace
@@ -28,8 +29,9 @@ class StackedFit:
         """The loop of this stack, at its start."""
         key = tuple(replicas)
         if key not in self._loops:
+            training = _one_training(self._problem, key)
             model = resolve_name(self._problem.models["parallel"])(self._problem, key)
-            self._loops[key] = TrainingLoop(model, self._problem.training, len(key))
+            self._loops[key] = TrainingLoop(model, training, len(key))
         self._loops[key].reset()
         return self._loops[key]
 
@@ -55,7 +57,7 @@ class StackedFit:
         return self.finish()
 
     def begin(self, plan: Plan) -> None:
-        self._run = Run(self._loop(plan.replicas), plan, self._problem.training.rule.epochs)
+        self._run = Run(self._loop(plan.replicas), plan)
 
     def go_on(self, epochs: int) -> Steps | None:
         """Train about so many more, and hand their audited steps over. None once it has ended."""
@@ -71,17 +73,17 @@ class StackedFit:
 
     def record(self, leg: Leg) -> Record:
         self._loops.clear()
-        loop, training = self._loop(leg.replicas), self._problem.training
-        record = Record(leg.replicas, schedule_step=next(iter(training.schedule), None))
+        loop = self._loop(leg.replicas)
+        record = Record(leg.replicas, schedule_step=next(iter(loop.training.schedule), None))
         record.add_start(loop.layout, _starts(loop, loop.state()))
-        trace = self._trace(RecordedRun(loop, leg, record, training.rule.epochs))
+        trace = self._trace(RecordedRun(loop, leg, record))
         record.add_end(trace)
         record.writes = list(range(1, record.epochs + 1))  # it can be told to save anywhere
         record.waiting = _waiting([replica.outcome for replica in trace.replicas.values()])
         return record
 
     def _trace(self, run: Run) -> Trace:
-        loop, plan, recorders, training = run.loop, run.plan, run.recorders, self._problem.training
+        loop, plan, recorders = run.loop, run.plan, run.recorders
         run.train(self._progress)
         assert run.last is not None
         weights = loop.stopper.returned_weights(run.last[:, : loop.layout.weight_count])
@@ -104,9 +106,9 @@ class StackedFit:
             for slot, replica in enumerate(plan.replicas)
         }
         environment = describe(keras.backend.backend(), *loop.device)
-        return Trace(
-            "parallel", training.dtype, training.rule, self._problem.settings,
-            environment, loop.layout, replicas, run.seconds, run.variable_norms,
+        return Trace.of(
+            "parallel", self._problem, replicas, environment=environment,
+            layout=loop.layout, seconds=run.seconds, variable_norms=run.variable_norms,
         )  # fmt: skip
 
     def step(self, epoch: int, states: Mapping[int, np.ndarray]) -> dict[int, Step]:
@@ -125,6 +127,18 @@ class StackedFit:
 
     def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
         return replay_scripts(rule, scripts, self._problem.training.dtype)
+
+
+def _one_training(problem: Modelled, replicas: Sequence[int]) -> Training:
+    first = problem.training_of(replicas[0])
+    for replica in replicas[1:]:
+        own = vars(problem.training_of(replica))
+        if unlike := [name for name, value in vars(first).items() if own[name] != value]:
+            raise BadInput(
+                f"the stacked fit needs replicas with the same settings, but replicas "
+                f"{replicas[0]} and {replica} differ in: {', '.join(unlike)}"
+            )
+    return first
 
 
 def _waiting(outcomes: list[Outcome]) -> int | None:

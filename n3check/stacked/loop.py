@@ -51,6 +51,7 @@ class Records(NamedTuple):
 class TrainingLoop:
     def __init__(self, model: StackedModel, training: Training, replicas: int) -> None:
         self.model, self._dtype, self._replicas = model, training.dtype, replicas
+        self.training = training
         self._optimizer = optimizer = JoinedOptimizer(training, model.weights)
         self.layout = Layout(
             weights={name: tuple(w.shape[1:]) for name, w in model.weights.items()},

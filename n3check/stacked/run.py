@@ -16,8 +16,9 @@ from n3check.stacked.recorder import Recorder
 class Run:
     """It goes on from the plan's checkpoint, if that exists."""
 
-    def __init__(self, loop: TrainingLoop, plan: Plan, epochs: int) -> None:
+    def __init__(self, loop: TrainingLoop, plan: Plan) -> None:
         self.loop, self.plan, self.initial = loop, plan, loop.state()
+        epochs = loop.training.rule.epochs
         self._passes = min(epochs, plan.until or epochs) + 1
         self.recorders = [
             Recorder(loop.layout.weight_count, None if plan.audit is None else plan.audit[replica])
@@ -79,10 +80,10 @@ class Run:
 class RecordedRun(Run):
     """It notes every tensor, and saves and dies where its leg says."""
 
-    def __init__(self, loop: TrainingLoop, leg: Leg, record: Record, epochs: int) -> None:
+    def __init__(self, loop: TrainingLoop, leg: Leg, record: Record) -> None:
         self._leg, self._record = leg, record
         self._checkpoint = Checkpoint(leg.folder / "checkpoint.h5", {})
-        super().__init__(loop, Plan(leg.replicas, checkpoint=self._checkpoint), epochs)
+        super().__init__(loop, Plan(leg.replicas, checkpoint=self._checkpoint))
 
     def _stops(self) -> frozenset[int]:
         return self._leg.saves

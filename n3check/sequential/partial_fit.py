@@ -10,7 +10,7 @@ from n3check.core.trace import Losses
 
 
 @dataclass
-class Course:
+class PartialFit:
     state: np.ndarray
     history: list[Losses] = field(default_factory=list)
     digests: list[np.uint64] = field(default_factory=list)
@@ -18,12 +18,12 @@ class Course:
     twin_noise: np.ndarray | None = None
     first_noise: np.ndarray | None = None
 
-    def saved(self) -> Arrays:
+    def saved(self, replica: int) -> Arrays:
         arrays = {
             name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
-        history = under("history", Losses.stack(self.history)._asdict())
-        return arrays | history | {"digests": np.array(self.digests, np.uint64)}
+        arrays |= under("history", Losses.stack(self.history)._asdict())
+        return under(f"replicas/{replica}", arrays | {"digests": np.array(self.digests, np.uint64)})
 
     @classmethod
     def restored(cls, arrays: Arrays) -> Self:
