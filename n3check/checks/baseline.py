@@ -223,10 +223,10 @@ def _judged(
     # Twins move about the recorded values. Validation follows the subject's own update.
     step = partial(sides.reference.step, replica, epoch, recorded.before)
     with np.errstate(all="ignore"):
-        offset = judge.values(recorded) - judge.values(step(recorded.after, None))
+        offset = judge.values(recorded) - judge.values(step(recorded.after, taken.draws, None))
     if not np.isfinite(offset).all():
         return without_noise
-    return judge(taken, cache(partial(step, taken.after)), offset=offset)
+    return judge(taken, cache(partial(step, taken.after, taken.draws)), offset=offset)
 
 
 def _stop_divergences(sides: Sides, baseline: Baseline) -> Iterator[Divergence]:
