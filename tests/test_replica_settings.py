@@ -86,6 +86,11 @@ class SingleToy:
     results = curves = inputs
 
 
+def mask(replica, epoch):
+    """For the one update of an epoch."""
+    return (np.arange(3) != (replica + epoch) % 3).astype("float32")[None]
+
+
 class NumpyStack:
     """It trains by `trainings`, whatever the problem says."""
 
@@ -107,9 +112,8 @@ class NumpyStack:
         return [{} for _ in self.replicas]
 
     def step(self, epoch):
-        before, masks = self.w, np.ones_like(self.w)
-        if self.dropout:
-            masks[np.arange(len(masks)), np.random.default_rng(epoch).integers(3, size=3)] = 0
+        before = self.w
+        masks = np.vstack([mask(n, epoch) if self.dropout else np.ones(3) for n in self.replicas])
         errors = (before * X * masks).sum(1, keepdims=True) - 1
         gradients = 2 * errors * X * masks
         norms = np.linalg.norm(gradients, axis=1, keepdims=True)
@@ -118,8 +122,7 @@ class NumpyStack:
         self.w = (before - rates * scales * gradients).astype("float32")
         loss = (self.w @ X - 1) ** 2
         columns = errors**2, norms, loss, loss[:, None], loss, masks[:, :0]
-        draws = [{"mask": mask[None]} for mask in masks] if self.dropout == "recorded" else ()
-        return Epoch(before, self.w, *(column.astype("float32") for column in columns), draws)
+        return Epoch(before, self.w, *(column.astype("float32") for column in columns))
 
     def train(self, watcher):
         stops = [min(own.rule.patience + 1, own.rule.epochs - 1) for own in self.trainings]
@@ -132,13 +135,17 @@ class NumpyStack:
 class NumpyFit(ObservedFit):
     def __init__(self, trainings, dropout=None):
         super().__init__(UNLIKE, no_progress)
-        self._arguments = trainings, dropout
+        self._trainings, self._dropout = trainings, dropout
 
     def _build(self, replicas):
-        return NumpyStack(replicas, *self._arguments)
+        return NumpyStack(replicas, self._trainings, self._dropout)
 
-    def replay(self, rule, scripts):
-        raise NotImplementedError
+    def run(self, plan):
+        trace = super().run(plan)
+        for number, own in trace.replicas.items() if self._dropout == "recorded" else ():
+            for epoch, step in own.steps.items():
+                own.steps[epoch] = replace(step, draws={"mask": mask(number, epoch)})
+        return trace
 
 
 @pytest.fixture(scope="module")

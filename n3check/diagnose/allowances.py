@@ -75,12 +75,9 @@ class _OwnStops(_AmendedSubject):
         return list(zip(self._own([rule] * len(scripts), scripts, outcomes), kept, strict=True))
 
     def _own(
-        self,
-        rules: Iterable[StoppingRule],
-        histories: Sequence[Losses],
-        reported: Sequence[Outcome],
+        self, rules: Iterable[StoppingRule], losses: Sequence[Losses], reported: Sequence[Outcome]
     ) -> list[Outcome]:
-        expected = list(map(self._sides.reference.replay, rules, histories))
+        expected = list(map(self._sides.reference.replay, rules, losses))
         stops = [outcome.stop_epoch for outcome in expected]
         last = None if None in stops else max(stop or 0 for stop in stops)
         if any(outcome.stop_epoch != last for outcome in reported):

@@ -54,9 +54,7 @@ def last_weights_returned(sides: Sides, finding: Finding) -> bool:
 
 
 def later_best(sides: Sides, finding: Finding) -> bool:
-    wrong = [
-        number for number, own, best in _expected_bests(sides) if own.outcome.best_epoch != best
-    ]
+    wrong = [n for n, own, best in _expected_bests(sides) if own.outcome.best_epoch != best]
 
     def revived(number: int) -> bool:
         own = sides.trace.replicas[number]

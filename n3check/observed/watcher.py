@@ -1,6 +1,5 @@
 """Follow a stack through its epochs: plant a NaN, keep what is asked for, say when to leave off."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from n3check.compare.tolerance import gaps
 from n3check.core.fit import Plan, Progress
 from n3check.core.record import Record
-from n3check.core.trace import Draws, Layout, Losses, Step, digest
+from n3check.core.trace import Layout, Losses, Step, digest
 
 
 class Epoch(NamedTuple):
@@ -22,7 +21,6 @@ class Epoch(NamedTuple):
     validation_terms: np.ndarray
     score: np.ndarray
     penalties: np.ndarray
-    draws: Sequence[Draws] = ()  # each replica's, if it makes any
 
     def losses(self, weight_count: int) -> Losses:
         finite = np.isfinite(self.after[:, :weight_count]).all(axis=1)
@@ -32,12 +30,10 @@ class Epoch(NamedTuple):
 
     def step(self, slot: int, weight_count: int) -> Step:
         """A copy, which lets go of the other replicas."""
-        *columns, draws = self
-        own = Epoch._make([*(np.array(column[slot : slot + 1]) for column in columns), ()])
+        own = Epoch(*(column[slot : slot + 1].copy() for column in self))
         return Step(
             own.before[0], own.after[0], own.losses(weight_count).at(0),
             own.training_terms[0], own.validation_terms[0], own.gradient_norms[0],
-            {name: rows.copy() for name, rows in self.draws[slot].items()} if draws else None,
         )  # fmt: skip
 
 

@@ -115,5 +115,6 @@ def _joined(traces: list[Trace], reused: list[int]) -> Trace:
         traces[0],
         environment=environment | {key: value for key, value in notes.items() if value},
         replicas={n: own for trace in traces for n, own in trace.replicas.items()},
+        rules={n: t.rule for t in traces for n in t.replicas if t.rule != traces[0].rule} or None,
         seconds=sum(trace.seconds for trace in traces),
     )

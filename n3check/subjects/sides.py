@@ -54,7 +54,7 @@ def open_sides(
             vary=lambda other: open_sides(pool, case, other, farm, checks=checks, ahead=False),
             problem=problem,
             replicas=tuple(options.replicas),
-            audit_steps=options.audit_steps or default_steps(problem.training, options.replicas),
+            audit_steps=options.audit_steps or default_steps(problem, options.replicas),
             fixed=Fixed(**options.tolerances.model_dump()) if options.tolerances else None,
             progress=pool.progress,
             # An older commit's fit may have no stages, and one worker cannot train and audit.
