@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from n3check.core.fit import Plan
+from n3check.core.fit import Fit, Plan
 from n3check.core.job import Mode, Swap
 from n3check.core.result import Report
 from n3check.core.trace import Trace
@@ -46,7 +46,7 @@ def problem_of(runcard: str, overrides: Mapping[str, Any]) -> PdfProblem:
 def fit(
     pool: Pool, problem: PdfProblem, mode: Mode, plan: Plan, fault: Swap | None = None
 ) -> Trace:
-    with pool.fit(job_of(problem, problem.card.n3check, mode, fault)) as remote:
+    with pool.fit(job_of(problem, problem.card.n3check, mode, fault), Fit) as remote:
         trace: Trace = remote.run(plan)
     return trace
 

@@ -36,7 +36,7 @@ def differences(folder: Path) -> dict[int, dict[str, float]]:
     problem = problem_of(str(folder / "filter.yml"), {})
     job = Job(problem, "sequential", "tensorflow")
     with Worker(job) as worker:
-        fit = worker.fit(job)
+        fit = worker.fit(job, Reference)
         return {n: _replica_differences(fit, n, recorded[n]) for n in sorted(recorded)}
 
 

@@ -23,12 +23,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from arithmetic import operations
+from arithmetic import Products, operations
 from harness import problem_of
 from ruamel.yaml import YAML
 
 from n3check.core.environment import available_cores
-from n3check.core.fit import Plan
+from n3check.core.fit import Fit, Plan
 from n3check.core.job import Backend, Device, Job
 from n3check.pdf.installation import find_interpreter
 from n3check.report.text import platform
@@ -114,8 +114,8 @@ def main() -> None:
         for backend in options.backends if options.turns else ():
             job = Job(problem, "parallel", backend, options.device, threads=available_cores())
             with Worker(products := replace(job, fit="arithmetic:Products")) as worker:
-                rates.append(worker.fit(products).rate())
-            warm = stack.enter_context(Worker(job)).fit(job)
+                rates.append(worker.fit(products, Products).rate())
+            warm = stack.enter_context(Worker(job)).fit(job, Fit)
             ran = warm.run(Plan(tuple(range(1, replicas + 1)), until=1)).environment
             sides[f"n3check, {platform(ran)}"] = partial(time_n3check, card, replicas, job, warm)
         if not options.alone:

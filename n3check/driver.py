@@ -62,7 +62,7 @@ class Run:
     ) -> None:
         require_storable(setup.out)
         self.setup, self.results = setup, dict[str, CheckResult]()
-        self._pool, self._owns_pool = pool or Pool(progress, setup.farm.limit), pool is None
+        self._pool, self._owns_pool = pool or Pool(progress, setup.sharing.limit), pool is None
         self._fits, self._about, self._plot_data = ExitStack(), dict[str, Any](), PlotData()
         self._runner: CheckRunner | None = None
         self._problem: Problem | CouldNotRun
@@ -108,7 +108,7 @@ class Run:
 
     def _start(self, problem: Problem) -> CheckRunner:
         setup = self.setup
-        opened = open_sides(self._pool, setup.case, problem, setup.farm, checks=setup.checks)
+        opened = open_sides(self._pool, setup.case, problem, setup.sharing, checks=setup.checks)
         sides = self._fits.enter_context(opened)
         self._about, self._plot_data = sides.about, sides.plot_data
         return CheckRunner(sides, setup.case.options.xfail)

@@ -162,10 +162,10 @@ def test_the_users_tree_index_and_bisect_are_untouched_even_from_a_hook(repo, mo
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_no_change_no_checkout_and_no_worker(repo, tmp_path, number):
     (scratch := tmp_path / "scratch").mkdir()
-    (repo / "n3check" / "run").mkdir(parents=True)
+    (repo / "n3check" / "probe").mkdir(parents=True)
     (repo / "n3check" / "__init__.py").touch()
     waits = f"import time; open({str(tmp_path / 'started')!r}, 'w'); time.sleep(100)"
-    (repo / "n3check" / "run" / "worker.py").write_text(waits)
+    (repo / "n3check" / "probe" / "__main__.py").write_text(waits)
     line = [commit(repo, state) for state in "ggb"]
     before = at_work(repo, line[0], line[-1])
     words = [*COMMAND, "bisect", line[0], line[-1], "quick.yml", "--repo", repo]

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import pickle
 import re
 import threading
 import time
@@ -19,9 +18,9 @@ from n3check.core.fit import Plan, no_progress
 from n3check.core.job import Job
 from n3check.core.trace_file import read_trace
 from n3check.run import cluster, cores
-from n3check.run.cores import Cores, Hand
-from n3check.run.farm import Farm
-from n3check.run.shelf import Shelf
+from n3check.run.cores import Cores, RetryingWorker
+from n3check.run.finished import FinishedFits
+from n3check.run.sharing import Sharing
 
 STORED = read_trace(Path(__file__).parent / "data" / "sequential-1.h5")
 PLAN = Plan((3, 1, 7, 2))
@@ -43,7 +42,7 @@ class Workers:
         self.started.append(job)
         return self
 
-    def fit(self, job):
+    def fit(self, job, interface):
         return self
 
     def close(self):
@@ -78,7 +77,7 @@ def workers(monkeypatch, tmp_path):
 
 
 def shared_out(workers, job, plan=PLAN, **where):
-    return Farm.of(**where).around(workers, job, no_progress).run(plan)
+    return Sharing.of(**where).around(workers, job, no_progress).run(plan)
 
 
 def assert_whole(trace):
@@ -124,7 +123,7 @@ def test_a_helpers_error_is_raised(workers, job):
 
 def test_a_lost_worker_is_replaced(workers, job):
     workers.fail(CouldNotRun("killed"), 1, times=2)
-    assert list(Hand(job).run(Plan((1,))).replicas) == [1]
+    assert list(RetryingWorker(job).run(Plan((1,))).replicas) == [1]
     assert (len(workers.started), len(workers.closed)) == (3, 2)
 
 
@@ -132,7 +131,7 @@ def test_a_lost_worker_is_replaced(workers, job):
 def test_a_hand_gives_up(workers, job, error, tries):
     workers.fail(error, 1)
     with pytest.raises(type(error)):
-        Hand(job).run(Plan((1,)))
+        RetryingWorker(job).run(Plan((1,)))
     assert len(workers.started) == tries
 
 
@@ -152,7 +151,8 @@ def test_a_full_disk_costs_no_finished_replica(workers, tmp_path, monkeypatch):
         raise CouldNotRun("no space left")
 
     monkeypatch.setattr("n3check.run.pool.Worker", workers)
-    workers.dead, workers.ahead = False, lambda method: None
+    workers.dead, workers.channel = False, lambda job: workers
+    workers.ask = lambda method, arguments: lambda: getattr(workers, method)(*arguments)
     words = "fit", "quick.yml", "--mode=sequential", "--jobs=1", "--out", tmp_path / "t.h5"
     with monkeypatch.context() as patch:
         patch.setattr("n3check.workflows.fit.write_trace", full)
@@ -163,23 +163,23 @@ def test_a_full_disk_costs_no_finished_replica(workers, tmp_path, monkeypatch):
     assert not list(tmp_path.glob("cache/jobs/*"))
 
 
-def test_the_shelf_serves_no_other_fit(job, monkeypatch):
-    Shelf(job, PLAN).put(1, trace_of(1))
-    assert Shelf(replace(job, problem=problem_of("quick.yml")), PLAN).take(1)
+def test_finished_fits_serve_no_other_fit(job, monkeypatch):
+    FinishedFits(job, PLAN).put(1, trace_of(1))
+    assert FinishedFits(replace(job, problem=problem_of("quick.yml")), PLAN).take(1)
     groups = tuple(replace(g, covariance=1.01 * g.covariance) for g in job.problem.groups)
     for problem in (replace(job.problem, groups=groups), problem_of("quick.yml", {"nnseed": 1})):
-        assert not Shelf(replace(job, problem=problem), PLAN).take(1)
-    assert not Shelf(replace(job, backend="jax"), PLAN).take(1)
-    assert not Shelf(job, replace(PLAN, weights={1: np.zeros(3)})).take(1)
-    monkeypatch.setattr("n3check.run.shelf.code_digest", lambda: "another")
-    assert not Shelf(job, PLAN).take(1)
+        assert not FinishedFits(replace(job, problem=problem), PLAN).take(1)
+    assert not FinishedFits(replace(job, backend="jax"), PLAN).take(1)
+    assert not FinishedFits(job, replace(PLAN, weights={1: np.zeros(3)})).take(1)
+    monkeypatch.setattr("n3check.run.finished.code_digest", lambda: "another")
+    assert not FinishedFits(job, PLAN).take(1)
 
 
 def test_clearing_removes_only_abandoned_shelves(job, tmp_path):
     for name, days in (("a" * 24, 31), ("b" * 24, 1), ("mine", 31)):
         (folder := tmp_path / "cache" / "jobs" / name).mkdir(parents=True)
         os.utime(folder, (time.time() - days * 86400,) * 2)
-    Shelf(job, PLAN).clear()
+    FinishedFits(job, PLAN).clear()
     assert sorted(folder.name for folder in tmp_path.glob("cache/jobs/*")) == ["b" * 24, "mine"]
 
 
@@ -208,7 +208,7 @@ def test_bad_input(words, message, tmp_path):
 
 def test_another_programs_reference_stays_at_home(job):
     with pytest.raises(BadInput, match="--reference independent"):
-        Farm(cluster="slurm").require_portable(replace(job, fit="program:Fit"))
+        Sharing(cluster="slurm").require_portable(replace(job, fit="program:Fit"))
 
 
 @pytest.fixture
@@ -278,7 +278,9 @@ def test_a_worker_with_another_installation_refuses(workers, part):
 
 def test_the_process_of_a_killed_command_ends(workers, job, monkeypatch):
     monkeypatch.setattr(cluster, "_IDLE_SECONDS", 0.05)
-    cluster._run("run", cluster._installation(job.backend), *map(pickle.dumps, (job, Plan((1,)))))
+    cluster._run(
+        "run", cluster._installation(job.backend), *map(cluster._packed, (job, Plan((1,))))
+    )
     assert eventually(lambda: workers.closed)
 
 
@@ -286,7 +288,7 @@ def test_slurm_that_is_absent_or_refuses_is_no_long_wait(workers, job, tmp_path,
     pytest.importorskip("dask_jobqueue")
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(CouldNotRun, match="no sbatch"):
-        Farm.of(cluster="slurm")
+        Sharing.of(cluster="slurm")
     (mock := tmp_path / "sbatch").write_text("#!/bin/sh\necho invalid account >&2; exit 1\n")
     mock.chmod(0o755)
     monkeypatch.setattr(cluster, "_POLL_SECONDS", 0.1)
@@ -348,9 +350,9 @@ def test_a_mock_slurm_job_that_ends_is_replaced(workers, job, tmp_path, monkeypa
 def test_a_cluster_without_workers_is_named_and_given_up(workers, job, dask_cluster):
     dask_cluster.scale(0)
     assert eventually(lambda: not dask_cluster.scheduler.workers)
-    farm, said = Farm.of(cluster=dask_cluster.scheduler_address, wait_limit=0.5), []
+    sharing, said = Sharing.of(cluster=dask_cluster.scheduler_address, wait_limit=0.5), []
     with pytest.raises(CouldNotRun, match=r"no worker that answers; gave up at --wait-limit 0\.5"):
-        farm.around(workers, job, lambda label, *_: said.append(label)).run(PLAN)
+        sharing.around(workers, job, lambda label, *_: said.append(label)).run(PLAN)
     assert "no worker that answers; seconds waited" in said[0]
 
 

@@ -1,6 +1,7 @@
 """A stack that is trained in blocks, audited while it runs, or too large for the memory."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -40,13 +41,17 @@ class InProcess:
     def __getattr__(self, method):
         return getattr(self._fit, method)
 
-    def ahead(self, method, *arguments):
-        self.events.append("training")
-        self._answer = getattr(self._fit, method)(*arguments)
-        self._spoil(self._answer or {})
+    @property
+    def go_on(self):
+        def ahead(epochs):
+            self.events.append("training")
+            steps = self._fit.go_on(epochs)
+            self._spoil(steps or {})
+            return lambda: steps
 
-    def answer(self):
-        return self._answer
+        call = partial(self._fit.go_on)
+        call.ahead = ahead
+        return call
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,8 @@ import n3check
 from n3check.checks.resume import choose_kills
 from n3check.compare.bits import first_difference
 from n3check.core import record as records
-from n3check.core.leg import Kill
 from n3check.core.record import Record
+from n3check.core.segment import Kill
 from n3check.diagnose.diagnoser import Diagnoser
 from n3check.models.plain import PlainFit
 

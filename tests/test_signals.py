@@ -123,7 +123,7 @@ def test_under_pytest_no_worker_nor_its_program_nor_an_earlier_verdict_is_left(
 def test_a_stopped_worker_is_given_up(tmp_path, words):
     def workers():
         with suppress(psutil.Error):
-            return [own for own in process.children() if "n3check.run.worker" in own.cmdline()]
+            return [own for own in process.children() if "n3check.probe" in own.cmdline()]
 
     with started(words, tmp_path) as process:
         (worker := until(workers)[0]).suspend()
@@ -172,7 +172,7 @@ def worker(monkeypatch):
     said = []
     job = Job(problem_of("quick.yml"), "parallel", "tensorflow", fit=f"{__name__}:Fit")
     with Worker(job, limit=WaitLimit(1, lambda label, *_: said.append(label))) as running:
-        yield running.fit(job), said
+        yield running.fit(job, Fit), said
 
 
 def test_a_slow_fit_is_waited_for_and_a_frozen_one_is_not(worker):

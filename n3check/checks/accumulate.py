@@ -1,7 +1,7 @@
 """`accumulate`: micro-batches give the update of the one batch that they make up."""
 
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,9 +57,9 @@ def _family(name: str) -> str:
 
 
 def run(sides: Sides) -> CheckResult:
-    fit: Any = sides.subject
+    fit = sides.subject_as(Accumulator)
     cases, features = fit.accumulation()
-    sides.about.setdefault("subject", fit.environment())
+    sides.about.setdefault("subject", sides.subject.environment())
     for number, (case, windows) in enumerate(cases.items()):
         sides.progress("accumulating", number, len(cases))
         trial = Trial(fit, windows, fit.accumulated(windows))

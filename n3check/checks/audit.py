@@ -3,11 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain, cycle, islice, repeat
-from typing import Any
 
 import numpy as np
 
-from n3check.core.fit import CHUNK, Plan, Steps
+from n3check.core.fit import (
+    CHUNK,
+    Plan,
+    Staged,
+    Steps,
+    ahead,
+)
 from n3check.core.job import Problem, most_epochs
 from n3check.core.trace import Trace
 
@@ -67,20 +72,22 @@ def choose_epochs(
     return audit
 
 
-def run_in_stages(subject: Any, watch: Callable[[Steps], None], epochs: int, plan: Plan) -> Trace:
-    """`subject` is a `StackedFit` in a worker. It trains on while `watch` has the last stage."""
+def run_in_stages(
+    subject: Staged, watch: Callable[[Steps], None], epochs: int, plan: Plan
+) -> Trace:
+    """The subject trains on while `watch` has the last stage."""
     passes = CHUNK * -(-epochs // (CHUNK * _STAGES))
     seen: Steps = {replica: {} for replica in plan.replicas}
     subject.begin(plan)
     steps = subject.go_on(CHUNK)
     lengths = chain([_SECOND_STAGE], repeat(passes))
     while steps is not None:
-        subject.ahead("go_on", next(lengths))
+        following = ahead(subject.go_on, next(lengths))
         watch(steps)
         for replica, own in steps.items():
             seen[replica] |= own
-        steps = subject.answer()
-    trace: Trace = subject.finish()
+        steps = following()
+    trace = subject.finish()
     replicas = {
         number: replace(own, steps=dict(sorted((own.steps | seen[number]).items())))
         for number, own in trace.replicas.items()

@@ -22,6 +22,7 @@ from n3check.core.account import left_out
 from n3check.core.baseline import Baseline, Stops
 from n3check.core.environment import changes, differences
 from n3check.core.errors import CouldNotRun
+from n3check.core.fit import Scripted
 from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Start, Step
@@ -56,13 +57,16 @@ def record(sides: Sides) -> Baseline:
     initial = {sides.reference.environment()["backend"]: sides.reference.start(replicas)}
     initial[trace.environment["backend"]] = starts
     scripts = stopping_scripts(trace.dtype) | nan_scripts(trace.dtype)
-    scripts = scripts if sides.problem.abilities.scripts else {}
+    scripts = scripts if sides.offers(Scripted) else {}
     return Baseline(
         trace.dtype, trace.rule_of(replicas[0]), _settings(sides), trace.environment, trace.layout,
         {number: start.inputs for number, start in starts.items()},
         {name: np.stack([own[n].state for n in replicas]) for name, own in initial.items()},
         steps, scripts,
-        [Stops(r, sides.subject.replay(r, list(scripts.values()))) for r in RULES if scripts],
+        [
+            Stops(rule, sides.subject_as(Scripted).replay(rule, list(scripts.values())))
+            for rule in (RULES if scripts else ())
+        ],
         sides.stock.probe_optimizer().astype(trace.dtype),
     )  # fmt: skip
 
@@ -231,7 +235,7 @@ def _judged(
 
 def _stop_divergences(sides: Sides, baseline: Baseline) -> Iterator[Divergence]:
     for rule, answers in baseline.stops:
-        found = sides.subject.replay(rule, list(baseline.scripts.values()))
+        found = sides.subject_as(Scripted).replay(rule, list(baseline.scripts.values()))
         for name, ours, theirs in zip(baseline.scripts, found, answers, strict=True):
             where = f" in the script '{name}'"
             yield from outcome_divergences(None, ours[0], theirs[0], "", where)

@@ -7,7 +7,7 @@ from typing import Any
 from n3check.checks.sides import Sides
 from n3check.compare.bits import first_difference, relative_difference
 from n3check.core.errors import CouldNotRun
-from n3check.core.fit import Subject
+from n3check.core.fit import Recording
 from n3check.core.record import Record
 from n3check.run.conditions import changed_by
 
@@ -15,7 +15,10 @@ _HEADINGS = ("condition", "repeats", "result", "time")
 
 
 def survey(
-    sides: Sides, base: Record, repeats: bool, record: Callable[[Subject, tuple[int, ...]], Record]
+    sides: Sides,
+    base: Record,
+    repeats: bool,
+    record: Callable[[Recording, tuple[int, ...]], Record],
 ) -> dict[str, Any]:
     """The details of `repeat`: each condition's row, and a table of them."""
     rows: list[dict[str, Any]] = [

@@ -17,7 +17,7 @@ from n3check.checks.stopping import (
 from n3check.compare.horizon import FOLLOWED
 from n3check.compare.tolerance import gaps
 from n3check.core.errors import CouldNotRun, Crashed
-from n3check.core.fit import Plan, Poison
+from n3check.core.fit import Plan, Poison, Scripted
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Losses, ReplicaTrace, Trace
 from n3check.sequential.stopping import replay
@@ -50,7 +50,7 @@ def run(sides: Sides) -> CheckResult:
     epochs = " and ".join(str(epoch) for epoch in sorted({epoch_of(p) for p in poisons}))
     others = "and changes no bit of the others" if len(sides.replicas) > 1 else "(the only one)"
     summary = f"a NaN planted at epoch {epochs} stops its replica {others}"
-    if not sides.problem.abilities.scripts:
+    if not sides.offers(Scripted):
         summary = (
             f"a NaN planted at epoch {epochs} stays in its replica {others}; this fit reports no "
             "status, so what becomes of that replica is not checked"

@@ -9,10 +9,10 @@ from n3check.checks import conditions
 from n3check.checks.sides import Sides
 from n3check.compare.bits import BitDifference, first_difference
 from n3check.core.errors import CouldNotRun
-from n3check.core.fit import Subject
-from n3check.core.leg import Leg
+from n3check.core.fit import Recording
 from n3check.core.record import Record
 from n3check.core.result import CheckResult
+from n3check.core.segment import Segment
 
 NAME = "repeat"
 _ADVICE = (
@@ -28,11 +28,11 @@ class UnequalRuns(NamedTuple):
 
 
 def record(
-    subject: Subject, replicas: tuple[int, ...], saves: frozenset[int] = frozenset()
+    subject: Recording, replicas: tuple[int, ...], saves: frozenset[int] = frozenset()
 ) -> Record:
     """One whole run, in a folder of its own."""
     with tempfile.TemporaryDirectory(prefix="n3check-") as folder:
-        whole = subject.record(Leg(Path(folder), replicas, saves))
+        whole = subject.record(Segment(Path(folder), replicas, saves))
     if not any(moment.kind == "update" for moment in whole.moments):
         raise CouldNotRun("no update was seen; give the fit the callbacks that `watch` returns")
     return whole

@@ -11,10 +11,10 @@ from n3check.checks.repeat import difference_between, record
 from n3check.checks.sides import Sides
 from n3check.compare.bits import BitDifference, differing, first_difference
 from n3check.core.errors import BadInput, CouldNotRun, Crashed
-from n3check.core.fit import Subject
-from n3check.core.leg import Kill, Leg
+from n3check.core.fit import Recording
 from n3check.core.record import Key, Moment, Record
 from n3check.core.result import CheckResult, Divergence
+from n3check.core.segment import Kill, Segment
 
 NAME = "resume"
 LOST = "checkpoint after the kill"
@@ -27,22 +27,22 @@ _UNREPEATED = "the fit does not repeat itself, so what a resume changes is hidde
 
 class FailedResume(NamedTuple):
     straight: Record
-    kill: Kill  # the one before the leg that differs
-    leg: Record | None = None  # None if it crashed
+    kill: Kill  # the one before the segment that differs
+    segment: Record | None = None  # None if it crashed
     difference: BitDifference | None = None
     batch: int = 0  # before which the weights that it loaded were saved
 
 
 def run(sides: Sides) -> CheckResult:
     sides.progress("the uninterrupted fit", 0, 0)
-    straight = record(sides.subject, sides.replicas)
+    straight = record(sides.subject_as(Recording), sides.replicas)
     sides.about.setdefault("subject", straight.environment)
     if not straight.writes:
         return CheckResult(NAME, "skip", "this fit writes nothing in its folder")
     kills = choose_kills(straight)
     saves = frozenset(kill.epoch for kill in kills)
     if straight.replicas:  # a stack shows its whole state only where it saves
-        straight = record(sides.subject, sides.replicas, saves)
+        straight = record(sides.subject_as(Recording), sides.replicas, saves)
 
     def require_repeats(again: Record) -> None:
         if difference_between(again, straight):
@@ -50,15 +50,15 @@ def run(sides: Sides) -> CheckResult:
 
     made: list[Kill] = []
     resumed = 0
-    for leg, kill in _legs(sides, list(kills), saves):
+    for segment, kill in _segments(sides, list(kills), saves):
         if not made:
-            if isinstance(leg, Exception):
-                raise leg
-            require_repeats(leg)
+            if isinstance(segment, Exception):
+                raise segment
+            require_repeats(segment)
         else:
-            start = 0 if isinstance(leg, Exception) else _alignment(leg, straight, made[-1])
-            if divergence := _divergence(sides, straight, leg, start, made[-1], bool(resumed)):
-                require_repeats(record(sides.subject, sides.replicas, saves))
+            start = 0 if isinstance(segment, Exception) else _alignment(segment, straight, made[-1])
+            if divergence := _divergence(sides, straight, segment, start, made[-1], bool(resumed)):
+                require_repeats(record(sides.subject_as(Recording), sides.replicas, saves))
                 summary = f"{divergence.headline}, after a kill {kills.get(made[-1], 'in a write')}"
                 return CheckResult(NAME, "fail", summary, divergence)
             resumed += start > 0
@@ -98,7 +98,7 @@ def choose_kills(straight: Record) -> dict[Kill, str]:
     return {kill: f"{' and '.join(reasons[kill])} (epoch {kill.epoch})" for kill in sorted(reasons)}
 
 
-def _legs(
+def _segments(
     sides: Sides, kills: list[Kill], saves: frozenset[int]
 ) -> Iterator[tuple[Record | Exception, Kill | None]]:
     """Each process's record, and the kill that ended it. The next process starts up meanwhile.
@@ -108,17 +108,17 @@ def _legs(
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="n3check-")), "fit")
         folder.mkdir()
-        ready: deque[Subject] = deque([stack.enter_context(sides.fresh_subject())])
+        ready: deque[Recording] = deque([stack.enter_context(sides.fresh_subject())])
         for number, kill in enumerate([*kills, None]):
             sides.progress("killing and resuming", number, len(kills) + 1)
             if kill:
                 ready.append(stack.enter_context(sides.fresh_subject()))
-            leg = Leg(folder, sides.replicas, saves, kill)
+            segment = Segment(folder, sides.replicas, saves, kill)
             try:
-                whole = ready.popleft().record(leg)
+                whole = ready.popleft().record(segment)
             except (CouldNotRun, BadInput) as error:
-                if left := leg.left():
-                    spared = kill and kill.writing and not leg.was_cut(left)
+                if left := segment.left():
+                    spared = kill and kill.writing and not segment.was_cut(left)
                     yield left, kill._replace(writing=False, batch=-1) if kill and spared else kill
                     continue
                 if not isinstance(error, Crashed | BadInput):
@@ -135,12 +135,12 @@ def _states(own: Record) -> Iterator[tuple[int, Moment]]:
     return ((index, moment) for index, moment in enumerate(own.moments) if moment.kind == "state")
 
 
-def _alignment(leg: Record, straight: Record, kill: Kill) -> int:
-    """The straight run's moment that a leg resumed from, or 0 for a new start.
+def _alignment(segment: Record, straight: Record, kill: Kill) -> int:
+    """The straight run's moment that a segment resumed from, or 0 for a new start.
 
     The weights tell, since the epoch may be what was lost.
     """
-    first = next((moment for _, moment in _states(leg)), None)
+    first = next((moment for _, moment in _states(segment)), None)
     if first is None:
         return len(straight.moments) - 1
     states = dict(_states(straight))
@@ -154,11 +154,16 @@ def _alignment(leg: Record, straight: Record, kill: Kill) -> int:
 
 
 def _divergence(
-    sides: Sides, straight: Record, leg: Record | Exception, start: int, kill: Kill, had_saved: bool
+    sides: Sides,
+    straight: Record,
+    segment: Record | Exception,
+    start: int,
+    kill: Kill,
+    had_saved: bool,
 ) -> Divergence | None:
-    if isinstance(leg, Exception) or (had_saved and not start):
+    if isinstance(segment, Exception) or (had_saved and not start):
         sides.evidence[NAME] = FailedResume(straight, kill)
-        found = str(leg) if isinstance(leg, Exception) else "the fit begins anew"
+        found = str(segment) if isinstance(segment, Exception) else "the fit begins anew"
         return Divergence(None, kill.epoch, LOST, found, "the fit goes on", _ADVICE)
     first = straight.moments[start]
 
@@ -169,17 +174,19 @@ def _divergence(
         halfway = first.batch and moment.epoch == first.epoch
         return not (halfway and key[0] == "loss term") and key not in straight.idle_generators
 
-    moments = leg.moments[next((i for i, _ in _states(leg)), 0) :] if start else leg.moments
+    moments = (
+        segment.moments[next((i for i, _ in _states(segment)), 0) :] if start else segment.moments
+    )
     difference = first_difference(moments, straight.moments[start:], counts)
     if not difference:
         return None
-    sides.evidence[NAME] = FailedResume(straight, kill, leg, difference, first.batch)
+    sides.evidence[NAME] = FailedResume(straight, kill, segment, difference, first.batch)
     when = " as loaded" if difference.theirs is first else ""
     return difference.divergence(straight.replicas, _ADVICE, when)
 
 
 def survives_plain_kill(sides: Sides, kill: Kill) -> bool:
     """Whether the fit goes on from its checkpoint after a kill that spares the write."""
-    legs = list(_legs(sides, [kill._replace(writing=False)], frozenset([kill.epoch])))
-    last = legs[-1][0]
+    segments = list(_segments(sides, [kill._replace(writing=False)], frozenset([kill.epoch])))
+    last = segments[-1][0]
     return isinstance(last, Record) and all(own[1:3] > (0, 0) for _, own in _states(last))

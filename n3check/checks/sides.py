@@ -4,21 +4,37 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from n3check.checks.audit import choose_epochs, run_in_stages
 from n3check.compare.step import StepJudge, optimizer_bias
 from n3check.compare.tolerance import Fixed
+from n3check.core.accumulation import Accumulator
 from n3check.core.errors import CouldNotRun
-from n3check.core.fit import Plan, Progress, Reference, Steps, Subject, no_progress
+from n3check.core.fit import (
+    Interface,
+    Plan,
+    Progress,
+    Recording,
+    Reference,
+    Scripted,
+    Staged,
+    Steps,
+    Subject,
+    no_progress,
+)
 from n3check.core.job import Problem, SharedTraining, most_epochs
 from n3check.core.plot_data import PlotData
 from n3check.core.trace import Start, Step, Trace
 
 #: The probe sees the optimizers' bias on one run of gradients; a fit may meet a worse one.
 _BIAS_MULTIPLE = 4
+
+
+class AnySubject(Subject, Scripted, Recording, Staged, Accumulator, Protocol):
+    """All that may be asked of a subject. `Sides.offers` tells which parts this one has."""
 
 
 @dataclass
@@ -29,7 +45,7 @@ class Sides:
     #: differences belong to the platform: the initializers' numbers and the optimizer's rounding.
     stock: Reference
     #: The subject once more, in a new process. It may be given a change to its job.
-    fresh_subject: Callable[..., AbstractContextManager[Subject]]
+    fresh_subject: Callable[..., AbstractContextManager[AnySubject]]
     #: Both sides of another problem, with the same subject.
     vary: Callable[[Problem], AbstractContextManager["Sides"]]
     problem: Problem
@@ -50,6 +66,19 @@ class Sides:
     @cached_property
     def training(self) -> SharedTraining:
         return self.problem.training
+
+    def offers(self, interface: type[object]) -> bool:
+        able = self.problem.abilities
+        return {
+            Scripted: able.scripts,
+            Recording: able.repeats or able.resumes,
+            Accumulator: able.accumulates,
+            Staged: self.in_stages,
+        }[interface]
+
+    def subject_as(self, interface: type[Interface]) -> Interface:
+        assert self.offers(interface), f"the subject is not {interface.__name__}"
+        return cast(Interface, self.subject)
 
     @cached_property
     def epochs(self) -> int:
@@ -78,7 +107,9 @@ class Sides:
     def follow(self, watch: Callable[[Steps], None]) -> Trace:
         """The trace. If it can, it gives `watch` the steps while the fit runs."""
         if self.can_follow:
-            self.trace = self._fit(partial(run_in_stages, self.subject, watch, self.epochs))
+            self.trace = self._fit(
+                partial(run_in_stages, self.subject_as(Staged), watch, self.epochs)
+            )
         return self.trace
 
     def _fit(self, run: Callable[[Plan], Trace]) -> Trace:

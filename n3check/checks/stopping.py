@@ -10,7 +10,7 @@ from n3check.checks.scripts import RULE, RULES, descent, stopping_scripts
 from n3check.checks.sides import Sides
 from n3check.compare.tolerance import Judge, Quantities
 from n3check.core.account import left_out
-from n3check.core.fit import Twin
+from n3check.core.fit import Scripted, Twin
 from n3check.core.job import StoppingRule
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
@@ -44,7 +44,7 @@ def run(sides: Sides) -> CheckResult:
     if divergence := next(divergences, None):
         return CheckResult.failed(NAME, divergence)
     scripted = f"so do {len(scripts) * len(RULES) + len(long)} scripted sequences"
-    if not sides.problem.abilities.scripts:
+    if not sides.offers(Scripted):
         scripted = "this stopper cannot be given scripted losses, so only these stops are checked"
     summary = f"{_describe(trace)}; {scripted}"
     early = (n for n, own in trace.replicas.items() if own.history.epochs < trace.rule_of(n).epochs)
@@ -110,9 +110,9 @@ def script_divergences(
     sides: Sides, rule: StoppingRule, scripts: Mapping[str, Losses], advice: str
 ) -> Iterator[Divergence]:
     """All scripts go through the subject's stopper together, as replicas of one stack."""
-    if not sides.problem.abilities.scripts:
+    if not sides.offers(Scripted):
         return
-    answers = sides.subject.replay(rule, list(scripts.values()))
+    answers = sides.subject_as(Scripted).replay(rule, list(scripts.values()))
     for (name, script), (outcome, kept) in zip(scripts.items(), answers, strict=True):
         expected = sides.reference.replay(rule, script)
         where = f" in the script '{name}' (patience {rule.patience}, delta {rule.delta:g})"

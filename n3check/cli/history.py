@@ -145,7 +145,7 @@ def _commits(
 
     repository = find_repository(repo or Path())
     commits = [resolve(repository, name) for name in (older, newer)]
-    homes = {"stacked": "n3check/run/worker.py", "n3fit": "n3fit/src/n3fit"}
+    homes = {"stacked": "n3check/__init__.py", "n3fit": "n3fit/src/n3fit"}
     held = [subject for subject, path in homes.items() if holds(repository, commits[1], path)]
     options["subject"] = subject = options["subject"] or next(iter(held), "stacked")
     if subject in homes and subject not in held:

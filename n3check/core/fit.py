@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
 from n3check.core.checkpoint import Checkpoint
 from n3check.core.job import StoppingRule
-from n3check.core.leg import Leg
 from n3check.core.record import Record
+from n3check.core.segment import Segment
 from n3check.core.trace import Draws, Layout, Losses, Outcome, Start, Step, Trace
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Interface = TypeVar("Interface")
 
 #: Called with what is being done, how much of it is done, and how much there is (0 if unknown).
 Progress = Callable[[str, int, int], None]
@@ -24,6 +29,20 @@ CHUNK = 64
 
 def no_progress(label: str, done: int, total: int) -> None:
     """Show nothing."""
+
+
+def implements(interface: type[Interface]) -> Callable[[type[Interface]], Any]:
+    """Has mypy hold a fit to an interface, since the worker knows its class only by name."""
+    return lambda fit: fit
+
+
+def ahead(
+    method: Callable[Arguments, Result], *arguments: Arguments.args, **named: Arguments.kwargs
+) -> Callable[[], Result]:
+    """Let a fit in a worker start on this call. Returns what waits for the result."""
+    if start := getattr(method, "ahead", None):
+        return start(*arguments)
+    return partial(method, *arguments, **named)
 
 
 class Poison(NamedTuple):
@@ -90,16 +109,7 @@ class Fit(Protocol):
 
 
 class Subject(Fit, Protocol):
-    """The fit under test."""
-
-    def record(self, leg: Leg) -> Record:
-        """Build the fit anew and run it. With a kill, the leg gets the record before the death."""
-
-    def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
-        """Feed its stopper one script for each replica, all at once.
-
-        Returns each outcome with the epoch whose weights the stopper would return.
-        """
+    """The fit under test: a stack of replicas. The interfaces below are optional."""
 
     def step(self, epoch: int, states: Mapping[int, np.ndarray]) -> dict[int, Step]:
         """Stack these replicas in this order, and take one epoch from these states."""
@@ -108,6 +118,32 @@ class Subject(Fit, Protocol):
         self, replica: int, states: Mapping[int, np.ndarray]
     ) -> dict[str, np.ndarray]:
         """One replica's values on the way to its loss, as `Reference.intermediates` names them."""
+
+
+class Scripted(Protocol):
+    def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
+        """Feed its stopper one script for each replica, all at once.
+
+        Returns each outcome with the epoch whose weights the stopper would return.
+        """
+
+
+class Recording(Protocol):
+    def environment(self) -> dict[str, Any]: ...
+
+    def record(self, segment: Segment) -> Record:
+        """Build the fit anew and run it. Before a kill, it leaves the record with the segment."""
+
+
+class Staged(Protocol):
+    """A subject that hands its audited steps over while it runs."""
+
+    def begin(self, plan: Plan) -> None: ...
+
+    def go_on(self, epochs: int) -> Steps | None:
+        """The audited steps of so many more epochs; None once the fit is over."""
+
+    def finish(self) -> Trace: ...
 
 
 class Reference(Fit, Protocol):

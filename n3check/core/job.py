@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
 Mode = Literal["parallel", "sequential"]
@@ -58,7 +58,7 @@ class Abilities(NamedTuple):
 
 
 class Problem(Protocol):
-    """A thing to fit. It can be pickled, and building it does not import Keras."""
+    """A thing to fit. It crosses the wire, and building it does not import Keras."""
 
     @property
     def training(self) -> SharedTraining: ...
@@ -103,7 +103,7 @@ class Modelled(Problem, Protocol):
 
 
 class Swap(Protocol):
-    """A fault. It can be pickled."""
+    """A fault. It crosses the wire."""
 
     @property
     def name(self) -> str: ...
@@ -130,7 +130,11 @@ class Job:
     fit: str | None = None  # its class, as `module:name`; by default n3check's own for the mode
     python: Interpreter | None = None
     variables: tuple[tuple[str, str], ...] = ()  # of the environment; they override n3check's
-    # For a fit from another commit or environment. An older n3check must be able to unpickle these.
+    # How to start a fit from another commit or environment. The worker is not told these.
     executable: str | None = None
     path: tuple[str, ...] | None = None  # for imports, in place of this process's
     folder: str | None = None  # the working one
+
+    @property
+    def portable(self) -> "Job":
+        return replace(self, executable=None, path=None, folder=None)

@@ -5,7 +5,7 @@ import numpy as np
 from n3check.checks import repeat, resume
 from n3check.checks.sides import Sides
 from n3check.compare.bits import BitDifference, differing, relative_difference, same
-from n3check.core.fit import Subject
+from n3check.core.fit import Recording
 from n3check.core.record import Moment, Record
 from n3check.diagnose.finding import Finding
 
@@ -52,7 +52,7 @@ def _unordered_sum(sides: Sides, difference: BitDifference, finding: Finding) ->
     """Rounding that varies from run to run. Rounding that follows the process is a setting."""
 
     def twice_more() -> BitDifference | None:
-        runs = [repeat.record(sides.subject, sides.replicas) for _ in range(2)]
+        runs = [repeat.record(sides.subject_as(Recording), sides.replicas) for _ in range(2)]
         return repeat.difference_between(*runs)
 
     return finding.confirms(
@@ -79,12 +79,12 @@ def _seed_zero(sides: Sides, finding: Finding) -> bool:
     if not (problem := sides.problem.reseeded()):
         return False
     with sides.vary(problem) as varied:
-        first = repeat.record(varied.subject, sides.replicas)
+        first = repeat.record(varied.subject_as(Recording), sides.replicas)
 
-        def repeats(subject: Subject) -> bool:
+        def repeats(subject: Recording) -> bool:
             return not repeat.difference_between(repeat.record(subject, sides.replicas), first)
 
-        if holds := repeats(varied.subject):
+        if holds := repeats(varied.subject_as(Recording)):
             with varied.fresh_subject() as fresh:
                 holds = repeats(fresh)
     evidence = "with another seed in place of 0, the fit repeats exactly"
@@ -105,7 +105,7 @@ def _reordered(ours: Record, theirs: Record, difference: BitDifference) -> bool:
 
 
 def of_resume(sides: Sides) -> Finding:
-    straight, kill, leg, difference, batch = sides.evidence[resume.NAME]
+    straight, kill, segment, difference, batch = sides.evidence[resume.NAME]
     if not difference:
         finding = Finding("checkpoint")
         evidence = "the fit resumes after another kill, but not after one that cuts a write short"
@@ -114,7 +114,7 @@ def of_resume(sides: Sides) -> Finding:
         return finding
 
     finding = Finding(difference.stage)
-    loaded = next((moment for moment in leg.moments if moment.kind == "state"), None)
+    loaded = next((moment for moment in segment.moments if moment.kind == "state"), None)
     if difference.ours is loaded:
         _lost_state(next(m for m in straight.moments if m.kind == "state"), difference, finding)
     elif loaded and loaded.batch != batch:
@@ -124,7 +124,9 @@ def of_resume(sides: Sides) -> Finding:
         evidence = (
             "the order repeats from the start, but after loading it is another of the same rows"
         )
-        finding.confirms("shuffle-not-restored", _reordered(leg, straight, difference), evidence)
+        finding.confirms(
+            "shuffle-not-restored", _reordered(segment, straight, difference), evidence
+        )
     elif difference.stage == "validation":
         ours, theirs = (m.tensors.get(("validation", "batches"), 0) for m in difference[:2])
         evidence = f"at the same weights, validation sees {ours} batches in place of {theirs}"

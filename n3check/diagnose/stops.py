@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from n3check.checks.scripts import EPOCHS, RULE, descent, script
 from n3check.checks.sides import Sides
-from n3check.core.fit import Plan
+from n3check.core.fit import Plan, Scripted
 from n3check.core.result import Divergence
 from n3check.core.trace import Losses, Outcome
 from n3check.diagnose import recorded
@@ -24,7 +24,7 @@ def diagnose(sides: Sides, divergence: Divergence) -> Finding:
         if weights
         else (_ensemble_stop, _patience, _revival, _shared_threshold, _rounded_budget)
     )
-    if not sides.problem.abilities.scripts:
+    if not sides.offers(Scripted):
         tests = (recorded.one_rule_for_all, recorded.last_weights_returned, recorded.later_best)
     any(test(sides, finding) for test in tests)
     return finding
@@ -32,13 +32,16 @@ def diagnose(sides: Sides, divergence: Divergence) -> Finding:
 
 def _first(sides: Sides, *scripts: Losses) -> Outcome:
     """The outcome of the first script, with the others as its neighbours."""
-    return sides.subject.replay(RULE, scripts)[0][0]
+    return sides.subject_as(Scripted).replay(RULE, scripts)[0][0]
 
 
 def _ensemble_stop(sides: Sides, finding: Finding) -> bool:
     dtype = sides.training.dtype
     early, later = script(dtype, _EARLY_BEST), script(dtype, [12, 11, 10, 9, 8, 7, 8])
-    alone, (beside, neighbour) = _first(sides, early), sides.subject.replay(RULE, [early, later])
+    alone, (beside, neighbour) = (
+        _first(sides, early),
+        sides.subject_as(Scripted).replay(RULE, [early, later]),
+    )
     return finding.confirms(
         "ensemble-stop-epoch",
         beside[0].stop_epoch == neighbour[0].stop_epoch != alone.stop_epoch,
@@ -50,7 +53,9 @@ def _ensemble_stop(sides: Sides, finding: Finding) -> bool:
 def _patience(sides: Sides, finding: Finding) -> bool:
     losses, offsets = script(sides.training.dtype, _EARLY_BEST), set()
     for patience in (3, 11):
-        ((outcome, _),) = sides.subject.replay(replace(RULE, patience=patience), [losses])
+        ((outcome, _),) = sides.subject_as(Scripted).replay(
+            replace(RULE, patience=patience), [losses]
+        )
         offsets.add((outcome.best_epoch, (outcome.stop_epoch or 0) - (patience + 2)))
     return finding.confirms(
         "patience-off-by-one",
@@ -64,7 +69,7 @@ def _patience(sides: Sides, finding: Finding) -> bool:
 def _revival(sides: Sides, finding: Finding) -> bool:
     dtype = sides.training.dtype
     late = script(dtype, [9, 8] + [10] * 13 + [1, 10])
-    (outcome, kept), _ = sides.subject.replay(RULE, [late, descent(dtype, EPOCHS)])
+    (outcome, kept), _ = sides.subject_as(Scripted).replay(RULE, [late, descent(dtype, EPOCHS)])
     stops_alone = (_first(sides, script(dtype, _EARLY_BEST)).stop_epoch or EPOCHS) < 15
     return finding.confirms(
         "stopped-replica-revives",
@@ -104,7 +109,11 @@ def _rounded_budget(sides: Sides, finding: Finding) -> bool:
 
     def last_epoch(epochs: int) -> int | None:
         scripts = [descent(sides.training.dtype, epochs)]
-        return sides.subject.replay(replace(RULE, epochs=epochs), scripts)[0][0].stop_epoch
+        return (
+            sides.subject_as(Scripted)
+            .replay(replace(RULE, epochs=epochs), scripts)[0][0]
+            .stop_epoch
+        )
 
     if finding.confirms(
         "epochs-rounded-down",
@@ -127,7 +136,7 @@ def _rounded_budget(sides: Sides, finding: Finding) -> bool:
 def _aliased_weights(sides: Sides, finding: Finding) -> bool:
     dtype = sides.training.dtype
     scripts = [script(dtype, _EARLY_BEST), script(dtype, [12, 11, 10, 9, 10])]
-    answers = sides.subject.replay(RULE, scripts)
+    answers = sides.subject_as(Scripted).replay(RULE, scripts)
     end = max(outcome.stop_epoch or 0 for outcome, _ in answers)
     in_scripts = all(o.best_epoch != kept in (o.stop_epoch, end) for o, kept in answers)
     evidence = "each script with an early best returns its last weights"

@@ -52,7 +52,7 @@ class TrialRunner:
 
     def __init__(self, setup: Setup, progress: Progress, notify: Notify) -> None:
         self.setup, self.notify, self._notify_once = setup, notify, cache(notify)
-        self._pool = Pool(progress, setup.farm.limit)
+        self._pool = Pool(progress, setup.sharing.limit)
         self.rows: list[dict[str, str]] = []
 
     def __enter__(self) -> Self:

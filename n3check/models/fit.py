@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from n3check.core.errors import BadInput
-from n3check.core.fit import Progress
+from n3check.core.fit import Progress, Recording, Scripted, Subject, implements
 from n3check.core.job import Abilities, StoppingRule
 from n3check.core.trace import Losses, Outcome
 from n3check.models.accumulation import window_of
@@ -12,7 +12,7 @@ from n3check.models.description import stopping_rule
 from n3check.models.keras_fit import KerasFit
 from n3check.models.losses import ReplicaLosses
 from n3check.models.member import build_member, training_of
-from n3check.models.problem import ModelsProblem
+from n3check.models.problem import Describing, ModelsProblem
 from n3check.models.single import SingleKerasModel
 from n3check.models.stacks import EnsembleStack
 from n3check.models.user_stack import UserStack
@@ -20,12 +20,12 @@ from n3check.observed.fit import ObservedFit, Stack
 from n3check.stacked.stopper import replay_scripts
 
 
+@implements(Describing)
 class Describer:
     def __init__(self, problem: ModelsProblem, progress: Progress) -> None:
         self._problem = problem
 
     def describe(self) -> tuple[ModelsProblem, int]:
-        """The problem with its real settings, and its number of seeds."""
         problem, own = self._problem, self._problem.loaded
         if isinstance(own, KerasFit):
             if own.build:
@@ -56,6 +56,9 @@ class Describer:
         return all(weight.dtype == "float64" for weight in weights)
 
 
+@implements(Subject)
+@implements(Scripted)
+@implements(Recording)
 class ModelsFit(ObservedFit):
     _problem: ModelsProblem
 

@@ -7,17 +7,19 @@ from typing import Any
 import keras
 from keras import ops
 
-from n3check.core.accumulation import Changes, Habits, Windows
+from n3check.core.accumulation import Accumulator, Changes, Habits, Windows
 from n3check.core.environment import describe
-from n3check.core.fit import Progress, Twin
-from n3check.core.leg import Leg
+from n3check.core.fit import Progress, Recording, Twin, implements
 from n3check.core.record import Record
+from n3check.core.segment import Segment
 from n3check.models.accumulation import Accumulation
 from n3check.models.problem import ModelsProblem, Shipped
 from n3check.models.watch import Watch
 from n3check.stacked.backend import device_of
 
 
+@implements(Recording)
+@implements(Accumulator)
 class PlainFit:
     def __init__(self, problem: ModelsProblem, progress: Progress) -> None:
         self._fit, self._code = problem.plain, problem.code
@@ -30,10 +32,10 @@ class PlainFit:
             "own_settings": not self._shipped
         }
 
-    def record(self, leg: Leg) -> Record:
+    def record(self, segment: Segment) -> Record:
         assert self._fit.train
         record, began = Record(), time.perf_counter()
-        self._fit.train(self._seed, leg.folder, watch := Watch(leg, record))
+        self._fit.train(self._seed, segment.folder, watch := Watch(segment, record))
         record.seconds, record.environment = time.perf_counter() - began, self.environment()
         watch.note_writes(record.epochs)
         if record.moments and record.moments[-1].kind != "end":  # a loop without `on_train_end`

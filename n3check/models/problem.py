@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from n3check.core.errors import BadInput, suggest
 from n3check.core.job import Abilities, Mode, StoppingRule, Training
@@ -106,6 +106,11 @@ class ModelsProblem:
 
     def imitations(self, stage: str) -> Iterator[tuple[str, Self]]:
         return iter(())
+
+
+class Describing(Protocol):
+    def describe(self) -> tuple[ModelsProblem, int]:
+        """The problem with its real settings, and its number of seeds."""
 
 
 @cache

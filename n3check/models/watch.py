@@ -7,9 +7,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from n3check.core.leg import Leg, die
 from n3check.core.model import moments_of, unnumbered
 from n3check.core.record import Key, Record
+from n3check.core.segment import Segment, die
 from n3check.models.member import named_weights
 from n3check.models.rows import watch_rows
 
@@ -20,8 +20,8 @@ _STOPPER = ("wait", "best", "cooldown_counter", "best_weights")
 class Watch:
     """What a `KerasFit`'s `train` gets."""
 
-    def __init__(self, leg: Leg, record: Record) -> None:
-        self.leg, self.record, self.kill = leg, record, leg.kill
+    def __init__(self, segment: Segment, record: Record) -> None:
+        self.segment, self.record, self.kill = segment, record, segment.kill
         self._files: frozenset[tuple[str, int, int]] = frozenset()
         self.seen: dict[Key, Any] = {}
         self.rows: dict[keras.Model, Callable[[], np.ndarray | None]] = {}
@@ -38,7 +38,7 @@ class Watch:
         self.seen["tensor", label] = np.array(keras.ops.convert_to_numpy(tensor))
 
     def note_writes(self, epoch: int) -> None:
-        files = self.leg.files()
+        files = self.segment.files()
         if files - self._files:
             self.record.writes.append(epoch)
         self._files = files
@@ -99,9 +99,9 @@ class _States(_Callback):
             self._look_for_weak_spots()
         if watch.kill and (epoch, batch) >= watch.kill[:2]:
             if not watch.kill.writing:
-                watch.leg.leave(record)
+                watch.segment.leave(record)
                 die()
-            watch.leg.die_in_next_write(record)
+            watch.segment.die_in_next_write(record)
             watch.kill = None
 
     def on_train_end(self, logs: Any = None) -> None:

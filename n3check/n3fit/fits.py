@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from n3check.core.fit import Imitation, Plan, Progress, Twin
+from n3check.core.fit import (
+    Imitation,
+    Plan,
+    Progress,
+    Recording,
+    Reference,
+    Scripted,
+    Subject,
+    Twin,
+    implements,
+)
 from n3check.core.job import StoppingRule
 from n3check.core.trace import Draws, Layout, Losses, Outcome, Start, Step
 from n3check.n3fit import hooks
@@ -17,6 +27,9 @@ from n3check.observed.watcher import Watcher
 from n3check.sequential.reference import OneAtATime
 
 
+@implements(Subject)
+@implements(Scripted)
+@implements(Recording)
 class ParallelN3fit(ObservedFit):
     _problem: N3fitProblem
 
@@ -54,6 +67,7 @@ class ParallelN3fit(ObservedFit):
         return list(zip(hooks.outcomes(scripted.stopping, True), scripted.weights, strict=True))
 
 
+@implements(Reference)
 class SequentialN3fit(OneAtATime):
     """Each replica has a model of its own, built after the others as in `n3fit CARD 1 -r N`.
 

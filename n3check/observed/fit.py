@@ -7,10 +7,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from n3check.core.fit import Plan, Progress
+from n3check.core.fit import (
+    Plan,
+    Progress,
+)
 from n3check.core.job import Problem, most_epochs
-from n3check.core.leg import Leg
 from n3check.core.record import Record
+from n3check.core.segment import Segment
 from n3check.core.trace import Layout, Outcome, ReplicaTrace, Start, Step, Trace
 from n3check.observed.watcher import Epoch, Watcher
 
@@ -86,11 +89,11 @@ class ObservedFit(ABC):
             stack.set_weights(replicas.index(replica), vector)
         return dict(zip(replicas, map(Start, stack.inputs(), stack.state()), strict=True))
 
-    def record(self, leg: Leg) -> Record:
+    def record(self, segment: Segment) -> Record:
         self._stacks.clear()
-        record, starts = Record(leg.replicas), self.start(leg.replicas)
+        record, starts = Record(segment.replicas), self.start(segment.replicas)
         record.add_start(self.layout(), list(starts.values()))
-        record.add_end(self.run(Plan(leg.replicas), record))
+        record.add_end(self.run(Plan(segment.replicas), record))
         return record
 
     def run(self, plan: Plan, record: Record | None = None) -> Trace:

@@ -1,6 +1,6 @@
 """Run jobs on dask.distributed. A job and its trace travel as messages, so no disk is shared."""
 
-import pickle
+import io
 import re
 import shutil
 import sys
@@ -9,7 +9,6 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -19,9 +18,11 @@ from n3check.core.errors import BadInput, CouldNotRun, N3CheckError
 from n3check.core.fit import Plan
 from n3check.core.job import Job
 from n3check.core.trace import Trace
-from n3check.run.cores import Hand
-from n3check.run.shelf import code_digest
+from n3check.probe.wire import Message
+from n3check.run.cores import RetryingWorker
+from n3check.run.finished import code_digest
 from n3check.run.waiting import DEFAULT_LIMIT, Silence, WaitLimit
+from n3check.run.worker import VOCABULARY
 
 SLURM = "slurm"
 _CONNECT_SECONDS = 15
@@ -51,7 +52,7 @@ class Cluster:
     """The scheduler runs a lost worker's job again."""
 
     def __init__(self, job: Job, address: str, jobs: int | None, limit: WaitLimit) -> None:
-        self._job = replace(job, executable=None, path=None, folder=None)  # those are local
+        self._job = job.portable
         self._address, self._jobs, self._limit = address, jobs, limit
         self._submissions: list[Exception | None] = []  # what came of each call of sbatch
 
@@ -60,10 +61,10 @@ class Cluster:
         with self._client() as client, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the size of the data, which go only once
             # A task and not `scatter`, so that the scheduler can make it again after a loss.
-            job = client.submit(bytes, pickle.dumps(self._job), key=f"n3check-{run}")
+            job = client.submit(bytes, _packed(self._job), key=f"n3check-{run}")
             limit = WaitLimit(self._limit.seconds)  # a worker has nowhere to show progress
             pending = {
-                client.submit(_run, run, code, job, pickle.dumps(plan), limit, pure=False): n
+                client.submit(_run, run, code, job, _packed(plan), limit, pure=False): n
                 for n, plan in plans.items()
             }
             news = threading.Event()  # dask's own `wait` works only with the default client
@@ -162,11 +163,20 @@ def _installation(backend: str) -> dict[str, str | None]:
     return {"n3check's source": code_digest()} | {name: packages.get(name) for name in names}
 
 
+def _packed(content: Job | Plan) -> bytes:
+    VOCABULARY.encode(content).write(file := io.BytesIO())
+    return file.getvalue()
+
+
+def _unpacked(message: bytes) -> Any:
+    return VOCABULARY.decode(Message.read(io.BytesIO(message)))
+
+
 # On dask's workers. A process of n3check's serves one job after another while its run lasts.
 
 _lock = threading.Lock()
-_hands: dict[Hand, str] = {}  # each with its run
-_idle: dict[Hand, threading.Timer] = {}
+_workers: dict[RetryingWorker, str] = {}  # each with its run
+_idle: dict[RetryingWorker, threading.Timer] = {}
 
 
 def _run(
@@ -176,21 +186,21 @@ def _run(
     plan: bytes,
     limit: WaitLimit = DEFAULT_LIMIT,
 ) -> Trace:
-    hand = _idle_hand(run) or _new_hand(run, installation, job, limit)
+    worker = _idle_worker(run) or _new_worker(run, installation, job, limit)
     try:
-        return hand.run(pickle.loads(plan))
+        return worker.run(_unpacked(plan))
     finally:
         with _lock:
-            if hand in _hands:
-                _idle[hand] = timer = threading.Timer(_IDLE_SECONDS, _expire, (hand,))
+            if worker in _workers:
+                _idle[worker] = timer = threading.Timer(_IDLE_SECONDS, _expire, (worker,))
                 timer.daemon = True
                 timer.start()
 
 
-def _idle_hand(run: str) -> Hand | None:
+def _idle_worker(run: str) -> RetryingWorker | None:
     """Those of other runs make room."""
     with _lock:
-        own = next((hand for hand in _idle if _hands[hand] == run), None)
+        own = next((worker for worker in _idle if _workers[worker] == run), None)
         if own:
             _idle.pop(own).cancel()
         elif _idle:
@@ -198,30 +208,32 @@ def _idle_hand(run: str) -> Hand | None:
         return own
 
 
-def _new_hand(run: str, theirs: dict[str, str | None], job: bytes, limit: WaitLimit) -> Hand:
+def _new_worker(
+    run: str, theirs: dict[str, str | None], job: bytes, limit: WaitLimit
+) -> RetryingWorker:
     ours = _installation("jax" if "jax" in theirs else "tensorflow")
     if unlike := "; ".join(differences(theirs, ours)):
         raise CouldNotRun(f"a worker of the cluster has another installation ({unlike})")
-    hand = Hand(pickle.loads(job), None, limit)
+    worker = RetryingWorker(_unpacked(job), None, limit)
     with _lock:
-        _hands[hand] = run
-    return hand
+        _workers[worker] = run
+    return worker
 
 
-def _expire(hand: Hand) -> None:
+def _expire(worker: RetryingWorker) -> None:
     with _lock:
-        if hand in _idle:
-            _close(hand)
+        if worker in _idle:
+            _close(worker)
 
 
 def _release(run: str) -> None:
     with _lock:
-        for hand in [hand for hand, owner in _hands.items() if owner == run]:
-            _close(hand)
+        for worker in [worker for worker, owner in _workers.items() if owner == run]:
+            _close(worker)
 
 
-def _close(hand: Hand) -> None:
-    del _hands[hand]
-    if timer := _idle.pop(hand, None):
+def _close(worker: RetryingWorker) -> None:
+    del _workers[worker]
+    if timer := _idle.pop(worker, None):
         timer.cancel()
-    hand.close()
+    worker.close()

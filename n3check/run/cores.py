@@ -5,11 +5,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
 
 from n3check.core.environment import available_cores
 from n3check.core.errors import CouldNotRun, Crashed
-from n3check.core.fit import Plan, no_progress
+from n3check.core.fit import Fit, Plan, no_progress
 from n3check.core.job import Job
 from n3check.core.memory import available_memory
 from n3check.core.trace import Trace
@@ -22,10 +21,10 @@ _WORKER_BYTES = 3 << 29
 _TRIES = 3
 
 
-class Hand:
+class RetryingWorker:
     """Runs a job's plans one after another, and replaces its worker if that is lost."""
 
-    def __init__(self, job: Job, fit: Any = None, limit: WaitLimit = DEFAULT_LIMIT) -> None:
+    def __init__(self, job: Job, fit: Fit | None = None, limit: WaitLimit = DEFAULT_LIMIT) -> None:
         self._job, self._fit, self._limit = job, fit, limit
         self._worker: Worker | None = None
         self._closed = False
@@ -44,11 +43,10 @@ class Hand:
     def _attempt(self, plan: Plan) -> Trace:
         if self._fit is None:
             self._worker = Worker(self._job, no_progress, self._limit)
-            self._fit = self._worker.fit(self._job)
+            self._fit = self._worker.fit(self._job, Fit)
             if self._closed:  # by another thread, meanwhile
                 self._worker.close()
-        trace: Trace = self._fit.run(plan)
-        return trace
+        return self._fit.run(plan)
 
     def _drop(self) -> None:
         if self._worker:
@@ -65,7 +63,7 @@ class Cores:
     """The caller works with the fit that it has. Others join it, unless the work proves short."""
 
     def __init__(
-        self, job: Job, fit: Any, jobs: int | None, limit: WaitLimit = DEFAULT_LIMIT
+        self, job: Job, fit: Fit, jobs: int | None, limit: WaitLimit = DEFAULT_LIMIT
     ) -> None:
         self._limit = limit
         self._job, self._fit, self._eager = job, fit, jobs is not None
@@ -75,13 +73,13 @@ class Cores:
         todo, errors = deque(plans.items()), list[Exception]()
         lock, taken, began = threading.Lock(), threading.Event(), time.monotonic()
 
-        def work(hand: Hand) -> None:
+        def work(worker: RetryingWorker) -> None:
             while not errors:
                 try:
                     replica, plan = todo.popleft()
                 except IndexError:
                     break
-                trace = hand.run(plan)
+                trace = worker.run(plan)
                 with lock:
                     finished(replica, trace)
             taken.set()
@@ -90,19 +88,19 @@ class Cores:
             spent, begun = time.monotonic() - began, max(len(plans) - len(todo), 1)
             return spent > _START_SECONDS / 2 and spent / begun * len(todo) > _START_SECONDS
 
-        def help_out(hand: Hand) -> None:
+        def help_out(worker: RetryingWorker) -> None:
             while not (self._eager or is_long() or taken.wait(0.5)):
                 continue
             try:
-                work(hand)
+                work(worker)
             except Exception as error:
                 errors.append(error)
 
-        own, *hands = (
-            Hand(self._job, None if index else self._fit, self._limit)
+        own, *helpers = (
+            RetryingWorker(self._job, None if index else self._fit, self._limit)
             for index in range(min(self._count, len(plans)))
         )
-        threads = [threading.Thread(target=help_out, args=(h,), daemon=True) for h in hands]
+        threads = [threading.Thread(target=help_out, args=(h,), daemon=True) for h in helpers]
         try:
             for thread in threads:
                 thread.start()
@@ -114,6 +112,6 @@ class Cores:
         finally:
             todo.clear()
             taken.set()
-            for hand in (own, *hands):
+            for worker in (own, *helpers):
                 with suppress(OSError):
-                    hand.close()
+                    worker.close()

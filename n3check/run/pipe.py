@@ -2,7 +2,6 @@
 
 import io
 import os
-import pickle
 import select
 from collections.abc import Callable
 from typing import IO, Any
@@ -27,8 +26,8 @@ class WatchedPipe(io.RawIOBase):
         return os.readv(self._pipe.fileno(), [buffer])
 
     def write(self, content: Any, /) -> int:
-        """Writes all of it, as `pickle` expects."""
-        rest = whole = pickle.PickleBuffer(content).raw()
+        """Writes all of it, unlike other raw files."""
+        rest = whole = memoryview(content)
         while rest:
             self._wait(select.POLLOUT)
             rest = rest[os.write(self._pipe.fileno(), rest) :]

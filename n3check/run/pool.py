@@ -1,11 +1,13 @@
 """Keep one worker for each kind of process, so that later fits need not import Keras again."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple, Self
 
-from n3check.core.fit import Progress, no_progress
+from n3check.core.fit import Interface, Progress, no_progress
 from n3check.core.job import Job
+from n3check.run.proxy import Channel, stand_in
 from n3check.run.remote import Worker
 from n3check.run.waiting import DEFAULT_LIMIT, WaitLimit
 
@@ -36,36 +38,30 @@ class Pool:
             self._workers.pop(kind).close()
 
     @contextmanager
-    def fit(self, job: Job, beside: Job | None = None) -> Iterator[Any]:
-        """The job's fit, in a worker with its own settings or with those of the job `beside`."""
+    def fit(
+        self, job: Job, interface: type[Interface], beside: Job | None = None, *, lazy: bool = False
+    ) -> Iterator[Interface]:
+        """The job's fit, in a worker with its own settings or with those of the job `beside`.
+
+        `lazy`: no worker starts unless the fit is used.
+        """
         host = beside or job
         tuning = host.threads, host.fit is None  # n3check's own fit has settings of its own
         kind = _Kind(
             (host.mode, host.backend, host.device, tuning, host.problem.training.dtype),
             (host.python, host.executable, host.path, host.folder),
         )
-        if kind in self._workers and self._workers[kind].dead:
-            self._workers.pop(kind).close()
-        if kind not in self._workers:
-            self._workers[kind] = Worker(host, self.progress, self.limit)
-        fit = self._workers[kind].fit(job)
-        yield fit
-        if kind in self._workers:
-            fit.ahead("forget")
 
-    @contextmanager
-    def fit_on_demand(self, job: Job) -> Iterator[Any]:
-        """Like `fit`, but no worker starts unless the fit is used."""
-        with ExitStack() as stack:
-            yield _OnDemand(self, job, stack)
+        @cache
+        def connect() -> Channel:
+            if kind in self._workers and self._workers[kind].dead:
+                self._workers.pop(kind).close()
+            if kind not in self._workers:
+                self._workers[kind] = Worker(host, self.progress, self.limit)
+            return self._workers[kind].channel(job)
 
-
-class _OnDemand:
-    def __init__(self, pool: Pool, job: Job, stack: ExitStack) -> None:
-        self._pool, self._job, self._stack = pool, job, stack
-        self._fit: Any = None
-
-    def __getattr__(self, method: str) -> Any:
-        if self._fit is None:
-            self._fit = self._stack.enter_context(self._pool.fit(self._job))
-        return getattr(self._fit, method)
+        if not lazy:
+            connect()
+        yield stand_in(interface, connect)
+        if connect.cache_info().currsize and kind in self._workers:
+            connect().ask("forget", ())

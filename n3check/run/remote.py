@@ -2,22 +2,27 @@
 
 import io
 import os
-import pickle
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any, Self
 
+from n3check.core.environment import PACKAGE
 from n3check.core.errors import CouldNotRun, Crashed
-from n3check.core.fit import Progress, no_progress
+from n3check.core.fit import Interface, Progress, no_progress
 from n3check.core.job import Job
+from n3check.probe.wire import Message, WireError
 from n3check.run.pipe import WatchedPipe
+from n3check.run.proxy import Channel, stand_in
 from n3check.run.settings import variables
 from n3check.run.waiting import DEFAULT_LIMIT, GivenUp, Silence, WaitLimit, activity
+from n3check.run.worker import ERRORS, VOCABULARY
 
 _LINES_SHOWN = 6
 _WAIT_SECONDS, _DYING_SECONDS = 600, 10
@@ -36,9 +41,8 @@ class Worker:
         self._death: CouldNotRun | None = None
         self._unanswered = 0
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
-        python = job.executable or (job.python.executable if job.python else sys.executable)
         self._process = subprocess.Popen(
-            [python, "-P", "-m", "n3check.run.worker"],
+            _command(job),
             bufsize=0,
             cwd=job.folder,
             env=variables(job),
@@ -55,7 +59,7 @@ class Worker:
         self._replies = io.BufferedReader(WatchedPipe(self._process.stdout, silence))
         self._killed = False
         try:
-            self._send(job)
+            self._send(job.portable)
         except BaseException:
             self.close()
             raise
@@ -81,15 +85,18 @@ class Worker:
             with suppress(subprocess.TimeoutExpired):  # one that hangs in the kernel cannot die
                 self._process.wait(_DYING_SECONDS)
 
-    def fit(self, job: Job) -> Any:
+    def fit(self, job: Job, interface: type[Interface]) -> Interface:
         """A stand-in for the job's fit, which is built at the first call of one of its methods."""
-        return _RemoteFit(self, next(self._keys), job)
+        return stand_in(interface, partial(self.channel, job))
+
+    def channel(self, job: Job) -> Channel:
+        return _Channel(self, next(self._keys), job.portable)
 
     @property
     def dead(self) -> bool:
         return self._death is not None
 
-    def ask(self, key: int, job: Job | None, method: str, *arguments: Any) -> None:
+    def ask(self, key: int, job: Job | None, method: str, arguments: tuple[Any, ...]) -> None:
         """Send a call and go on. Unless `answer` comes next, its result or error is dropped."""
         self._send((key, job, method, arguments))
         self._unanswered += 1
@@ -101,11 +108,11 @@ class Worker:
         assert self._unanswered, "another call has taken this answer"
         while True:
             try:
-                kind, content = pickle.load(self._replies)
+                kind, content = VOCABULARY.decode(Message.read(self._replies))
             except GivenUp as silence:
                 self._give_up(silence)
                 raise
-            except (EOFError, pickle.UnpicklingError):
+            except (EOFError, WireError):
                 self._death = self._explain_death()
                 raise self._death from None
             if kind == "progress":
@@ -116,7 +123,8 @@ class Worker:
                 continue
             if kind == "result":
                 return content
-            error_class, message, notes = content
+            name, message, notes = content
+            error_class = ERRORS.get(name, CouldNotRun)
             error = error_class(f"the {self._name} crashed: " * (error_class is Crashed) + message)
             error.__notes__ = notes
             raise error
@@ -125,7 +133,7 @@ class Worker:
         try:
             with suppress(BrokenPipeError):  # reading the answer will tell how it died
                 if not self._death:
-                    pickle.dump(request, self._requests, pickle.HIGHEST_PROTOCOL)
+                    VOCABULARY.encode(request).write(self._requests)
         except GivenUp as error:
             self._give_up(error)
 
@@ -149,23 +157,22 @@ class Worker:
         return death
 
 
-class _RemoteFit:
+class _Channel:
     def __init__(self, worker: Worker, key: int, job: Job) -> None:
         self._worker, self._key = worker, key
         self._unsent: Job | None = job
 
-    def __getattr__(self, method: str) -> Any:
-        return partial(self._call, method)
-
-    def ahead(self, method: str, *arguments: Any) -> None:
-        """Let the worker do slow groundwork while the caller waits for another."""
+    def ask(self, method: str, arguments: tuple[Any, ...]) -> Callable[[], Any]:
         job, self._unsent = self._unsent, None
-        self._worker.ask(self._key, job, method, *arguments)
+        self._worker.ask(self._key, job, method, arguments)
+        return self._worker.answer
 
-    def answer(self) -> Any:
-        """That of the latest call `ahead`."""
-        return self._worker.answer()
 
-    def _call(self, method: str, *arguments: Any) -> Any:
-        self.ahead(method, *arguments)
-        return self.answer()
+def _command(job: Job) -> list[str]:
+    """A checkout from before the wire has no probe, and is served by ours."""
+    python = job.executable or (job.python.executable if job.python else sys.executable)
+    packages = (Path(entry, "n3check") for entry in job.path or ())
+    package = next((own for own in packages if (own / "__init__.py").is_file()), PACKAGE)
+    if (package / "probe" / "__main__.py").is_file():
+        return [python, "-P", "-m", "n3check.probe"]
+    return [python, "-P", str(PACKAGE / "probe"), "n3check_probe.before_wire:OlderHost"]

@@ -10,7 +10,14 @@ import numpy as np
 
 from n3check.core.environment import describe
 from n3check.core.errors import BadInput
-from n3check.core.fit import Imitation, Progress, Twin, no_progress
+from n3check.core.fit import (
+    Imitation,
+    Progress,
+    Reference,
+    Twin,
+    implements,
+    no_progress,
+)
 from n3check.core.job import Modelled, StoppingRule
 from n3check.core.trace import Draws, Layout, Start, Step
 from n3check.sequential.reference import OneAtATime
@@ -19,6 +26,7 @@ from n3check.sequential.trainer import Trainer
 from n3check.sequential.twins import TwinData
 
 
+@implements(Reference)
 class SequentialFit(OneAtATime):
     def __init__(self, problem: Modelled, progress: Progress = no_progress) -> None:
         super().__init__(problem, progress)

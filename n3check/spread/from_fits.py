@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from n3check.core.errors import BadInput, suggest
-from n3check.core.fit import Plan, Progress
+from n3check.core.fit import Fit, Plan, Progress
 from n3check.core.trace import ReplicaTrace, Trace
 from n3check.logs import names
 from n3check.logs.log import Series
@@ -70,10 +70,10 @@ def train_sample(
         for name, job in jobs.items():
             replicas = tuple(cases[name].options.replicas)
             progress(f"starting {name}", 0, 0)
-            with pool.fit(job) as fit:
+            with pool.fit(job, Fit) as fit:
                 if metric and not settings:  # one epoch shows whether the name is right
                     metric = _metric(fit.run(Plan(replicas, until=1)), metric)
-                trace: Trace = fit.run(Plan(replicas))
+                trace = fit.run(Plan(replicas))
             metric = _metric(trace, metric)
             seeds = (_seed(number, replica, metric) for number, replica in trace.replicas.items())
             settings.append(Setting(name, tuple(seeds)))

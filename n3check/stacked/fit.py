@@ -9,10 +9,20 @@ import numpy as np
 
 from n3check.core.environment import describe
 from n3check.core.errors import BadInput
-from n3check.core.fit import Plan, Progress, Steps, no_progress
+from n3check.core.fit import (
+    Plan,
+    Progress,
+    Recording,
+    Scripted,
+    Staged,
+    Steps,
+    Subject,
+    implements,
+    no_progress,
+)
 from n3check.core.job import Modelled, StoppingRule, Training
-from n3check.core.leg import Leg
 from n3check.core.record import Record
+from n3check.core.segment import Segment
 from n3check.core.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Step, Trace
 from n3check.stacked.loop import TrainingLoop
 from n3check.stacked.recorder import step_of
@@ -20,6 +30,10 @@ from n3check.stacked.run import RecordedRun, Run
 from n3check.stacked.stopper import replay_scripts
 
 
+@implements(Subject)
+@implements(Scripted)
+@implements(Recording)
+@implements(Staged)
 class StackedFit:
     def __init__(self, problem: Modelled, progress: Progress = no_progress) -> None:
         self._problem, self._progress = problem, progress
@@ -71,12 +85,12 @@ class StackedFit:
         """Without the steps that were handed over."""
         return self._trace(vars(self).pop("_run"))
 
-    def record(self, leg: Leg) -> Record:
+    def record(self, segment: Segment) -> Record:
         self._loops.clear()
-        loop = self._loop(leg.replicas)
-        record = Record(leg.replicas, schedule_step=next(iter(loop.training.schedule), None))
+        loop = self._loop(segment.replicas)
+        record = Record(segment.replicas, schedule_step=next(iter(loop.training.schedule), None))
         record.add_start(loop.layout, _starts(loop, loop.state()))
-        trace = self._trace(RecordedRun(loop, leg, record))
+        trace = self._trace(RecordedRun(loop, segment, record))
         record.add_end(trace)
         record.writes = list(range(1, record.epochs + 1))  # it can be told to save anywhere
         record.waiting = _waiting([replica.outcome for replica in trace.replicas.values()])

@@ -6,9 +6,12 @@ import time
 import numpy as np
 
 from n3check.core.checkpoint import Arrays, Checkpoint, under, within
-from n3check.core.fit import Plan, Progress
-from n3check.core.leg import Leg, die
+from n3check.core.fit import (
+    Plan,
+    Progress,
+)
 from n3check.core.record import Record
+from n3check.core.segment import Segment, die
 from n3check.stacked.loop import Records, TrainingLoop
 from n3check.stacked.recorder import Recorder
 
@@ -78,26 +81,26 @@ class Run:
 
 
 class RecordedRun(Run):
-    """It notes every tensor, and saves and dies where its leg says."""
+    """It notes every tensor, and saves and dies where its segment says."""
 
-    def __init__(self, loop: TrainingLoop, leg: Leg, record: Record) -> None:
-        self._leg, self._record = leg, record
-        self._checkpoint = Checkpoint(leg.folder / "checkpoint.h5", {})
-        super().__init__(loop, Plan(leg.replicas, checkpoint=self._checkpoint))
+    def __init__(self, loop: TrainingLoop, segment: Segment, record: Record) -> None:
+        self._segment, self._record = segment, record
+        self._checkpoint = Checkpoint(segment.folder / "checkpoint.h5", {})
+        super().__init__(loop, Plan(segment.replicas, checkpoint=self._checkpoint))
 
     def _stops(self) -> frozenset[int]:
-        return self._leg.saves
+        return self._segment.saves
 
     def _visit(self, done: int) -> None:
-        leg, kill = self._leg, self._leg.kill
-        if done == self.first_pass or done in leg.saves:
+        segment, kill = self._segment, self._segment.kill
+        if done == self.first_pass or done in segment.saves:
             parts = {key: part.numpy() for key, part in self.loop.parts.items()}
             self._record.add("state", done, 0, parts)
-        if done == self.first_pass or done not in leg.saves:
+        if done == self.first_pass or done not in segment.saves:
             return
         fatal = kill if kill and done >= kill.epoch else None
         if fatal:
-            (leg.die_in_next_write if fatal.writing else leg.leave)(self._record)
+            (segment.die_in_next_write if fatal.writing else segment.leave)(self._record)
         self._checkpoint.save(self._saved())
         if fatal:
             threading.Timer(1e-3, die).start()

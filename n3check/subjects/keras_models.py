@@ -16,7 +16,7 @@ from n3check.core.job import Interpreter, Job, Problem
 from n3check.diagnose.shrink import Changes
 from n3check.models.description import Models
 from n3check.models.keras_fit import KerasFit
-from n3check.models.problem import PLAIN_FIT, UNDESCRIBED, ModelsProblem
+from n3check.models.problem import PLAIN_FIT, UNDESCRIBED, Describing, ModelsProblem
 from n3check.run.pool import Pool
 from n3check.run.settings import default_backend, import_path
 from n3check.runcard.options import RUN_CHECKS, Options
@@ -80,7 +80,7 @@ class KerasModels(Case):
         jobs = self.jobs(ModelsProblem(self.source, replace(UNDESCRIBED, dtype=floatx)))
         describer = replace(jobs.reference, fit="n3check.models.fit:Describer")
         pool.progress("building the model", 0, 0)
-        with pool.fit(describer) as worker:
+        with pool.fit(describer, Describing) as worker:
             problem, seeds = worker.describe()
         if self.content["n3check"].get("replicas") is None:
             self.content = overridden(self.content, {"n3check.replicas": f"1-{seeds}"})

@@ -11,8 +11,8 @@ from n3check.core.errors import BadInput, suggest
 from n3check.core.job import Problem
 from n3check.core.result import CheckResult
 from n3check.diagnose.causes import MEANINGS
-from n3check.run.farm import LOCAL, Farm
 from n3check.run.pool import Pool
+from n3check.run.sharing import LOCAL, Sharing
 from n3check.runcard.options import CHECKS, RUN_CHECKS
 from n3check.runcard.reader import labels
 from n3check.subjects.case import Case, Notify
@@ -24,13 +24,13 @@ from n3check.subjects.request import Request
 class Setup:
     case: Case
     baseline: BaselineFile | None = None
-    farm: Farm = LOCAL
+    sharing: Sharing = LOCAL
     out: Path | None = None
     writes_reproducer: bool = True
 
     @classmethod
     def of(cls, request: Request) -> Self:
-        farm = Farm.of(request.jobs, request.cluster, request.wait_limit)
+        sharing = Sharing.of(request.jobs, request.cluster, request.wait_limit)
         case = choose_case(request)
         baseline = BaselineFile.of(request.baseline, request.regenerate, case.path)
         if BASELINE in case.options.checks and not baseline:
@@ -40,12 +40,12 @@ class Setup:
                 raise BadInput(f"--xfail: there is no cause '{cause}'; {suggest(cause, MEANINGS)}")
             if not case.options.diagnose:
                 raise BadInput("--xfail: no cause is found while n3check.diagnose is false")
-        return cls(case, baseline, farm, None if request.out is None else Path(request.out))
+        return cls(case, baseline, sharing, None if request.out is None else Path(request.out))
 
     def problem(self, pool: Pool, notify: Notify) -> Problem:
         """Read the data or build the models. A user's models only then tell their checks."""
         problem = self.case.problem(pool, notify)
-        self.farm.require_portable(self.case.jobs(problem).reference)
+        self.sharing.require_portable(self.case.jobs(problem).reference)
         if self.case.options.conditions and "repeat" not in self.case.options.checks:
             raise BadInput("--conditions: applies only to the check `repeat`; add --checks repeat")
         return problem

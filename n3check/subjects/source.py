@@ -12,6 +12,8 @@ from n3check.core.errors import CouldNotRun
 from n3check.core.job import Job
 from n3check.run.settings import import_path, package_alone
 
+#: A checkout of n3check holds one of these: the probe, or the worker from before the wire.
+WORKERS = ("n3check/probe/__main__.py", "n3check/run/worker.py")
 #: An editable installation offers the user's tree to every process, whatever its PYTHONPATH.
 _FENCE = """
 import os, sys
@@ -115,4 +117,4 @@ def _fence(repository: Path, checkout: Path) -> tempfile.TemporaryDirectory[str]
 
 
 def holds_n3check(checkout: Path) -> bool:
-    return all((checkout / "n3check" / name).is_file() for name in ("__init__.py", "run/worker.py"))
+    return any((checkout / name).is_file() for name in WORKERS)

@@ -51,13 +51,11 @@ class _MadeThere:
 
     runcard: LoadedRuncard
     bundle: Bundle
+    wire_name = "PdfProblemOf"
 
     @property
     def training(self) -> Training:
         return self.runcard.card.parameters.training(self.runcard.card.double_precision)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return PdfProblem.of, (self.runcard, self.bundle)
 
 
 @dataclass
@@ -103,7 +101,6 @@ class StackedCase(Case):
         )
         if self.source.checkout:
             assert isinstance(problem, PdfProblem)
-            # An older commit could not unpickle the ignored keys.
             anew = _MadeThere(replace(self.runcard, card=problem.card, ignored=()), self._data())
             subject = replace(subject, problem=cast(Problem, anew))
         return Jobs(self.source.subject(subject), reference, self.source.judge(stock))

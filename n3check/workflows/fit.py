@@ -7,7 +7,7 @@ from n3check.compare.horizon import TWINS
 from n3check.core.checkpoint import Checkpoint
 from n3check.core.errors import BadInput
 from n3check.core.files import require_writable
-from n3check.core.fit import Plan, Progress
+from n3check.core.fit import Fit, Plan, Progress
 from n3check.core.job import Mode
 from n3check.core.limits import TRACE_REPLICAS
 from n3check.core.trace import IGNORED_KEYS, Trace
@@ -16,9 +16,9 @@ from n3check.faults import find_fault
 from n3check.pdf.footprint import require_memory
 from n3check.pdf.problem import PdfProblem
 from n3check.pdf.source import input_files
-from n3check.run.farm import Farm
+from n3check.run.finished import FinishedFits
 from n3check.run.pool import Pool
-from n3check.run.shelf import Shelf
+from n3check.run.sharing import Sharing
 from n3check.runcard.reader import load_runcard
 from n3check.subjects.case import Notify, job_of
 from n3check.subjects.choice import runcard_keys
@@ -40,8 +40,8 @@ def fit(
         raise BadInput("--fault: faults are planted in the stacked fit; use --mode parallel")
     if mode == "sequential" and request.device == "gpu":
         raise BadInput("--device: the sequential fit runs on the CPU; use --mode parallel")
-    farm = Farm.of(request.jobs, request.cluster, request.wait_limit)
-    if (farm.jobs or farm.cluster) and (mode == "parallel" or checkpoint):
+    sharing = Sharing.of(request.jobs, request.cluster, request.wait_limit)
+    if (sharing.jobs or sharing.cluster) and (mode == "parallel" or checkpoint):
         raise BadInput(
             "--jobs and --cluster: apply only to --mode sequential, without --checkpoint"
         )
@@ -64,15 +64,15 @@ def fit(
         if saved.exists():
             notify(f"resuming from {checkpoint}")
         plan = replace(plan, checkpoint=saved)
-    shelves: list[Shelf] = []
-    with Pool(progress, farm.limit) as pool, pool.fit_on_demand(job) as remote:
+    stores: list[FinishedFits] = []
+    with Pool(progress, sharing.limit) as pool, pool.fit(job, Fit, lazy=True) as remote:
         progress("starting", 0, 0)
-        trace = farm.around(remote, job, progress, shelves.append).run(plan)
+        trace = sharing.around(remote, job, progress, stores.append).run(plan)
     if reused := trace.environment.get("reused_replicas"):
         notify(f"{len(reused)} finished replicas were kept from an interrupted run")
     if ignored := dict(runcard.ignored):
         trace = replace(trace, environment=trace.environment | {IGNORED_KEYS: ignored})
     write_trace(trace, out)
-    for shelf in shelves:  # only now, so that a full disk costs no finished replica
-        shelf.clear()
+    for store in stores:  # only now, so that a full disk costs no finished replica
+        store.clear()
     return trace

@@ -6,15 +6,17 @@ Each job runs in a worker with the same settings, so on like processors no bit d
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar, cast
 
 from n3check.core.errors import BadInput
-from n3check.core.fit import Plan, Progress
+from n3check.core.fit import Fit, Plan, Progress
 from n3check.core.job import Job
 from n3check.core.trace import Trace
 from n3check.run.cores import Cores
-from n3check.run.shelf import Shelf
+from n3check.run.finished import FinishedFits
 from n3check.run.waiting import DEFAULT_LIMIT, WaitLimit
+
+Remote = TypeVar("Remote", bound=Fit)
 
 
 class Executor(Protocol):
@@ -23,7 +25,7 @@ class Executor(Protocol):
 
 
 @dataclass(frozen=True)
-class Farm:
+class Sharing:
     """Where jobs go: to `jobs` local processes, to a scheduler's address, or to `slurm`."""
 
     jobs: int | None = None
@@ -48,13 +50,17 @@ class Farm:
             )
 
     def around(
-        self, fit: Any, job: Job, progress: Progress, done: Callable[[Shelf], None] = Shelf.clear
-    ) -> Any:
-        """The job's fit, with a `run` that shares its replicas out. `done` gets the full shelf."""
-        return _SharedOut(self, fit, job, progress, done) if _is_own(job) else fit
+        self,
+        fit: Remote,
+        job: Job,
+        progress: Progress,
+        done: Callable[[FinishedFits], None] = FinishedFits.clear,
+    ) -> Remote:
+        """The job's fit, with a `run` that shares its replicas out. `done` gets their store."""
+        return cast(Remote, _SharedOut(self, fit, job, progress, done)) if _is_own(job) else fit
 
 
-LOCAL = Farm()
+LOCAL = Sharing()
 
 
 def _is_own(job: Job) -> bool:
@@ -64,9 +70,14 @@ def _is_own(job: Job) -> bool:
 
 class _SharedOut:
     def __init__(
-        self, farm: Farm, fit: Any, job: Job, progress: Progress, done: Callable[[Shelf], None]
+        self,
+        sharing: Sharing,
+        fit: Fit,
+        job: Job,
+        progress: Progress,
+        done: Callable[[FinishedFits], None],
     ) -> None:
-        self._farm, self._fit, self._job, self._progress = farm, fit, job, progress
+        self._sharing, self._fit, self._job, self._progress = sharing, fit, job, progress
         self._done = done
 
     def __getattr__(self, method: str) -> Any:
@@ -81,27 +92,27 @@ class _SharedOut:
             )
             for n in plan.replicas
         }
-        shelf = Shelf(self._job, plan)
-        traces = {n: trace for n in plans if (trace := shelf.take(n))}
+        kept = FinishedFits(self._job, plan)
+        traces = {n: trace for n in plans if (trace := kept.take(n))}
         reused = list(traces)
 
         def finished(replica: int, trace: Trace) -> None:
             traces[replica] = trace
-            shelf.put(replica, trace)
+            kept.put(replica, trace)
             self._progress("sequential fits", len(traces), len(plans))
 
         if todo := {n: own for n, own in plans.items() if n not in traces}:
             self._executor().run(todo, finished)
-        self._done(shelf)
+        self._done(kept)
         return _joined([traces[n] for n in plan.replicas], reused)
 
     def _executor(self) -> Executor:
-        limit = self._farm.limit.reporting_to(self._progress)
-        if not self._farm.cluster:
-            return Cores(self._job, self._fit, self._farm.jobs, limit)
+        limit = self._sharing.limit.reporting_to(self._progress)
+        if not self._sharing.cluster:
+            return Cores(self._job, self._fit, self._sharing.jobs, limit)
         from n3check.run.cluster import Cluster
 
-        return Cluster(self._job, self._farm.cluster, self._farm.jobs, limit)
+        return Cluster(self._job, self._sharing.cluster, self._sharing.jobs, limit)
 
 
 def _joined(traces: list[Trace], reused: list[int]) -> Trace:

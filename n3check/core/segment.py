@@ -1,12 +1,13 @@
 """One process's part of a fit that may be killed and resumed."""
 
 import os
-import pickle
 import signal
 from pathlib import Path
 from typing import NamedTuple
 
 from n3check.core.record import Record
+from n3check.probe.names import RECORDS
+from n3check.probe.wire import Message
 
 
 class Kill(NamedTuple):
@@ -17,7 +18,7 @@ class Kill(NamedTuple):
     writing: bool = False
 
 
-class Leg(NamedTuple):
+class Segment(NamedTuple):
     folder: Path  # for checkpoints; the fit resumes from what is there
     replicas: tuple[int, ...]
     saves: frozenset[int] = frozenset()  # a fit that can be told saves before these epochs
@@ -29,12 +30,14 @@ class Leg(NamedTuple):
         return self.folder.with_suffix(".record")
 
     def leave(self, record: Record) -> None:
-        self.testament.write_bytes(pickle.dumps(record))
+        with self.testament.open("wb") as file:
+            RECORDS.encode(record).write(file)
 
     def left(self) -> Record | None:
         if not self.testament.exists():
             return None
-        record: Record = pickle.loads(self.testament.read_bytes())
+        with self.testament.open("rb") as file:
+            record: Record = RECORDS.decode(Message.read(file))
         self.testament.unlink()
         return record
 

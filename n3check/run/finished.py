@@ -24,11 +24,11 @@ from n3check.core.trace_file import read_trace, write_trace
 _ABANDONED_SECONDS = 30 * 86400
 
 
-class Shelf:
+class FinishedFits:
     """Its folder is named after all that a job depends on: data, settings, code and packages.
 
     It keeps nothing for a user's model, since no digest covers what their code reads, and nothing
-    for the short fits up to the horizon. A shelf that cannot be written loses only its purpose.
+    for the short fits up to the horizon. If it cannot be written, the run goes on.
     """
 
     def __init__(self, job: Job, plan: Plan) -> None:
