@@ -18,6 +18,7 @@ from typing import Any, Self
 
 from n3check.checks.baseline_file import NAME as BASELINE
 from n3check.checks.suite import could_not_run
+from n3check.core.check_names import RUN_CHECKS
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Progress, no_progress
 from n3check.core.job import Problem
@@ -27,7 +28,6 @@ from n3check.diagnose.runner import CheckRunner
 from n3check.report.store import require_storable, stored
 from n3check.reproducer import FILE_NAME, write_reproducer
 from n3check.run.pool import Pool
-from n3check.runcard.options import RUN_CHECKS
 from n3check.subjects.case import Case, Notify, quiet
 from n3check.subjects.request import Request
 from n3check.subjects.setup import Setup

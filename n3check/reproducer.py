@@ -31,7 +31,7 @@ def write_reproducer(
             found = run_check(case.changed({**alone, **changes})).divergence
         except BadInput:  # too small to be a fit
             return False
-        return found is not None and _kind(found) == _kind(divergence)
+        return found is not None and _alike(found, divergence)
 
     cuts = [list(_replicas(case.options.replicas, divergence)), *case.cuts(divergence)]
     smallest = case.changed({**alone, **shrink(cuts, fails)})
@@ -53,8 +53,8 @@ def write_reproducer(
     return {"command": command, "runcard": str(path), **size}
 
 
-def _kind(divergence: Divergence) -> str:
-    return divergence.cause or divergence.quantity.split()[0]
+def _alike(one: Divergence, other: Divergence) -> bool:
+    return one.cause == other.cause and bool(one.cause or one.typed.is_like(other.typed))
 
 
 def _replicas(stack: list[int], divergence: Divergence) -> Iterator[Changes]:

@@ -16,6 +16,7 @@ from n3check.checks.suite import check_traces, run_check
 from n3check.compare.horizon import TWINS
 from n3check.compare.tolerance import Judgement, Mismatch
 from n3check.core.fit import Plan
+from n3check.core.quantity import TRAINING_LOSS
 from n3check.core.result import Report
 from n3check.core.trace import Invariant
 from n3check.core.trace_file import read_trace, write_trace
@@ -87,7 +88,7 @@ def test_a_trace_keeps_the_noise_of_a_first_epoch_that_ends_the_horizon(pole, tm
 def test_a_replica_with_no_checked_step_counts_however_small_its_share(pole, monkeypatch):
     monkeypatch.setattr(losses, "MOST_UNCHECKED", 0.5)
     monkeypatch.setattr(losses, "unchecked_in_float64", lambda sides, places: places)
-    doubt = Judgement("unchecked", Mismatch("update", 1.0, 2.0, 1.0, 0.1, None))
+    doubt = Judgement("unchecked", Mismatch(TRAINING_LOSS, 1.0, 2.0, 1.0, 0.1, None))
     examine = losses.StepAuditor.__call__
 
     def doubting(self, replica, epoch, step):

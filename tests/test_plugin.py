@@ -7,8 +7,8 @@ import pytest
 from support import BASIC, read_report, statuses
 
 from n3check import BadInput, CheckResult
+from n3check.core.check_names import DEFAULT_CHECKS
 from n3check.driver import Run
-from n3check.runcard.options import DEFAULT_CHECKS
 
 SHORT = ("--n3check-set=parameters.epochs=10", "--n3check-set=n3check.diagnose=false")
 

@@ -13,7 +13,7 @@ import pytest
 from support import BASIC, COMMAND, command, read_report, refusal, statuses
 
 import n3check
-from n3check.runcard.options import DEFAULT_CHECKS
+from n3check.core.check_names import DEFAULT_CHECKS
 from n3check.runcard.reader import SHIPPED
 
 SHORT = ("--set", "parameters.epochs=20")

@@ -9,9 +9,11 @@ from n3check.checks.sides import Sides
 from n3check.compare.tolerance import Fixed, Judge, Judgement, Quantities
 from n3check.core.accumulation import Accumulator, Habits, Windows
 from n3check.core.fit import Twin
-from n3check.core.result import CheckResult, Divergence
+from n3check.core.quantity import Kind, Quantity
+from n3check.core.result import CheckResult
 
 NAME = "accumulate"
+NEEDS = "accumulates", "this fit does not accumulate; a KerasFit with `build` does"
 _ADVICE = (
     "Weigh each micro-batch's gradient by its share of the window's rows, and apply the optimizer, "
     "with its clipping and decay, once for each window."
@@ -29,7 +31,7 @@ class Trial(NamedTuple):
         whole = cache(partial(self.fit.whole, self.windows, habits or Habits()))
         expected, weights = whole(None)
         names = [name for name in expected if name in self.found]
-        parts = Quantities.of((name, expected[name].size, _family(name)) for name in names)
+        parts = Quantities.of(_part(name, expected[name].size) for name in names)
 
         def flat(values: dict[str, np.ndarray]) -> np.ndarray:
             return np.concatenate([values[name].ravel() for name in names], dtype=float)
@@ -38,9 +40,8 @@ class Trial(NamedTuple):
             return flat(whole(twin)[0])
 
         dtype = next(iter(weights.values())).dtype
-        ulps = (
-            2 * float(np.finfo(dtype).eps) * sum(map(len, self.windows))
-        )  # an update is a difference
+        # An update is a difference of weights, so it is known only to their last places.
+        ulps = 2 * float(np.finfo(dtype).eps) * sum(map(len, self.windows))
         allowance = [ulps * np.linalg.norm(weights.get(name, 0)) for name in names]
         judge = Judge(parts, dtype.name, fixed)
         return judge(flat(self.found), flat(expected), twin_values, np.array(allowance))
@@ -48,12 +49,19 @@ class Trial(NamedTuple):
     def distance(self, habits: Habits) -> float:
         """A quick look, which needs no twins."""
         expected, _ = self.fit.whole(self.windows, habits, None)
-        updates = [name for name in expected if name.startswith("update")]
+        updates = [name for name in expected if _quantity(name).kind is Kind.UPDATE]
         return float(np.linalg.norm([np.linalg.norm(self.found[n] - expected[n]) for n in updates]))
 
 
-def _family(name: str) -> str:
-    return "update" if name.startswith("update") else name.split()[-1]
+def _quantity(key: str) -> Quantity:
+    """From a key of an accumulator's `Changes`."""
+    kind, _, name = key.partition(" ")
+    return Quantity(Kind(kind), name)
+
+
+def _part(key: str, size: int) -> tuple[Quantity, int, str]:
+    quantity = _quantity(key)
+    return quantity, size, "update" if quantity.kind is Kind.UPDATE else key.split()[-1]
 
 
 def run(sides: Sides) -> CheckResult:
@@ -66,8 +74,8 @@ def run(sides: Sides) -> CheckResult:
         status, mismatch, _ = trial.judge(fixed=sides.fixed)
         if mismatch and status == "different":
             sides.evidence[NAME] = trial
-            values = mismatch._replace(quantity=f"{mismatch.quantity} with {case}")._asdict()
-            return CheckResult.failed(NAME, Divergence(None, None, advice=_ADVICE, **values))
+            found = mismatch.divergence(None, None, _ADVICE)
+            return CheckResult.failed(NAME, found.about(found.typed.noting(f"with {case}")))
         if mismatch:
             summary = f"with {case}, {mismatch.quantity} differs by what rounding might explain"
             return CheckResult(NAME, "error", summary)

@@ -73,9 +73,12 @@ def choose_epochs(
 
 
 def run_in_stages(
-    subject: Staged, watch: Callable[[Steps], None], epochs: int, plan: Plan
-) -> Trace:
-    """The subject trains on while `watch` has the last stage."""
+    subject: Staged, watch: Callable[[Steps], bool], epochs: int, plan: Plan
+) -> Trace | None:
+    """The subject trains on in its worker while `watch` is given the steps of the last stage.
+
+    If `watch` returns False, the fit is broken off, and there is no trace.
+    """
     passes = CHUNK * -(-epochs // (CHUNK * _STAGES))
     seen: Steps = {replica: {} for replica in plan.replicas}
     subject.begin(plan)
@@ -83,7 +86,8 @@ def run_in_stages(
     lengths = chain([_SECOND_STAGE], repeat(passes))
     while steps is not None:
         following = ahead(subject.go_on, next(lengths))
-        watch(steps)
+        if not watch(steps):
+            return None
         for replica, own in steps.items():
             seen[replica] |= own
         steps = following()

@@ -24,6 +24,7 @@ from n3check.core.environment import changes, differences
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Scripted
 from n3check.core.plot_data import PlotData
+from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Start, Step
 
@@ -87,11 +88,12 @@ def _require_true_steps(sides: Sides, epochs: list[int], outcome: str) -> None:
         judge = StepJudge(
             sides.trace.layout, len(taken.losses.penalties), sides.training.dtype, sides.fixed, 0.0
         )
-        found = _judged(sides, judge, number, epoch, taken, fitted[number].steps[epoch])
-        if found.mismatch and found.status == "different":
+        if found := _judged(
+            sides, judge, number, epoch, taken, fitted[number].steps[epoch]
+        ).failure:
             raise CouldNotRun(
                 f"{outcome}: taken on its own, epoch {epoch} of replica {number} gives another "
-                f"{found.mismatch.quantity} than in the fit"
+                f"{found.quantity} than in the fit"
             )
 
 
@@ -196,7 +198,7 @@ def _step_divergences(
 ) -> Iterator[Divergence]:
     bias = 0.0
     if not same_platform(sides.about["subject"], baseline.environment):
-        bias = min(4 * optimizer_bias(sides.stock.probe_optimizer(), baseline.probe), _MOST_BIAS)
+        bias = min(optimizer_bias(sides.stock.probe_optimizer(), baseline.probe), _MOST_BIAS)
     if bias > FLOOR[baseline.dtype]:
         unseen.append(
             f"the platforms' optimizers differ, so updates are checked to {bias:.0e} only"
@@ -207,12 +209,11 @@ def _step_divergences(
             penalties = len(step.losses.penalties)
             judge = StepJudge(baseline.layout, penalties, baseline.dtype, sides.fixed, bias)
             judgements.append(_judged(sides, judge, number, epoch, taken[number], step))
-            status, mismatch, _ = judgements[-1]
-            if mismatch and status == "different":
+            if mismatch := judgements[-1].failure:
                 if epoch:  # a right fit may still skip to an epoch wrongly
                     short = replace(sides, until=2, about={}, plot_data=PlotData())
                     _require_true_steps(short, [1], "cannot be judged")
-                yield Divergence(number, epoch, advice="", **mismatch._asdict())
+                yield mismatch.divergence(number, epoch, "")
 
 
 def _judged(
@@ -237,8 +238,8 @@ def _stop_divergences(sides: Sides, baseline: Baseline) -> Iterator[Divergence]:
     for rule, answers in baseline.stops:
         found = sides.subject_as(Scripted).replay(rule, list(baseline.scripts.values()))
         for name, ours, theirs in zip(baseline.scripts, found, answers, strict=True):
-            where = f" in the script '{name}'"
+            where = f"in the script '{name}'"
             yield from outcome_divergences(None, ours[0], theirs[0], "", where)
             if ours[1] != theirs[1]:
-                quantity = f"epoch of the returned weights{where}"
-                yield Divergence(None, theirs[1], quantity, ours[1], theirs[1], "")
+                quantity = Quantity(Kind.RETURNED_EPOCH, note=where)
+                yield Divergence.of(None, theirs[1], quantity, ours[1], theirs[1], "")

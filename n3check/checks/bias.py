@@ -69,9 +69,9 @@ def _biases(
         bias = float(np.median(known))
         showing = errors[part] * np.sign(bias) > allowed[part] + measured[part]
         epoch, replica = min((row.epoch, row.replica) for row in compress(rows, showing))
-        quantity = f"{judge.quantities.names[part]} (median ratio of {len(known)} steps)"
+        quantity = judge.quantities.names[part].noting(f"(median ratio of {len(known)} steps)")
         tolerance = least + float(measured[part])
-        yield Divergence(replica, epoch, quantity, 1 + bias, 1.0, _ADVICE, abs(bias), tolerance)
+        yield Divergence.of(replica, epoch, quantity, 1 + bias, 1.0, _ADVICE, abs(bias), tolerance)
 
 
 def _one_sided(errors: np.ndarray, allowed: np.ndarray) -> bool:

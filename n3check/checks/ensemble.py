@@ -8,6 +8,7 @@ import numpy as np
 from n3check.checks.sides import Sides
 from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.core.fit import Plan
+from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import ReplicaTrace, Trace
 
@@ -35,10 +36,17 @@ class Member(NamedTuple):
 
 
 class _Test(NamedTuple):
-    name: str
+    quantity: Quantity
     ours: np.ndarray
     theirs: np.ndarray
-    of_spread: bool = False
+
+    @property
+    def name(self) -> str:
+        return str(self.quantity)
+
+    @property
+    def of_spread(self) -> bool:
+        return self.quantity.kind is Kind.SPREAD
 
 
 def run(sides: Sides) -> CheckResult:
@@ -104,9 +112,9 @@ def of_members(ours: list[Member], theirs: list[Member]) -> CheckResult:
     if excess[worst.name] < 1:
         found, middle = shifts[worst.name], _spread if worst.of_spread else _median
         middle = _share if worst.name == "good" else middle
-        quantity = f"{worst.name} over {len(sound)} replicas (p = {found.p_value:.1g})"
+        quantity = worst.quantity.noting(f"over {len(sound)} replicas (p = {found.p_value:.1g})")
         values = middle(worst.ours), middle(worst.theirs)
-        divergence = Divergence(None, None, quantity, *values, _ADVICE, tolerance=None)
+        divergence = Divergence.of(None, None, quantity, *values, _ADVICE, tolerance=None)
         return CheckResult.failed(NAME, divergence, **details)
 
     if sum(sound) < len(sound) / 2:
@@ -180,7 +188,7 @@ def _result_tests(ours: list[Member], theirs: list[Member]) -> Iterator[_Test]:
 
     for name in figures(theirs[0]):
         a, b = (np.array([figures(r).get(name) for r in side], float) for side in (ours, theirs))
-        yield _Test(name, a, b)
+        yield _Test(Quantity(Kind.OTHER, name), a, b)
 
 
 def _curve_tests(ours: list[Member], theirs: list[Member]) -> Iterator[_Test]:
@@ -190,8 +198,8 @@ def _curve_tests(ours: list[Member], theirs: list[Member]) -> Iterator[_Test]:
     for name in grids[1]:
         for point in points:
             a, b = (grid[name][:, point] for grid in grids)
-            yield _Test(f"{name} at x = {x[point]:.3g}", a, b)
-            yield _Test(f"spread of {name} at x = {x[point]:.3g}", a, b, of_spread=True)
+            for kind in (Kind.OTHER, Kind.SPREAD):
+                yield _Test(Quantity(kind, name, f"at x = {x[point]:.3g}"), a, b)
 
 
 def _stacked_curves(replicas: list[Member], chosen: list[bool]) -> dict[str, np.ndarray]:

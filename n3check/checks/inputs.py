@@ -8,6 +8,7 @@ import numpy as np
 from n3check.checks.sides import Sides, same_platform
 from n3check.compare.tolerance import gaps
 from n3check.core.account import unexplained
+from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Layout, Start, Trace
 
@@ -44,9 +45,8 @@ def _divergences(sides: Sides, starts: Mapping[int, Start]) -> Iterator[Divergen
 
     for replica in replicas:
         yield from start_divergences(replica, starts[replica], expected[replica], layout)
-    where = f" in the stack {', '.join(map(str, other_stack))}"
     for replica, start in sides.subject.start(other_stack).items():
-        yield from start_divergences(replica, start, expected[replica], layout, where)
+        yield from start_divergences(replica, start, expected[replica], layout, other_stack)
     for stack in (replicas, other_stack):
         yield from _misplaced_weights(sides, stack, expected, layout)
 
@@ -60,13 +60,14 @@ def _misplaced_weights(
         replica: random.uniform(-1, 1, layout.weight_count).astype(dtype)
         for replica in (stack[len(stack) // 2], stack[-1])
     }
-    when = f" after setting the weights of replica {' and '.join(map(str, given))}"
+    when = f"after setting the weights of replica {' and '.join(map(str, given))}"
     advice = "Setting one replica's weights must write to that replica's slot, and to no other."
     for replica, start in sides.subject.start(stack, given).items():
         wanted = layout.unpack(given.get(replica, expected[replica].state[: layout.weight_count]))
         for name, array in wanted.items():
             found = layout.unpack(start.state)[name]
-            yield from array_divergences(replica, name + when, found, array, advice)
+            quantity = Quantity(Kind.SET_WEIGHT, name, when)
+            yield from array_divergences(replica, quantity, found, array, advice)
 
 
 def of_traces(subject: Trace, reference: Trace) -> CheckResult:
@@ -113,23 +114,35 @@ def layout_divergences(subject: Layout, reference: Layout) -> Iterator[Divergenc
         asdict(subject).items(), asdict(reference).values(), strict=True
     ):
         if str(ours) != str(theirs):
-            yield Divergence(None, 0, f"layout of the {name}", str(ours), str(theirs), advice)
+            yield Divergence.of(
+                None, 0, Quantity(Kind.LAYOUT, name), str(ours), str(theirs), advice
+            )
 
 
 def start_divergences(
-    replica: int, ours: Start, theirs: Start, layout: Layout, where: str = "", ulps: int = 0
+    replica: int,
+    ours: Start,
+    theirs: Start,
+    layout: Layout,
+    stack: Sequence[int] = (),
+    ulps: int = 0,
 ) -> Iterator[Divergence]:
+    """`stack` is the one that our start was set up in, if that is not the fit's."""
+
+    def named(kind: Kind, name: str) -> Quantity:
+        where = f"in the stack {', '.join(map(str, stack))}"
+        return Quantity(kind, name, where, "other stack") if stack else Quantity(kind, name)
+
     for name, array in theirs.inputs.items():
         rtol = 4 * float(np.finfo(array.dtype).eps) + _DATA_RTOL if array.dtype.kind == "f" else 0
-        found = ours.inputs.get(name, np.zeros(0))
-        yield from array_divergences(replica, name + where, found, array, _DATA_ADVICE, rtol)
+        found, quantity = ours.inputs.get(name, np.zeros(0)), named(Kind.INPUT, name)
+        yield from array_divergences(replica, quantity, found, array, _DATA_ADVICE, rtol)
     arrays = layout.unpack(ours.state)
     for name, array in layout.unpack(theirs.state).items():
         # All of an array's numbers were scaled alike, so its largest one sets their rounding.
         atol = ulps * float(np.finfo(array.dtype).eps) * float(_sizes(array).max())
-        quantity = f"initial {name}{where}"
         yield from array_divergences(
-            replica, quantity, arrays[name], array, _WEIGHT_ADVICE, 0, atol
+            replica, named(Kind.INITIAL, name), arrays[name], array, _WEIGHT_ADVICE, 0, atol
         )
 
 
@@ -140,7 +153,7 @@ def _sizes(array: np.ndarray) -> np.ndarray:
 
 def array_divergences(
     replica: int,
-    quantity: str,
+    quantity: Quantity,
     ours: np.ndarray,
     theirs: np.ndarray,
     advice: str,
@@ -149,16 +162,15 @@ def array_divergences(
 ) -> Iterator[Divergence]:
     """The first element that differs, if any does."""
     if ours.shape != theirs.shape:
-        yield Divergence(
-            replica, 0, f"shape of {quantity}", str(ours.shape), str(theirs.shape), advice
-        )
+        shape = quantity._replace(kind=Kind.SHAPE)
+        yield Divergence.of(replica, 0, shape, str(ours.shape), str(theirs.shape), advice)
         return
     ours, theirs = ours.ravel().astype(float), theirs.ravel().astype(float)
     differences, tolerances = gaps(ours, theirs), np.full(len(theirs), atol)
     if rtol:  # a fluctuation may cancel its central value, so no scale is below the typical one
         tolerances += rtol * np.maximum(_sizes(theirs), np.median(_sizes(theirs)))
     for index in np.flatnonzero(differences > tolerances)[:1].tolist():
-        yield Divergence(
+        yield Divergence.of(
             replica, 0, quantity, float(ours[index]), float(theirs[index]), advice,
             float(differences[index]), float(tolerances[index]), index if len(ours) > 1 else None,
         )  # fmt: skip

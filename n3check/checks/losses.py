@@ -14,6 +14,7 @@ from n3check.checks.sides import Sides
 from n3check.checks.steps import Judged, StepAuditor, unchecked_in_float64
 from n3check.compare.tolerance import FLOOR
 from n3check.core.account import Entry, compared, left_out, unexplained
+from n3check.core.quantity import Kind, Quantity
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Trace
@@ -21,20 +22,20 @@ from n3check.core.trace import Trace
 NAME = "losses"
 MOST_UNCHECKED = 0.05
 
-#: By the first word of a quantity. Whatever a step computes before that quantity agreed.
+#: Each assumes that all that a step computes before this kind of quantity has agreed.
 _ADVICE = {
-    "training": "The same weights give another loss. Look at the forward pass: the stacked "
+    Kind.TRAINING: "The same weights give another loss. Look at the forward pass: the stacked "
     "layers, this replica's data and masks, and this epoch's multipliers.",
-    "gradient": "The losses agree, but not their gradient. Look at how replicas' losses are "
+    Kind.GRADIENT: "The losses agree, but not their gradient. Look at how replicas' losses are "
     "summed, and at any custom or stopped gradient.",
-    "update": "Losses and gradient norms agree, but the weights move differently. Look at "
+    Kind.UPDATE: "Losses and gradient norms agree, but the weights move differently. Look at "
     "clipping, which must use each replica's own norm of each variable, then at the optimizer.",
-    "optimizer": "The update agrees, but not the optimizer's state. Look at the scale of the "
+    Kind.OPTIMIZER: "The update agrees, but not the optimizer's state. Look at the scale of the "
     "clipped gradient, which Adam and its kin hide from the update.",
-    "validation": "Training agrees, but validation does not. It must use the weights after the "
+    Kind.VALIDATION: "Training agrees, but validation does not. It must use the weights after the "
     "update, this replica's validation mask and the initial multipliers.",
-    "stopping": "The stopper is given other penalties than the validation loss holds.",
-    "score": "The validation loss agrees, but not the score that the threshold tests. Look at "
+    Kind.PENALTY: "The stopper is given other penalties than the validation loss holds.",
+    Kind.SCORE: "The validation loss agrees, but not the score that the threshold tests. Look at "
     "this replica's number of validation points.",
 }
 _FIXED = " This tolerance is the runcard's; without n3check.tolerances it would be measured."
@@ -49,7 +50,9 @@ def run(sides: Sides) -> CheckResult:
         layout_divergences(sides.subject.layout(), sides.reference.layout()), None
     ):
         return CheckResult.failed(NAME, divergence)
-    trace = sides.follow(auditor.follow)
+    if not (trace := sides.follow(auditor.follow)):
+        assert auditor.broken_off_by
+        return CheckResult.failed(NAME, _divergence(sides, auditor.broken_off_by))
     chosen = sum(len(replica.steps) for replica in trace.replicas.values())
     first: Divergence | None = None
     judged: list[Judged] = []
@@ -66,7 +69,8 @@ def run(sides: Sides) -> CheckResult:
             if mismatch and status == "different":
                 first = _divergence(sides, judged[-1])
             elif mismatch:
-                unchecked.append({"replica": number, "epoch": epoch, "quantity": mismatch.quantity})
+                quantity = str(mismatch.quantity)
+                unchecked.append({"replica": number, "epoch": epoch, "quantity": quantity})
     if not first and auditor.broken_off_by:
         first = _divergence(sides, auditor.broken_off_by, _ONCE)
 
@@ -120,8 +124,8 @@ def run(sides: Sides) -> CheckResult:
 def _divergence(sides: Sides, judged: Judged, note: str = "") -> Divergence:
     mismatch = judged.judgement.mismatch
     assert mismatch
-    advice = _ADVICE[mismatch.quantity.split()[0]] + (_FIXED if sides.fixed else "") + note
-    return Divergence(judged.replica, judged.epoch, advice=advice, **mismatch._asdict())
+    advice = _ADVICE[mismatch.quantity.kind] + (_FIXED if sides.fixed else "") + note
+    return mismatch.divergence(judged.replica, judged.epoch, advice)
 
 
 def _quantiles(margins: list[float]) -> dict[str, float]:
@@ -161,8 +165,11 @@ def _changed_inputs(sides: Sides) -> Iterator[Divergence]:
     for number, replica in sides.trace.replicas.items():
         for name, array in sides.starts[number].inputs.items():
             advice = "A fit must leave its inputs as they are."
-            after = replica.start.inputs[name]
-            yield from array_divergences(number, f"{name} after the fit", after, array, advice)
+            quantity, after = (
+                Quantity(Kind.INPUT, name, "after the fit"),
+                replica.start.inputs[name],
+            )
+            yield from array_divergences(number, quantity, after, array, advice)
 
 
 def _unsummed(trace: Trace) -> Iterator[Entry]:

@@ -18,12 +18,12 @@ from n3check.compare.horizon import FOLLOWED
 from n3check.compare.tolerance import gaps
 from n3check.core.errors import CouldNotRun, Crashed
 from n3check.core.fit import Plan, Poison, Scripted
+from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Losses, ReplicaTrace, Trace
 from n3check.sequential.stopping import replay
 
 NAME = "nan"
-NOT_FINITE = "status with weights that are not finite"
 _LATEST = 700  # no NaN is planted after this epoch,
 _FOLLOWED_FOR = 500  # and the other replicas are followed for this many more
 _OWN_ADVICE = (
@@ -102,7 +102,7 @@ def planted_divergences(sides: Sides, poison: Poison) -> Iterator[Divergence]:
         yield Divergence(poison.replica, epoch, "response to a NaN", str(crash), "nan", _OWN_ADVICE)
         return
 
-    victim, where = planted.replicas[poison.replica], " with a planted NaN"
+    victim, where = planted.replicas[poison.replica], "with a planted NaN"
     history = _poisoned_history(sides, poison, victim)
     expected = sides.reference.replay(clean.rule_of(poison.replica), history)
     own = chain(
@@ -113,14 +113,14 @@ def planted_divergences(sides: Sides, poison: Poison) -> Iterator[Divergence]:
     if expected.status == "nan":  # otherwise it trains on, and what befalls the others says more
         yield from own
 
-    where = f" with a NaN in replica {poison.replica}"
+    where = f"with a NaN in replica {poison.replica}"
     others = [number for number in sides.replicas if number != poison.replica]
     for number in others:
         for divergence in _changes(number, planted.replicas[number], clean.replicas[number], plan):
             again = sides.subject.run(replace(plan, poison=None)).replicas[number]
             if any(_changes(number, again, clean.replicas[number], plan)):
                 raise CouldNotRun("the subject does not repeat itself, so a NaN's effect is hidden")
-            yield replace(divergence, quantity=divergence.quantity + where)
+            yield divergence.about(divergence.typed.noting(where))
     yield from own
 
 
@@ -155,11 +155,11 @@ def _changes(
     epochs = min(clean.history.epochs, plan.until or clean.history.epochs)
     common = min(epochs, found.history.epochs)
     first = []
-    for key, name in FOLLOWED.items():
+    for key, loss in FOLLOWED.items():
         ours, theirs = (getattr(side.history, key)[:common] for side in (found, clean))
         for epoch in np.flatnonzero(gaps(ours, theirs))[:1].tolist():
             values = float(ours[epoch]), float(theirs[epoch])
-            first.append(Divergence(number, epoch, name, values[0], values[1], _OTHERS_ADVICE))
+            first.append(Divergence.of(number, epoch, loss, *values, _OTHERS_ADVICE))
     for epoch in np.flatnonzero(found.digests[:common] != clean.digests[:common])[:1].tolist():
         first.append(Divergence(number, epoch, "weights", "changed", "unchanged", _OTHERS_ADVICE))
     yield from sorted(first, key=lambda divergence: divergence.epoch or 0)
@@ -173,11 +173,13 @@ def _changes(
             )
         for name, value in clean.results.items():
             if gaps(np.array(found.results[name]), np.array(value)):
-                epoch, own = clean.outcome.best_epoch, found.results[name]
-                yield Divergence(number, epoch, f"final {name}", own, value, _OTHERS_ADVICE)
+                epoch, result = clean.outcome.best_epoch, Quantity(Kind.RESULT, name)
+                yield Divergence.of(
+                    number, epoch, result, found.results[name], value, _OTHERS_ADVICE
+                )
     elif found.history.epochs < epochs or found.outcome.status == "nan":
-        last = found.history.epochs - 1
-        yield Divergence(number, last, "stop epoch", last, clean.outcome.stop_epoch, _OTHERS_ADVICE)
+        last, stop = found.history.epochs - 1, Quantity(Kind.STOP_EPOCH)
+        yield Divergence.of(number, last, stop, last, clean.outcome.stop_epoch, _OTHERS_ADVICE)
 
 
 def _natural_divergences(trace: Trace, replay: Replay) -> Iterator[Divergence]:
@@ -187,7 +189,8 @@ def _natural_divergences(trace: Trace, replay: Replay) -> Iterator[Divergence]:
             yield from outcome_divergences(number, outcome, expected, _OWN_ADVICE)
         elif outcome.status == "nan":
             advice = f"This replica's own losses are finite. {_OTHERS_ADVICE}"
-            yield Divergence(number, outcome.stop_epoch, "status", "nan", expected.status, advice)
+            status = Quantity(Kind.STATUS)
+            yield Divergence.of(number, outcome.stop_epoch, status, "nan", expected.status, advice)
         yield from _counted_as_good(number, replica)
 
 
@@ -195,4 +198,7 @@ def _counted_as_good(number: int, replica: ReplicaTrace) -> Iterator[Divergence]
     """This is wrong even if the reference does it too."""
     status, _, best = replica.outcome
     if status == "good" and not np.isfinite(replica.weights).all():
-        yield Divergence(number, best, NOT_FINITE, status, "nan", _OWN_ADVICE)
+        quantity = Quantity(
+            Kind.STATUS, "", "with weights that are not finite", "weights not finite"
+        )
+        yield Divergence.of(number, best, quantity, status, "nan", _OWN_ADVICE)

@@ -15,6 +15,7 @@ from n3check.core.result import CheckResult
 from n3check.core.segment import Segment
 
 NAME = "repeat"
+NEEDS = "repeats", "this KerasFit has no `train`"
 _ADVICE = (
     "All that came before this tensor was the same, so look at what computes it: a generator "
     "without a seed, the order of a set or of a folder's files, threads, or an atomic sum."

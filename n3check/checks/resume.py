@@ -17,7 +17,7 @@ from n3check.core.result import CheckResult, Divergence
 from n3check.core.segment import Kill, Segment
 
 NAME = "resume"
-LOST = "checkpoint after the kill"
+NEEDS = "resumes", "this fit has no checkpoints; a KerasFit's `train` brings its own"
 _ADVICE = (
     "A checkpoint must hold all that the next update depends on: weights, optimizer, epoch, the "
     "stopper, random state and the order of the data."
@@ -163,8 +163,9 @@ def _divergence(
 ) -> Divergence | None:
     if isinstance(segment, Exception) or (had_saved and not start):
         sides.evidence[NAME] = FailedResume(straight, kill)
+        quantity = "checkpoint after the kill"
         found = str(segment) if isinstance(segment, Exception) else "the fit begins anew"
-        return Divergence(None, kill.epoch, LOST, found, "the fit goes on", _ADVICE)
+        return Divergence(None, kill.epoch, quantity, found, "the fit goes on", _ADVICE)
     first = straight.moments[start]
 
     def counts(moment: Moment, key: Key) -> bool:

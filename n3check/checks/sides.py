@@ -29,9 +29,6 @@ from n3check.core.job import Problem, SharedTraining, most_epochs
 from n3check.core.plot_data import PlotData
 from n3check.core.trace import Start, Step, Trace
 
-#: The probe sees the optimizers' bias on one run of gradients; a fit may meet a worse one.
-_BIAS_MULTIPLE = 4
-
 
 class AnySubject(Subject, Scripted, Recording, Staged, Accumulator, Protocol):
     """All that may be asked of a subject. `Sides.offers` tells which parts this one has."""
@@ -96,7 +93,9 @@ class Sides:
     @cached_property
     def trace(self) -> Trace:
         """The subject's fit, with the audited steps."""
-        return self._fit(self.subject.run)
+        trace = self._fit(self.subject.run)
+        assert trace
+        return trace
 
     @property
     def can_follow(self) -> bool:
@@ -104,15 +103,15 @@ class Sides:
         long = self.epochs * len(self.replicas) > self.audit_steps
         return self.in_stages and long and not self.until and "trace" not in vars(self)
 
-    def follow(self, watch: Callable[[Steps], None]) -> Trace:
-        """The trace. If it can, it gives `watch` the steps while the fit runs."""
-        if self.can_follow:
-            self.trace = self._fit(
-                partial(run_in_stages, self.subject_as(Staged), watch, self.epochs)
-            )
-        return self.trace
+    def follow(self, watch: Callable[[Steps], bool]) -> Trace | None:
+        """The trace, unless `watch` breaks the fit off. It is given the steps if `can_follow`."""
+        if not self.can_follow:
+            return self.trace
+        if trace := self._fit(partial(run_in_stages, self.subject_as(Staged), watch, self.epochs)):
+            self.trace = trace
+        return trace
 
-    def _fit(self, run: Callable[[Plan], Trace]) -> Trace:
+    def _fit(self, run: Callable[[Plan], Trace | None]) -> Trace | None:
         if self._failure:
             raise CouldNotRun(str(self._failure))  # its log has been reported
         step_bytes = 2 * self.starts[self.replicas[0]].state.nbytes
@@ -124,11 +123,12 @@ class Sides:
         except CouldNotRun as error:
             self._failure = error
             raise
-        self.about["subject"] = trace.environment
-        self.about["replicas"] = outcomes(trace)
-        epochs = sum(replica.history.epochs for replica in trace.replicas.values())
-        self.about["milliseconds_per_epoch"] = 1e3 * trace.seconds / epochs
-        self.plot_data.add("subject", trace)
+        if trace:
+            self.about["subject"] = trace.environment
+            self.about["replicas"] = outcomes(trace)
+            epochs = sum(replica.history.epochs for replica in trace.replicas.values())
+            self.about["milliseconds_per_epoch"] = 1e3 * trace.seconds / epochs
+            self.plot_data.add("subject", trace)
         return trace
 
     def free_reference(self, plan: Plan) -> Trace:
@@ -148,8 +148,7 @@ class Sides:
     def optimizer_bias(self) -> float:
         if self.same_platform:
             return 0.0
-        probes = self.stock.probe_optimizer(), self.reference.probe_optimizer()
-        return _BIAS_MULTIPLE * optimizer_bias(*probes)
+        return optimizer_bias(self.stock.probe_optimizer(), self.reference.probe_optimizer())
 
     @property
     def shared_weights(self) -> dict[int, np.ndarray]:

@@ -21,16 +21,14 @@ class Judged(NamedTuple):
     optimizers: np.ndarray  # the share of them that two stock optimizers may differ by
 
 
-class EarlyDifference(BaseException):
-    """Breaks a running fit off. It is no error, and passes the handlers of those."""
-
-
 class StepAuditor:
+    """Judges the subject's steps against the reference's, and remembers each judgement."""
+
     def __init__(self, sides: Sides) -> None:
         self._sides, self._judged = sides, dict[tuple[int, int], Judged]()
         self._judge: StepJudge | None = None
         self._failure = ""
-        self.breaks_off_before = 0  # at a difference before this epoch, once
+        self.breaks_off_before = 0  # a difference before this epoch ends the fit, once
         self.broken_off_by: Judged | None = None
 
     @classmethod
@@ -63,22 +61,25 @@ class StepAuditor:
     def _numbers(self, step: Step) -> tuple[np.ndarray, ...]:
         return step.before, self.judge.values(step)
 
-    def follow(self, steps: Mapping[int, Mapping[int, Step]]) -> None:
-        """Take a running fit's latest steps. After a failure it may run on, for other checks."""
+    def follow(self, steps: Mapping[int, Mapping[int, Step]]) -> bool:
+        """Judge a running fit's latest steps, and say whether the fit should go on.
+
+        It goes on after a late failure, since other checks need its trace.
+        """
         for replica, epoch in ((n, epoch) for n, own in steps.items() for epoch in own):
             early = epoch < self.breaks_off_before
             if self._failure and not early:
                 continue
             self._sides.progress(f"auditing epoch {epoch}; steps so far", len(self._judged), 0)
             judged = self(replica, epoch, steps[replica][epoch])
-            status, mismatch, _ = judged.judgement
-            if mismatch and status == "different":
+            if mismatch := judged.judgement.failure:
                 if early:
                     self.breaks_off_before, self.broken_off_by = 0, judged
-                    raise EarlyDifference
+                    return False
                 self._failure = f"replica {replica}, epoch {epoch}: {mismatch.quantity} differs"
         if self._failure:
             self._sides.progress(self._failure, 0, 0)
+        return True
 
 
 def unchecked_in_float64(sides: Sides, places: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -12,6 +12,7 @@ from n3check.compare.tolerance import Judge, Quantities
 from n3check.core.account import left_out
 from n3check.core.fit import Scripted, Twin
 from n3check.core.job import StoppingRule
+from n3check.core.quantity import Kind, Quantity
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Losses, Outcome, ReplicaTrace, Trace, digest
@@ -79,7 +80,8 @@ def _recorded_divergences(trace: Trace, outcomes: Mapping[int, Outcome]) -> Iter
         expected, last = outcomes[number], replica.history.epochs - 1
         if expected.stop_epoch is None:
             advice = "The fit ended while the rule lets this replica go on. " + _RULE_ADVICE
-            yield Divergence(number, last, "stop epoch", last, f"after {last}", advice)
+            stop = Quantity(Kind.STOP_EPOCH)
+            yield Divergence.of(number, last, stop, last, f"after {last}", advice)
         yield from outcome_divergences(number, replica.outcome, expected, _RULE_ADVICE)
         yield from weight_divergences(number, replica, _WEIGHT_ADVICE)
 
@@ -87,13 +89,16 @@ def _recorded_divergences(trace: Trace, outcomes: Mapping[int, Outcome]) -> Iter
 def outcome_divergences(
     replica: int | None, ours: Outcome, theirs: Outcome, advice: str, where: str = ""
 ) -> Iterator[Divergence]:
-    for field in ("stop_epoch", "best_epoch", "status"):
-        values = getattr(ours, field), getattr(theirs, field)
+    stops = ours.stop_epoch, theirs.stop_epoch
+    bests = ours.best_epoch, theirs.best_epoch
+    for kind, values, epochs in (
+        (Kind.STOP_EPOCH, stops, stops),
+        (Kind.BEST_EPOCH, bests, bests),
+        (Kind.STATUS, (ours.status, theirs.status), stops),
+    ):
         if values[0] != values[1]:
-            epochs = (ours.stop_epoch, theirs.stop_epoch) if field == "status" else values
             epoch = min((epoch for epoch in epochs if epoch is not None), default=None)
-            quantity = field.replace("_", " ") + where
-            yield Divergence(replica, epoch, quantity, values[0], values[1], advice)
+            yield Divergence.of(replica, epoch, Quantity(kind, note=where), *values, advice)
 
 
 def weight_divergences(number: int, replica: ReplicaTrace, advice: str) -> Iterator[Divergence]:
@@ -103,7 +108,7 @@ def weight_divergences(number: int, replica: ReplicaTrace, advice: str) -> Itera
     matches = np.flatnonzero(replica.digests == digest(replica.weights)).tolist()
     if epoch not in matches:
         found = matches[0] if matches else "no epoch of this replica"
-        yield Divergence(number, epoch, "epoch of the returned weights", found, epoch, advice)
+        yield Divergence.of(number, epoch, Quantity(Kind.RETURNED_EPOCH), found, epoch, advice)
 
 
 def script_divergences(
@@ -115,12 +120,12 @@ def script_divergences(
     answers = sides.subject_as(Scripted).replay(rule, list(scripts.values()))
     for (name, script), (outcome, kept) in zip(scripts.items(), answers, strict=True):
         expected = sides.reference.replay(rule, script)
-        where = f" in the script '{name}' (patience {rule.patience}, delta {rule.delta:g})"
+        where = f"in the script '{name}' (patience {rule.patience}, delta {rule.delta:g})"
         yield from outcome_divergences(None, outcome, expected, advice, where)
         epoch = expected.stop_epoch if expected.best_epoch is None else expected.best_epoch
         if epoch is not None and kept != epoch:
-            quantity = f"epoch of the returned weights{where}"
-            yield Divergence(None, epoch, quantity, kept, epoch, _WEIGHT_ADVICE)
+            quantity = Quantity(Kind.RETURNED_EPOCH, note=where)
+            yield Divergence.of(None, epoch, quantity, kept, epoch, _WEIGHT_ADVICE)
 
 
 def _result_divergences(sides: Sides, number: int, unchecked: list[int]) -> Iterator[Divergence]:
@@ -130,20 +135,20 @@ def _result_divergences(sides: Sides, number: int, unchecked: list[int]) -> Iter
     if epoch is None:
         return
     state = np.concatenate([replica.weights, replica.start.state[layout.weight_count :]])
-    names = ["best validation loss", *(f"final {name}" for name in replica.results)]
+    names = [Quantity(Kind.BEST_LOSS), *(Quantity(Kind.RESULT, name) for name in replica.results)]
 
     def values(twin: Twin | None) -> np.ndarray:
         loss = sides.reference.step(number, epoch, state, state, None, twin).losses.validation
         results = sides.reference.results(number, replica.weights, twin)
         return np.array([loss, *(results[name] for name in replica.results)], float)
 
-    judge = Judge(Quantities.of((name, 1, name) for name in names), sides.trace.dtype, sides.fixed)
+    judge = Judge(Quantities.of((n, 1, str(n)) for n in names), sides.trace.dtype, sides.fixed)
     reported = np.array([replica.history.validation[epoch], *replica.results.values()], float)
     status, mismatch, _ = judge(reported, values(None), values)
     if mismatch and status == "different":
         advice = (
             "The returned weights do not give what the fit reports. See whether `losses` fails."
         )
-        yield Divergence(number, epoch, advice=advice, **mismatch._asdict())
+        yield mismatch.divergence(number, epoch, advice)
     elif mismatch:
         unchecked.append(number)

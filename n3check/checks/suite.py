@@ -1,48 +1,39 @@
-"""Run checks by name, on two live sides or on two stored traces."""
+"""Run checks by name, on two live sides or on two stored traces.
+
+A check is the module of its name in this package, and `CHECKS` lists the names. It has a function
+`run(sides)`. It may have `of_traces(subject, reference)`, and `NEEDS`: the ability without which
+it is skipped, and the reason to give.
+"""
 
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
+from types import ModuleType
 
-from n3check.checks import (
-    accumulate,
-    ensemble,
-    inputs,
-    losses,
-    nan,
-    repeat,
-    resume,
-    stopping,
-    trajectory,
-)
 from n3check.checks.sides import Sides
 from n3check.core.account import Entry, left_out, unexplained
+from n3check.core.check_names import CHECKS
 from n3check.core.errors import BadInput, CouldNotRun, log_of
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult
 from n3check.core.trace import IGNORED_KEYS, Trace
 from n3check.runcard.ignored import IgnoredKey
 
-_CHECKS = {
-    module.NAME: module
-    for module in (inputs, losses, stopping, nan, trajectory, ensemble, repeat, resume, accumulate)
-}
-#: The ability that a check needs, and why it is skipped without it.
-_NEEDS = {
-    "repeat": ("repeats", "this KerasFit has no `train`"),
-    "resume": ("resumes", "this fit has no checkpoints; a KerasFit's `train` brings its own"),
-    "accumulate": ("accumulates", "this fit does not accumulate; a KerasFit with `build` does"),
-}
 _NEEDS_A_STACK = ("stacks", "this fit has one model, and no stack")
 
 
+def _module(name: str) -> ModuleType:
+    return import_module(f"{__package__}.{name}")
+
+
 def run_check(name: str, sides: Sides) -> CheckResult:
-    ability, reason = _NEEDS.get(name, _NEEDS_A_STACK)
+    ability, reason = getattr(_module(name), "NEEDS", _NEEDS_A_STACK)
     if not getattr(sides.problem.abilities, ability):
         return CheckResult(name, "skip", reason)
-    return attempt(name, partial(_CHECKS[name].run, sides))
+    return attempt(name, partial(_module(name).run, sides))
 
 
 def check_traces(subject: Trace, reference: Trace) -> list[CheckResult]:
@@ -54,17 +45,19 @@ def check_traces(subject: Trace, reference: Trace) -> list[CheckResult]:
     ]
 
     def of_traces(name: str, *traces: Trace) -> CheckResult:
-        return attempt(name, partial(_CHECKS[name].of_traces, *traces))
+        return attempt(name, partial(_module(name).of_traces, *traces))
 
-    inputs = of_traces("inputs", *paired)
+    inputs, of_one_side = of_traces("inputs", *paired), ("losses", "stopping", "nan")
+    others = [name for name in CHECKS if name not in ("inputs", *of_one_side)]
     return [
         inputs.given([*_unpaired(subject, reference), *_ignored_keys(subject, reference)]),
-        *(of_traces(name, subject, reference) for name in ("losses", "stopping", "nan")),
+        *(of_traces(name, subject, reference) for name in of_one_side),
         *(
             of_traces(name, *paired)
             if inputs.status == "pass"
             else CheckResult(name, "skip", "the fits do not start alike")
-            for name in ("trajectory", "ensemble")
+            for name in others
+            if hasattr(_module(name), "of_traces")
         ),
     ]
 

@@ -21,6 +21,7 @@ from n3check.compare.horizon import (
 from n3check.compare.tolerance import FLOOR, Fixed, gaps
 from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.core.fit import Plan
+from n3check.core.quantity import Kind, Quantity
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.trace import Outcome, ReplicaTrace, Start, Trace
@@ -77,7 +78,7 @@ def _first_steps(sides: Sides, replicas: dict[int, ReplicaTrace]) -> Iterator[in
         step = replace(ours.steps[0], losses=ours.history.at(0))
         status, mismatch, _ = StepAuditor.of(sides)(number, 0, step).judgement
         if mismatch and status == "different":
-            yield Divergence(number, 0, advice=_ADVICE, **mismatch._asdict())
+            yield mismatch.divergence(number, 0, _ADVICE)
         elif mismatch:
             unchecked.append({"replica": number, "epoch": 0})
         else:
@@ -175,7 +176,7 @@ def _divergences(
     losses = ours.history.at(slice(epochs)), theirs.history.at(slice(epochs))
     allowed = np.maximum(MARGIN * np.maximum.accumulate(noise[:epochs]), FLOOR[subject.dtype])
     for epoch, column in np.argwhere(relative_differences(*losses) > allowed[:, None]).tolist():
-        key, name = list(FOLLOWED.items())[column]
+        key, loss = list(FOLLOWED.items())[column]
         found, wanted = (float(getattr(side, key)[epoch]) for side in losses)
         size = abs(wanted) if np.isfinite(wanted) else 0.0
         tolerance = max(
@@ -183,7 +184,7 @@ def _divergences(
         )
         difference = float(gaps(np.array(found), np.array(wanted)))
         if difference > tolerance:
-            yield Divergence(number, epoch, name, found, wanted, _ADVICE, difference, tolerance)
+            yield Divergence.of(number, epoch, loss, found, wanted, _ADVICE, difference, tolerance)
             return
 
     best = theirs.outcome.best_epoch
@@ -193,10 +194,8 @@ def _divergences(
             size = abs(wanted) if np.isfinite(wanted) else 0.0
             found, tolerance = ours.results.get(name, np.nan), 10 * allowed[best] * size
             if (difference := float(gaps(np.array(found), np.array(wanted)))) > tolerance:
-                quantity = f"final {name}"
-                yield Divergence(
-                    number, best, quantity, found, wanted, _ADVICE, difference, tolerance
-                )
+                values = found, wanted, _ADVICE, difference, tolerance
+                yield Divergence.of(number, best, Quantity(Kind.RESULT, name), *values)
 
     # Losses that agree within rounding may still break a tie differently. So a stop differs
     # only if the rule does not draw it from the subject's own losses either.

@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 
 from n3check.core.fit import Twin
+from n3check.core.quantity import SCORE, TRAINING_LOSS, VALIDATION_LOSS
 from n3check.core.trace import Losses
 
 _ULPS = 2
@@ -23,8 +24,8 @@ LONGEST = 300
 #: A right subject is one more twin and may depart first, so it fails only far beyond the noise.
 MARGIN = 100
 
-#: The losses that are followed, with their names in a report.
-FOLLOWED = {"training": "training loss", "validation": "validation loss", "score": "score"}
+#: The losses that are followed, by their fields in `Losses`.
+FOLLOWED = {"training": TRAINING_LOSS, "validation": VALIDATION_LOSS, "score": SCORE}
 
 
 def relative_differences(ours: Losses, theirs: Losses) -> np.ndarray:

@@ -8,7 +8,11 @@ import numpy as np
 
 from n3check.compare.tolerance import Fixed, Judge, Judgement, Quantities
 from n3check.core.fit import Twin
+from n3check.core.quantity import SCORE, TRAINING_LOSS, VALIDATION_LOSS, Kind, Quantity
 from n3check.core.trace import Layout, Step
+
+#: The probe sees the optimizers' bias on one run of gradients; a fit may meet a worse one.
+_BIAS_MULTIPLE = 4
 
 
 class StepJudge:
@@ -21,36 +25,36 @@ class StepJudge:
         weights = {name: math.prod(shape) for name, shape in layout.weights.items()}
         moments = {name: math.prod(shape) for name, shape in layout.moments.items()}
         parts = [
-            *((f"training {term}", 1, "training") for term in layout.training_terms),
-            ("training loss", 1, "training"),
-            *((f"gradient norm {name}", 1, "gradient") for name in layout.trainable),
-            *((f"update {name}", size, "update") for name, size in weights.items()),
+            *((Quantity(Kind.TRAINING, term), 1, "training") for term in layout.training_terms),
+            (TRAINING_LOSS, 1, "training"),
+            *((Quantity(Kind.GRADIENT, name), 1, "gradient") for name in layout.trainable),
+            *((Quantity(Kind.UPDATE, name), size, "update") for name, size in weights.items()),
             *(
-                (f"optimizer {name}", n, f"moment {name.split()[-1]}")
-                for name, n in moments.items()
+                (Quantity(Kind.OPTIMIZER, name), size, f"moment {name.split()[-1]}")
+                for name, size in moments.items()
             ),
-            *((f"validation {term}", 1, "validation") for term in layout.validation_terms),
-            ("validation loss", 1, "validation"),
-            *((f"stopping penalty {index}", 1, "validation") for index in range(penalties)),
-            ("score", 1, "score"),
+            *((Quantity(Kind.VALIDATION, t), 1, "validation") for t in layout.validation_terms),
+            (VALIDATION_LOSS, 1, "validation"),
+            *((Quantity(Kind.PENALTY, str(index)), 1, "validation") for index in range(penalties)),
+            (SCORE, 1, "score"),
         ]
         self.quantities = Quantities.of(parts)
         self._judge = Judge(self.quantities, dtype, fixed)
-        families = np.array([family.split()[0] for _, _, family in parts])
-        self._updates = np.flatnonzero(families == "update")
+        kinds = np.array([quantity.kind for quantity in self.quantities.names])
+        self._updates = np.flatnonzero(kinds == Kind.UPDATE)
         self._trains = np.isin(list(weights), layout.trainable)
-        self._bias = np.isin(families, ("update", "moment")) * optimizer_bias
+        self._bias = np.isin(kinds, (Kind.UPDATE, Kind.OPTIMIZER)) * optimizer_bias
         # Backends flush tiny numbers to zero at different places. A norm sums squares of them.
         tiny = float(self._number.tiny)
-        self._underflow = 1e3 * np.where(families == "gradient", math.sqrt(tiny), tiny)
+        self._underflow = 1e3 * np.where(kinds == Kind.GRADIENT, math.sqrt(tiny), tiny)
         self._training_end = len(layout.training_terms) + 1
-        self._validation_start = self.quantities.ends[np.argmax(families == "validation")]
+        self._validation_start = self.quantities.ends[np.argmax(kinds == Kind.VALIDATION)]
 
     def __call__(
         self,
         subject: Step,
         reference: Callable[[Twin | None], Step],
-        only: Collection[str] | None = None,
+        only: Collection[Quantity] | None = None,
         offset: np.ndarray | float = 0.0,
     ) -> Judgement:
         """Judge all quantities, or `only` these. The reference's values move by `offset`."""
@@ -119,7 +123,7 @@ class StepJudge:
 
 
 def optimizer_bias(ours: np.ndarray, theirs: np.ndarray) -> float:
-    """The largest relative difference between two results of `Reference.probe_optimizer`."""
+    """The relative difference to allow, given two results of `Reference.probe_optimizer`."""
     sizes = np.linalg.norm(theirs, axis=-1)
     differences = np.linalg.norm(ours - theirs, axis=-1)
-    return float(np.max(differences[sizes > 0] / sizes[sizes > 0], initial=0))
+    return _BIAS_MULTIPLE * float(np.max(differences[sizes > 0] / sizes[sizes > 0], initial=0))

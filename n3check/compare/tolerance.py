@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from n3check.core.fit import Twin
+from n3check.core.quantity import Quantity
+from n3check.core.result import Divergence
 
 #: Relative differences below the floor need no twins.
 FLOOR = {"float32": 3e-5, "float64": 1e-10}
@@ -35,12 +37,12 @@ class Quantities:
     whole, such as a loss, whose size caps their tolerances.
     """
 
-    names: tuple[str, ...]
+    names: tuple[Quantity, ...]
     ends: np.ndarray
     families: np.ndarray
 
     @classmethod
-    def of(cls, parts: Iterable[tuple[str, int, str]]) -> Self:
+    def of(cls, parts: Iterable[tuple[Quantity, int, str]]) -> Self:
         """From each part's name, size and family."""
         names, sizes, families = zip(*parts, strict=True)
         return cls(names, np.cumsum([0, *sizes]), np.unique(families, return_inverse=True)[1])
@@ -71,12 +73,15 @@ def gaps(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 
 class Mismatch(NamedTuple):
-    quantity: str
+    quantity: Quantity
     subject: float
     reference: float
     difference: float
     tolerance: float
     element: int | None
+
+    def divergence(self, replica: int | None, epoch: int | None, advice: str) -> Divergence:
+        return Divergence.of(replica, epoch, advice=advice, **self._asdict())
 
 
 class Judgement(NamedTuple):
@@ -85,6 +90,11 @@ class Judgement(NamedTuple):
     status: Literal["equal", "unchecked", "different"]
     mismatch: Mismatch | None = None
     margin: float = 0.0  # the largest difference over its tolerance
+
+    @property
+    def failure(self) -> Mismatch | None:
+        """The mismatch, if rounding cannot explain it."""
+        return self.mismatch if self.status == "different" else None
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """What the checks conclude, and the verdict that follows from it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from n3check.core.account import Entry, Fate, Status, status_given, unexplained
+from n3check.core.quantity import Kind, Quantity
 
 if TYPE_CHECKING:  # pytest imports this module at every start, and need not import NumPy
     from n3check.core.plot_data import PlotData
@@ -39,6 +40,28 @@ class Divergence:
     meaning: str | None = None  # of the cause
     experiments: tuple[str, ...] = ()  # what each showed
     ruled_out: tuple[str, ...] = ()  # causes
+    # This is no field, so that `asdict` and `==` see only the text. `replace` carries it over.
+    _typed: InitVar[Quantity | None] = None
+
+    def __post_init__(self, _typed: Quantity | None) -> None:
+        current = _typed if _typed and str(_typed) == self.quantity else None
+        vars(self)["_typed"] = current or Quantity(Kind.OTHER, self.quantity)
+
+    @classmethod
+    def of(
+        cls, replica: int | None, epoch: int | None, quantity: Quantity, *values: Any, **named: Any
+    ) -> Self:
+        """Like the constructor, but from a typed quantity, which the diagnosis needs."""
+        return cls(replica, epoch, "", *values, **named).about(quantity)
+
+    @property
+    def typed(self) -> Quantity:
+        """The quantity to decide by. One that was given as text is of the kind `OTHER`."""
+        typed: Quantity = vars(self)["_typed"]
+        return typed
+
+    def about(self, quantity: Quantity) -> Self:
+        return replace(self, quantity=str(quantity), _typed=quantity)
 
     @property
     def headline(self) -> str:
@@ -91,9 +114,9 @@ class Report:
         """Each entry once, with its check's name. A check that lists none as compared is one."""
         found: dict[Entry, str] = {}
         for check in self.checks:
-            own = Entry(_FATES[check.status], f"the check {check.name}", check.summary)
-            itemised = any(e.fate == "compared" or e.what == own.what for e in check.account)
-            for entry in check.account if itemised else (own, *check.account):
+            whole = Entry(_FATES[check.status], f"the check {check.name}", check.summary)
+            itemised = any(e.fate == "compared" or e.what == whole.what for e in check.account)
+            for entry in check.account if itemised else (whole, *check.account):
                 found.setdefault(entry, check.name)
         return [(name, entry) for entry, name in found.items()]
 

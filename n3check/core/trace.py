@@ -44,6 +44,10 @@ class Layout:
     def weight_count(self) -> int:
         return sum(math.prod(shape) for shape in self.weights.values())
 
+    def weight_of(self, name: str) -> str:
+        """The weight of this name, or the one that the moment of this name belongs to."""
+        return name.rpartition(" ")[0] if name in self.moments else name
+
     def unpack(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         """Split a state, or its weights alone, into named arrays."""
         shapes = self.weights | self.moments

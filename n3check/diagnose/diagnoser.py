@@ -5,6 +5,7 @@ from dataclasses import replace
 from n3check.checks.sides import Sides
 from n3check.checks.suite import attempt, run_check
 from n3check.compare.horizon import FOLLOWED
+from n3check.core.quantity import Kind
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose import nans, repeats, starts, steps, stops, windows
 from n3check.diagnose.causes import MEANINGS
@@ -26,13 +27,13 @@ class Diagnoser:
 
     def __init__(self, sides: Sides, *, survey: bool = True) -> None:
         self.sides, self._survey = sides, survey
-        self._results: dict[str, CheckResult] = {}
+        self.results: dict[str, CheckResult] = {}
         self._findings: dict[str, Finding] = {}
 
     def result(self, name: str) -> CheckResult:
-        if name not in self._results:
-            self._results[name] = run_check(name, self.sides)
-        return self._results[name]
+        if name not in self.results:
+            self.results[name] = run_check(name, self.sides)
+        return self.results[name]
 
     def diagnosed(self, name: str) -> CheckResult:
         """A diagnosis that cannot finish leaves the failure as it is."""
@@ -44,8 +45,8 @@ class Diagnoser:
             self.sides.progress("diagnosing", 0, 0)
             finding = self._finding(self.root(name))
             explained = replace(
-                divergence,
-                stage=finding.stage,
+                divergence.about(divergence.typed._replace(source=finding.source)),
+                stage=": ".join(filter(None, (finding.stage, finding.source))),
                 cause=finding.cause,
                 meaning=MEANINGS.get(finding.cause or ""),
                 experiments=tuple(finding.experiments),
@@ -69,11 +70,11 @@ class Diagnoser:
         return name
 
     def _suspects(self, name: str) -> tuple[str, ...]:
-        quantity = self._divergence(name).quantity
+        quantity = self._divergence(name).typed
         if name in _OF_RUNS:
             return ()
         if name == "stopping":
-            return ("losses",) if quantity.startswith(("final", "best validation")) else ()
+            return ("losses",) if quantity.kind in (Kind.RESULT, Kind.BEST_LOSS) else ()
         if name == "nan":
             cause = self._finding(name).cause
             return ("losses",) if cause == "nan-spreads" else () if cause else ("stopping",)
@@ -84,9 +85,11 @@ class Diagnoser:
     def _explains(self, earlier: str, name: str) -> bool:
         if not (divergence := self.result(earlier).divergence):
             return False
-        if earlier == "inputs":  # not what only its own probes meet
-            probes = ("after setting", "in the stack", *(("initial ",) if name == "losses" else ()))
-            return not any(words in divergence.quantity for words in probes)
+        if earlier == "inputs":
+            # The fit never meets what only a probe shows, and a step starts from given weights.
+            quantity = divergence.typed
+            probed = quantity.kind is Kind.SET_WEIGHT or quantity.condition == "other stack"
+            return not (probed or (name == "losses" and quantity.kind is Kind.INITIAL))
         if (earlier, name) == ("losses", "nan"):  # a shared norm carries a NaN along
             return self._finding(self.root(earlier)).cause == "shared-clip-norm"
         return True

@@ -9,13 +9,14 @@ from n3check.checks.sides import Sides
 from n3check.compare.tolerance import Judge, Quantities
 from n3check.core.fit import Imitation
 from n3check.core.job import Problem
+from n3check.core.quantity import Kind, Quantity
 from n3check.core.trace import Step
 
 
 class FailingStep:
     """One replica's step at one epoch, and the quantity in which it differs."""
 
-    def __init__(self, sides: Sides, replica: int, epoch: int, quantity: str) -> None:
+    def __init__(self, sides: Sides, replica: int, epoch: int, quantity: Quantity) -> None:
         self.sides, self.replica, self.epoch, self.quantity = sides, replica, epoch, quantity
         self.training = sides.problem.training_of(replica)
         self.recorded = sides.trace.replicas[replica].steps[epoch]
@@ -44,7 +45,7 @@ class FailingStep:
         sides: Sides | None = None,
         imitation: Imitation | None = None,
         epoch: int | None = None,
-        only: list[str] | None = None,
+        only: list[Quantity] | None = None,
     ) -> str:
         """Judge a step of the subject, by default the repeated one, against some reference."""
         step, sides = step or self.repeated[self.replica], sides or self.sides
@@ -53,11 +54,11 @@ class FailingStep:
         return judge(step, lambda twin: reference(twin, imitation), only or [self.quantity]).status
 
     @property
-    def kin(self) -> list[str]:
+    def kin(self) -> list[Quantity]:
         """The quantity and those like it, since a small change may fit one number by luck."""
-        word = self.quantity.split()[0]
-        words = ("training", "gradient") if word == "training" else (word,)
-        return [name for name in self.judge.quantities.names if name.split()[0] in words]
+        kind = self.quantity.kind
+        kinds = (kind, Kind.GRADIENT) if kind is Kind.TRAINING else (kind,)
+        return [quantity for quantity in self.judge.quantities.names if quantity.kind in kinds]
 
     def vanishes_in(self, states: Mapping[int, np.ndarray], sides: Sides | None = None) -> bool:
         step = (sides or self.sides).subject.step(self.epoch, states)[self.replica]
@@ -91,9 +92,9 @@ class FailingStep:
         with self.sides.vary(problem) as varied:
             return self.vanishes_in({n: s.astype(dtype) for n, s in self.states.items()}, varied)
 
-    def first_intermediate(self, state: np.ndarray, sides: Sides | None = None) -> str | None:
-        """The first value on the way to the loss that differs from some reference's, at a state."""
-        reference = (sides or self.sides).reference
+    def first_intermediate(self, state: np.ndarray) -> tuple[str, str] | None:
+        """The stage and source of the first value on the way to the loss that differs."""
+        reference = self.sides.reference
         ours = self.sides.subject.intermediates(self.replica, self.states | {self.replica: state})
         theirs = reference.intermediates(self.replica, state, None)
         names = [n for n in theirs if n in ours and ours[n].shape == theirs[n].shape]
@@ -103,10 +104,14 @@ class FailingStep:
         def flat(values: Mapping[str, np.ndarray]) -> np.ndarray:
             return np.concatenate([values[name].ravel() for name in names], dtype=float)
 
-        parts = Quantities.of((name, theirs[name].size, name) for name in names)
-        status, mismatch, _ = Judge(parts, self.sides.training.dtype)(
+        parts = Quantities.of((Quantity(Kind.OTHER, n), theirs[n].size, n) for n in names)
+        mismatch = Judge(parts, self.sides.training.dtype)(
             flat(ours),
             flat(theirs),
             lambda twin: flat(reference.intermediates(self.replica, state, twin)),
-        )
-        return mismatch.quantity if mismatch and status == "different" else None
+        ).failure
+        if not mismatch:
+            return None
+        # The interface names an intermediate value `stage` or `stage: which`.
+        stage, _, source = mismatch.quantity.name.partition(": ")
+        return stage, source

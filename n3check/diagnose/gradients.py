@@ -3,6 +3,7 @@
 import numpy as np
 
 from n3check.core.fit import Imitation
+from n3check.core.quantity import Kind, Quantity
 from n3check.diagnose.failing_step import FailingStep
 from n3check.diagnose.finding import IMITATED, Finding
 
@@ -36,7 +37,7 @@ def clipping(failing: FailingStep, finding: Finding) -> bool:
 
 def mean_over_replicas(failing: FailingStep, finding: Finding) -> bool:
     """Where the subject shows no gradients, their scale is read from the update and the moments."""
-    norms = [name for name in failing.judge.quantities.names if name.startswith("gradient")]
+    norms = [q for q in failing.judge.quantities.names if q.kind is Kind.GRADIENT]
     shown = bool(failing.recorded.gradient_norms.size)
     if shown and finding.stage != "gradient":
         return False
@@ -51,11 +52,12 @@ def mean_over_replicas(failing: FailingStep, finding: Finding) -> bool:
     return holds
 
 
-def _parts(failing: FailingStep) -> list[str]:
+def _parts(failing: FailingStep) -> list[Quantity]:
     """The update and the moments of the weight that differs."""
-    weight = failing.quantity.split()[1]
+    weight_of = failing.sides.trace.layout.weight_of
     return [
-        name
-        for name in failing.judge.quantities.names
-        if name.split()[:2] in (["update", weight], ["optimizer", weight])
+        quantity
+        for quantity in failing.judge.quantities.names
+        if quantity.kind in (Kind.UPDATE, Kind.OPTIMIZER)
+        and weight_of(quantity.name) == weight_of(failing.quantity.name)
     ]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n3check.checks.nan import NOT_FINITE, epoch_of, reference_stops_nans
+from n3check.checks.nan import epoch_of, reference_stops_nans
 from n3check.checks.sides import Sides
 from n3check.core.errors import Crashed
 from n3check.core.fit import Plan, Poison
@@ -54,7 +54,7 @@ def diagnose(sides: Sides, divergence: Divergence) -> Finding:
             "a later NaN stops its replica rightly, and one at the first epoch does not",
         ),
     }
-    if divergence.quantity == NOT_FINITE:  # which no other replica has a part in
+    if divergence.typed.condition == "weights not finite":  # no other replica has a part in that
         tests = {"nan-hidden": tests["nan-hidden"]} | tests
     elif not reference_stops_nans(sides):  # so that is not what the two sides differ in
         del tests["nan-hidden"]

@@ -5,6 +5,7 @@ from itertools import count, takewhile
 import numpy as np
 
 from n3check.core.fit import Imitation, Plan
+from n3check.core.quantity import TRAINING_LOSS
 from n3check.core.trace import ReplicaTrace
 from n3check.diagnose.failing_step import FailingStep
 from n3check.diagnose.finding import Finding
@@ -74,7 +75,7 @@ def _with_first_steps(failing: FailingStep) -> ReplicaTrace:
 
 def running_means(failing: FailingStep, finding: Finding) -> bool:
     """Errors that come from differencing a running mean cancel in the running sum."""
-    if failing.quantity != "training loss":
+    if failing.quantity != TRAINING_LOSS:
         return False
     replica = _with_first_steps(failing)
     epochs = list(takewhile(replica.steps.__contains__, count()))

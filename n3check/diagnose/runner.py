@@ -1,12 +1,11 @@
-"""Decide which view of the two sides a check gets: a quick look, all of it, or past a cause."""
+"""Run a check and its diagnosis: on the first epochs, on the whole fit, or past a cause."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import asdict, replace
 
 from n3check.checks.audit import first_epochs
 from n3check.checks.sides import Sides
-from n3check.checks.steps import EarlyDifference, StepAuditor
+from n3check.checks.steps import StepAuditor
 from n3check.core.account import left_out
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose.allowances import allowing, sees_past
@@ -34,10 +33,14 @@ class CheckRunner:
     def diagnosed(self, name: str) -> CheckResult:
         if not (self._long and name in ("losses", "nan")):
             return self._on_whole_fit(name)
-        if name == "losses" and self.plain.sides.can_follow:  # the fit's own audit looks first
-            StepAuditor.of(self.plain.sides).breaks_off_before = self._until
-            with suppress(EarlyDifference):
+        # If the fit can be audited while it runs, that audit serves as the first look.
+        if name == "losses" and self.plain.sides.can_follow:
+            auditor = StepAuditor.of(self.plain.sides)
+            auditor.breaks_off_before = self._until
+            self.plain.result(name)
+            if not auditor.broken_off_by:
                 return self._on_whole_fit(name)
+            del self.plain.results[name]  # it says nothing of the whole fit, which may yet be run
         early = self._first_look.diagnosed(name)
         cause = early.divergence and early.divergence.cause
         if not cause or cause in self._accepted:
@@ -68,7 +71,7 @@ class CheckRunner:
                 return _with_accepted(CheckResult(name, "skip", summary), found)
 
     def root(self, name: str) -> CheckResult:
-        """The failure in which that of the check just examined is rooted."""
+        """The failure in which that of the check just run is rooted."""
         return self._last.diagnosed(self._last.root(name))
 
 

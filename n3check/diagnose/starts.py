@@ -4,23 +4,24 @@ import numpy as np
 
 from n3check.checks.inputs import start_divergences
 from n3check.checks.sides import Sides
+from n3check.core.quantity import Kind
 from n3check.core.result import Divergence
 from n3check.core.trace import Start
 from n3check.diagnose.finding import IMITATED, Finding
 
 
 def diagnose(sides: Sides, divergence: Divergence) -> Finding:
-    finding, quantity = Finding("inputs"), divergence.quantity
+    finding, quantity = Finding("inputs"), divergence.typed
     if divergence.replica is None:
         return finding
-    if "after setting" in quantity:
+    if quantity.kind is Kind.SET_WEIGHT:
         _setter(sides, finding)
-    elif quantity.startswith("initial "):
+    elif quantity.kind is Kind.INITIAL:
         known = _loader(sides, finding) or _leak(sides, finding, divergence.replica)
         if not known and sides.problem.abilities.other_replicas:
-            _weights(sides, finding, quantity.split()[1])
-    elif sides.problem.abilities.other_replicas:
-        _data(sides, finding, divergence.replica, quantity.partition(" in the stack")[0])
+            _weights(sides, finding, sides.reference.layout().weight_of(quantity.name))
+    elif quantity.kind is Kind.INPUT and sides.problem.abilities.other_replicas:
+        _data(sides, finding, divergence.replica, quantity.name)
     return finding
 
 
@@ -58,15 +59,13 @@ def _data(sides: Sides, finding: Finding, replica: int, name: str) -> None:
     stacks = [(*sides.replicas, *_others(sides, 1)), (*_others(sides, 2)[::-1], replica)]
     expected = sides.expected_starts(list({number for stack in stacks for number in stack}))
     found = [sides.subject.start(stack) for stack in stacks]
-    if name not in expected[replica].inputs:
-        return
 
     def alike(ours: Start, theirs: Start) -> bool:
         only = Start({name: theirs.inputs[name]}, ours.state)
         return not any(start_divergences(replica, ours, only, sides.reference.layout()))
 
     if finding.confirms(
-        "shared-mask" if "mask" in name else "shared-pseudodata",
+        "shared-mask" if name in ("training mask", "validation mask") else "shared-pseudodata",
         all(
             alike(start, expected[stack[0]])
             for stack, starts in zip(stacks, found, strict=True)
@@ -89,9 +88,7 @@ def _others(sides: Sides, count: int) -> list[int]:
 
 
 def _weights(sides: Sides, finding: Finding, name: str) -> None:
-    where = sides.reference.layout().slices.get(name)
-    if where is None:
-        return
+    where = sides.reference.layout().slices[name]
 
     def drawn(stack: list[int], own: Sides = sides) -> np.ndarray:
         return np.array([start.state[where] for start in own.subject.start(stack).values()])

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 from n3check.checks import losses
 from n3check.checks.sides import Sides
+from n3check.core.quantity import SCORE, Kind
 from n3check.core.result import Divergence
 from n3check.diagnose import gradients, precision
 from n3check.diagnose.failing_step import FailingStep
 from n3check.diagnose.finding import IMITATED, Finding
 
-#: By the first word of a quantity.
-_STAGES = {
-    "training": "loss term", "validation": "loss term", "stopping": "loss term",
-    "score": "loss term", "gradient": "gradient", "update": "update", "optimizer": "update",
+_AFTER_UPDATE = (Kind.VALIDATION, Kind.PENALTY, Kind.SCORE)
+_STAGES = dict.fromkeys((Kind.TRAINING, *_AFTER_UPDATE), "loss term") | {
+    Kind.GRADIENT: "gradient", Kind.UPDATE: "update", Kind.OPTIMIZER: "update",
 }  # fmt: skip
 
 
 def diagnose(sides: Sides, divergence: Divergence, survey: bool) -> Finding:
-    replica, epoch, quantity = divergence.replica, divergence.epoch, divergence.quantity
-    finding = Finding(_STAGES.get(quantity.split()[0], "invariant"))
+    replica, epoch, quantity = divergence.replica, divergence.epoch, divergence.typed
+    finding = Finding(_STAGES.get(quantity.kind, "invariant"))
     if replica is None or epoch is None or epoch not in sides.trace.replicas[replica].steps:
         return finding
     if sides.problem.training_of(replica).batches > 1:
@@ -40,10 +40,9 @@ def diagnose(sides: Sides, divergence: Divergence, survey: bool) -> Finding:
         )
         return finding
 
-    after_update = quantity.split()[0] in ("validation", "stopping", "score")
-    state = failing.recorded.after if after_update else failing.recorded.before
-    finding.stage = failing.first_intermediate(state) or finding.stage
-    tests = (*_TESTS.get(finding.stage.partition(":")[0], ()), _other_problems, precision.leak)
+    state = failing.recorded.after if quantity.kind in _AFTER_UPDATE else failing.recorded.before
+    finding.stage, finding.source = failing.first_intermediate(state) or (finding.stage, "")
+    tests = (*_TESTS.get(finding.stage, ()), _other_problems, precision.leak)
     if not any(test(failing, finding) for test in tests) and survey:
         _survey(failing, finding)
     return finding
@@ -105,14 +104,14 @@ def _point_count(failing: FailingStep, finding: Finding) -> bool:
         return failing.status(corrected) == "equal" and failing.vanishes_in(swapped)
 
     one_for_each_count = {count: number for number, count in counts.items()}.values()
-    holds = failing.quantity == "score" and any(map(has_count_of, one_for_each_count))
+    holds = failing.quantity == SCORE and any(map(has_count_of, one_for_each_count))
     evidence = "the score is off by the ratio of the two counts, and right when this replica leads"
     return finding.confirms("first-replica-point-count", holds, evidence)
 
 
 def _other_problems(failing: FailingStep, finding: Finding) -> bool:
     """The causes that only the problem knows how to imitate."""
-    for cause, problem in failing.sides.problem.imitations(finding.stage.partition(":")[0]):
+    for cause, problem in failing.sides.problem.imitations(finding.stage):
         with failing.sides.vary(problem) as varied:
             holds = failing.status(sides=varied, only=failing.kin) == "equal"
             if finding.confirms(cause, holds, IMITATED):

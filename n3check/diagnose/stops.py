@@ -6,6 +6,7 @@ from dataclasses import replace
 from n3check.checks.scripts import EPOCHS, RULE, descent, script
 from n3check.checks.sides import Sides
 from n3check.core.fit import Plan, Scripted
+from n3check.core.quantity import Kind
 from n3check.core.result import Divergence
 from n3check.core.trace import Losses, Outcome
 from n3check.diagnose import recorded
@@ -18,10 +19,9 @@ _EARLY_BEST = [9, 8, 10]  # under `RULE`, best at epoch 1 and stop at epoch 5
 def diagnose(sides: Sides, divergence: Divergence) -> Finding:
     """Only the causes that can change the differing quantity are tested."""
     finding = Finding("stopper")
-    weights = divergence.quantity.startswith("epoch of the returned weights")
     tests: tuple[Callable[[Sides, Finding], bool], ...] = (
         (_aliased_weights, _revival)
-        if weights
+        if divergence.typed.kind is Kind.RETURNED_EPOCH
         else (_ensemble_stop, _patience, _revival, _shared_threshold, _rounded_budget)
     )
     if not sides.offers(Scripted):

@@ -8,6 +8,7 @@ import numpy as np
 from n3check.checks.ensemble import MOST_LOST
 from n3check.checks.inputs import NAME, array_divergences
 from n3check.core.account import Entry, assumed, compared, left_out, unexplained
+from n3check.core.quantity import Kind, Quantity
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
 from n3check.folders import pseudodata, runcards
@@ -116,5 +117,8 @@ def _fixed_exponents(
 def _exponent_divergences(exponents: list[tuple[int, str, float, float]]) -> Iterator[Divergence]:
     for number, name, ours, theirs in exponents:
         values = np.array([ours]), np.array([theirs])
-        for found in array_divergences(number, name, *values, _EXPONENT_ADVICE, 0, _EXPONENT_ATOL):
+        exponent = Quantity(Kind.OTHER, name)
+        for found in array_divergences(
+            number, exponent, *values, _EXPONENT_ADVICE, 0, _EXPONENT_ATOL
+        ):
             yield replace(found, epoch=None)

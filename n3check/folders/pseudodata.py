@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from n3check.checks.inputs import array_divergences
+from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import Divergence
 from n3check.folders.tables import ALL, FILES, Table, Tables
 
@@ -57,7 +58,8 @@ def _value_divergences(pairs: Mapping[int, tuple[Tables, Tables]]) -> Iterator[D
         values = np.array([by_point[point] for point in theirs.points])
         if not values.size:  # a fit without validation
             continue
-        for found in array_divergences(replica, name, values, theirs.values, _ADVICE, RTOL):
+        data = Quantity(Kind.INPUT, name)
+        for found in array_divergences(replica, data, values, theirs.values, _ADVICE, RTOL):
             quantity = f"{name} at {theirs.points[found.element or 0]}"
             yield replace(found, epoch=None, quantity=quantity, element=None)
 

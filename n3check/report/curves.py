@@ -69,7 +69,7 @@ def metrics(shown: PlotData, failure: Divergence | None) -> Iterator[Picture]:
     curves = shown.losses.get("subject", {})
     if not (names := [key for key in curves if isinstance(key, str)]):
         return
-    culprit = failure and failure.quantity
+    culprit = failure and failure.typed.name
     chosen = sorted(names, key=lambda name: name != culprit)
     gap = _gap(curves[chosen[0]], shown.losses.get("reference", {}).get(chosen[0]))
     chosen = chosen[: _PANELS - bool(gap)]

@@ -8,14 +8,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from n3check.core import limits
+from n3check.core.check_names import CHECKS, DEFAULT_CHECKS
 from n3check.core.errors import suggest
 from n3check.core.job import Backend, Device
 from n3check.runcard.section import Section, Whole
 
-DEFAULT_CHECKS = ("inputs", "losses", "stopping", "nan", "trajectory")
-#: These compare a fit with itself, and need no reference.
-RUN_CHECKS = ("repeat", "resume", "accumulate")
-CHECKS = (*DEFAULT_CHECKS, "ensemble", *RUN_CHECKS, "baseline")
 CONDITIONS = ("threads", "onednn", "xla", "determinism", "tf32", "device", "backend")
 
 

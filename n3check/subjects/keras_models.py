@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import cloudpickle
 
+from n3check.core.check_names import RUN_CHECKS
 from n3check.core.errors import BadInput
 from n3check.core.job import Interpreter, Job, Problem
 from n3check.diagnose.shrink import Changes
@@ -19,7 +20,7 @@ from n3check.models.keras_fit import KerasFit
 from n3check.models.problem import PLAIN_FIT, UNDESCRIBED, Describing, ModelsProblem
 from n3check.run.pool import Pool
 from n3check.run.settings import default_backend, import_path
-from n3check.runcard.options import RUN_CHECKS, Options
+from n3check.runcard.options import Options
 from n3check.runcard.other_keys import review
 from n3check.runcard.reader import blaming, find_runcard, overridden, read_content
 from n3check.runcard.section import Section

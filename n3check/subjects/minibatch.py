@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from n3check.core.check_names import RUN_CHECKS
 from n3check.core.errors import BadInput
 from n3check.core.job import Abilities, Problem, Swap
 from n3check.models.problem import PLAIN_FIT, UNDESCRIBED, ModelsProblem, Shipped
 from n3check.run.pool import Pool
 from n3check.runcard.minibatch import MinibatchCard
-from n3check.runcard.options import RUN_CHECKS, Options
+from n3check.runcard.options import Options
 from n3check.runcard.other_keys import review
 from n3check.runcard.reader import blaming, overridden
 from n3check.subjects.case import Case, Jobs, Notify, job_of

@@ -14,6 +14,7 @@ import numpy as np
 
 from n3check.compare.tolerance import FLOOR
 from n3check.core.account import Entry
+from n3check.core.check_names import RUN_CHECKS
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.job import Interpreter, Job, Problem
 from n3check.core.result import Divergence
@@ -23,7 +24,7 @@ from n3check.pdf.installation import find_interpreter
 from n3check.pdf.problem import PdfProblem
 from n3check.run.pool import Pool
 from n3check.run.settings import default_backend, find_python, package_alone
-from n3check.runcard.options import RUN_CHECKS, Options
+from n3check.runcard.options import Options
 from n3check.runcard.other_keys import hyperopt_keys, review
 from n3check.runcard.reader import LoadedRuncard, blaming, overridden
 from n3check.runcard.schema import TrainingKeys

@@ -1,12 +1,14 @@
 """The options of one run. The command line and the pytest plugin make their flags from them.
 
-pytest loads this module at every start, so it imports only the standard library.
+pytest loads this module at every start, so it must import nothing slow.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
+
+from n3check.core.check_names import CHECKS
 
 if TYPE_CHECKING:
     from n3check.models.description import Models
@@ -36,11 +38,7 @@ class Request:
         (),
     )
     replicas: str | int | Iterable[int] | None = _option("LIST", "Such as 1-8 or 1,4-6.")
-    checks: Names = _option(
-        "LIST",
-        "Of inputs, losses, stopping, nan, trajectory, ensemble, repeat, resume, accumulate "
-        "and baseline.",
-    )
+    checks: Names = _option("LIST", f"Of {', '.join(CHECKS[:-1])} and {CHECKS[-1]}.")
     conditions: Names = _option(
         "LIST",
         "For repeat: all, or of threads, onednn, xla, determinism, tf32, device and backend.",

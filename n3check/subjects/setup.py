@@ -7,13 +7,13 @@ from typing import Any, Self
 
 from n3check.checks.baseline_file import NAME as BASELINE
 from n3check.checks.baseline_file import BaselineFile
+from n3check.core.check_names import CHECKS, RUN_CHECKS
 from n3check.core.errors import BadInput, suggest
 from n3check.core.job import Problem
 from n3check.core.result import CheckResult
 from n3check.diagnose.causes import MEANINGS
 from n3check.run.pool import Pool
 from n3check.run.sharing import LOCAL, Sharing
-from n3check.runcard.options import CHECKS, RUN_CHECKS
 from n3check.runcard.reader import labels
 from n3check.subjects.case import Case, Notify
 from n3check.subjects.choice import choose_case

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from n3check.checks.audit import default_steps
 from n3check.checks.sides import AnySubject, Sides
 from n3check.compare.tolerance import Fixed
+from n3check.core.check_names import RUN_CHECKS
 from n3check.core.fit import Reference, ahead
 from n3check.core.job import Problem
 from n3check.run.conditions import Change
 from n3check.run.pool import Pool
 from n3check.run.remote import Worker
 from n3check.run.sharing import LOCAL, Sharing
-from n3check.runcard.options import RUN_CHECKS
 from n3check.subjects.case import Case
 
 

@@ -6,6 +6,7 @@ from typing import Any, Self, cast
 
 from n3check.core.account import Entry
 from n3check.core.job import Problem, Swap, Training
+from n3check.core.quantity import Quantity
 from n3check.core.result import Divergence
 from n3check.diagnose.shrink import Changes
 from n3check.faults import find_fault
@@ -116,18 +117,18 @@ class StackedCase(Case):
         return replace(self, runcard=replace(self.runcard, card=card))
 
     def cuts(self, divergence: Divergence) -> list[list[Changes]]:
-        words = f"{divergence.quantity} {divergence.stage}".split()
+        quantity = divergence.typed
         epochs = fewer_epochs(self.runcard.card.parameters, divergence)
-        return [list(self._datasets(words)), list(self._penalties(words)), list(epochs)]
+        return [list(self._datasets(quantity)), list(self._penalties(quantity)), list(epochs)]
 
-    def _datasets(self, words: list[str]) -> Iterator[Changes]:
+    def _datasets(self, quantity: Quantity) -> Iterator[Changes]:
         """One dataset, then two: first those that the failure names, then the small ones."""
         assert self._bundle
         ranked = sorted(
             (dataset for dataset in self._bundle.datasets if dataset.central.size),
             key=lambda d: (
-                d.name not in words,
-                d.experiment not in words,
+                not quantity.concerns(d.name),
+                not quantity.concerns(d.experiment),
                 d.central.size == 1,
                 d.central.size,
             ),
@@ -138,7 +139,7 @@ class StackedCase(Case):
             if len(chosen) < len(entries):
                 yield {"dataset_inputs": [entry for entry in entries if entry["dataset"] in names]}
 
-    def _penalties(self, words: list[str]) -> Iterator[Changes]:
+    def _penalties(self, quantity: Quantity) -> Iterator[Changes]:
         """Only those that the failure names."""
         card = self.runcard.card
         sets = {
@@ -146,9 +147,9 @@ class StackedCase(Case):
             "integrability.integdatasets": card.integrability.integdatasets,
         }
         changes = {
-            key: [entry.model_dump() for entry in entries if entry.dataset in words]
+            key: [entry.model_dump() for entry in entries if quantity.concerns(entry.dataset)]
             for key, entries in sets.items()
-            if any(entry.dataset not in words for entry in entries)
+            if not all(quantity.concerns(entry.dataset) for entry in entries)
         }
         if changes:
             yield changes

@@ -1,0 +1,6 @@
+"""The checks, in the order in which they run. Each is the module of its name in `checks/`."""
+
+DEFAULT_CHECKS = ("inputs", "losses", "stopping", "nan", "trajectory")
+#: These compare a fit with itself, and need no reference.
+RUN_CHECKS = ("repeat", "resume", "accumulate")
+CHECKS = (*DEFAULT_CHECKS, "ensemble", *RUN_CHECKS, "baseline")
