@@ -59,8 +59,8 @@ def _alike(one: Divergence, other: Divergence) -> bool:
 
 def _replicas(stack: list[int], divergence: Divergence) -> Iterator[Changes]:
     """The replica alone, then with the first of the others."""
-    own = divergence.replica if divergence.replica in stack else stack[0]
-    neighbours = [number for number in stack if number != own]
-    for chosen in ([own], [own, *neighbours[:1]])[divergence.cause in COUPLING :]:
+    failing = divergence.replica if divergence.replica in stack else stack[0]
+    neighbours = [number for number in stack if number != failing]
+    for chosen in ([failing], [failing, *neighbours[:1]])[divergence.cause in COUPLING :]:
         if len(chosen) < len(stack):
             yield {"n3check.replicas": [number for number in stack if number in chosen]}

@@ -88,12 +88,12 @@ def run_in_stages(
         following = ahead(subject.go_on, next(lengths))
         if not watch(steps):
             return None
-        for replica, own in steps.items():
-            seen[replica] |= own
+        for replica, taken in steps.items():
+            seen[replica] |= taken
         steps = following()
     trace = subject.finish()
     replicas = {
-        number: replace(own, steps=dict(sorted((own.steps | seen[number]).items())))
-        for number, own in trace.replicas.items()
+        number: replace(fit, steps=dict(sorted((fit.steps | seen[number]).items())))
+        for number, fit in trace.replicas.items()
     }
     return replace(trace, replicas=replicas)

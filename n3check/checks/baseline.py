@@ -50,7 +50,7 @@ def record(sides: Sides) -> Baseline:
     kept = {number: trace.replicas[number].steps for number in replicas}
     steps = {}
     for epoch in _chosen_epochs(sides, replicas):
-        nearest = {n: min(own, key=lambda e: abs(e - epoch)) for n, own in kept.items()}
+        nearest = {n: min(audited, key=lambda e: abs(e - epoch)) for n, audited in kept.items()}
         states = {n: kept[n][e].before for n, e in nearest.items()}
         steps[epoch] = _steps_in_stack(sides, sides.starts, epoch, states)
     _require_true_steps(sides, list(steps), "not recorded")
@@ -62,7 +62,7 @@ def record(sides: Sides) -> Baseline:
     return Baseline(
         trace.dtype, trace.rule_of(replicas[0]), _settings(sides), trace.environment, trace.layout,
         {number: start.inputs for number, start in starts.items()},
-        {name: np.stack([own[n].state for n in replicas]) for name, own in initial.items()},
+        {name: np.stack([drawn[n].state for n in replicas]) for name, drawn in initial.items()},
         steps, scripts,
         [
             Stops(rule, sides.subject_as(Scripted).replay(rule, list(scripts.values())))
@@ -83,7 +83,7 @@ def _steps_in_stack(
 def _require_true_steps(sides: Sides, epochs: list[int], outcome: str) -> None:
     """`losses` vouches for the steps of the fit, and not for those that are taken on their own."""
     fitted = sides.trace.replicas
-    epoch = max(e for e in (0, *epochs) if all(e in own.steps for own in fitted.values()))
+    epoch = max(e for e in (0, *epochs) if all(e in fit.steps for fit in fitted.values()))
     for number, taken in sides.subject.step(epoch, sides.states_before(epoch)).items():
         judge = StepJudge(
             sides.trace.layout, len(taken.losses.penalties), sides.training.dtype, sides.fixed, 0.0
@@ -175,14 +175,14 @@ def _start_divergences(
     """Backends draw other weights, so on a new one the reference's are compared."""
     backend, drawn = sides.about["subject"]["backend"], starts
     if backend not in baseline.initial:
-        own, backend = backend, sides.reference.environment()["backend"]
+        current, backend = backend, sides.reference.environment()["backend"]
         outcome = "those are not compared"
         if backend in baseline.initial:
             drawn, outcome = (
                 sides.reference.start(list(baseline.inputs)),
                 "the reference's are compared",
             )
-        unseen.append(f"it holds no initial weights of {own}, so {outcome}")
+        unseen.append(f"it holds no initial weights of {current}, so {outcome}")
     for slot, (number, inputs) in enumerate(baseline.inputs.items()):
         ours = Start(starts[number].inputs, drawn[number].state)
         state = baseline.initial[backend][slot] if backend in baseline.initial else ours.state

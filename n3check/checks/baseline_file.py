@@ -53,7 +53,7 @@ class BaselineFile:
             return CheckResult(NAME, "error", "this fit has no stack, and so no steps to record")
         if not self._regenerates:
             return attempt(NAME, lambda: check.run(sides, self._baseline))
-        if bad := [own.name for own in others if own.status in ("fail", "error")]:
+        if bad := [result.name for result in others if result.status in ("fail", "error")]:
             return CheckResult(NAME, "error", f"not recorded, since {bad[0]} did not pass")
         return attempt(NAME, lambda: self._record(sides))
 

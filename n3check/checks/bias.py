@@ -35,11 +35,11 @@ def bias_divergences(sides: Sides, judge: StepJudge, rows: list[Judged]) -> Iter
     if sides.fixed:
         return
     least = SMALLEST[sides.training.dtype]
-    alone = [list(own) for _, own in groupby(rows, lambda row: row.replica)]
+    alone = [list(group) for _, group in groupby(rows, lambda row: row.replica)]
     if len(alone) > 1:
         yield from _biases(sides, judge, rows, least)
-    for own in alone:
-        yield from _biases(sides, judge, own, _ALONE * least)
+    for group in alone:
+        yield from _biases(sides, judge, group, _ALONE * least)
 
 
 def _biases(
@@ -47,8 +47,8 @@ def _biases(
 ) -> Iterator[Divergence]:
     @cache
     def step(index: int, twin: Twin | None) -> Step:
-        replica, epoch, own, *_ = rows[index]
-        return sides.reference_step(replica, epoch, own)(twin)
+        replica, epoch, taken, *_ = rows[index]
+        return sides.reference_step(replica, epoch, taken)(twin)
 
     def twin_bias(twin: Twin) -> np.ndarray:
         """The size of each quantity's median error, on steps spread over the fit."""

@@ -140,8 +140,8 @@ def of_members(ours: list[Member], theirs: list[Member]) -> CheckResult:
 def _reduced(members: list[Member], names: set[str]) -> list[Member]:
     return [
         member._replace(
-            figures={name: own for name, own in member.figures.items() if name in names},
-            curves={name: own for name, own in member.curves.items() if name in names},
+            figures={name: value for name, value in member.figures.items() if name in names},
+            curves={name: value for name, value in member.curves.items() if name in names},
         )
         for member in members
     ]

@@ -93,8 +93,8 @@ def run(sides: Sides) -> CheckResult:
     if first := first or next(others, None):
         return CheckResult.failed(NAME, first, **details)
     in_doubt = {(place["replica"], place["epoch"]) for place in unchecked}
-    agreed = (own for own in judged if (own.replica, own.epoch) not in in_doubt)
-    if not any(np.isfinite(own.step.losses.training) for own in agreed):
+    agreed = (row for row in judged if (row.replica, row.epoch) not in in_doubt)
+    if not any(np.isfinite(row.step.losses.training) for row in agreed):
         return CheckResult(NAME, "error", "no step had a finite loss to compare", details=details)
     share = len(unchecked) / chosen
     coverage = f"all {steps} steps" if chosen == steps else f"{chosen} of {steps} steps"
@@ -110,7 +110,7 @@ def run(sides: Sides) -> CheckResult:
     if again := details["in_float64"]:
         summary += f"; {again} agree in double precision, where rounding does not hide them"
     if any(
-        len(own.steps) < min(own.history.epochs, FEWEST_STEPS) for own in trace.replicas.values()
+        len(fit.steps) < min(fit.history.epochs, FEWEST_STEPS) for fit in trace.replicas.values()
     ):
         summary += "; the audit is too sparse to show a small bias in one replica"
     if not trace.replicas[sides.replicas[0]].steps[0].gradient_norms.size:

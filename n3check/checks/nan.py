@@ -26,7 +26,7 @@ from n3check.sequential.stopping import replay
 NAME = "nan"
 _LATEST = 700  # no NaN is planted after this epoch,
 _FOLLOWED_FOR = 500  # and the other replicas are followed for this many more
-_OWN_ADVICE = (
+_VICTIM_ADVICE = (
     "A replica whose loss or weights are not finite must stop at that epoch with the status "
     "`nan`, and keep its best weights. Test with isfinite, and never count a NaN as zero."
 )
@@ -42,7 +42,7 @@ def run(sides: Sides) -> CheckResult:
     divergences = chain(
         *(planted_divergences(sides, poison) for poison in poisons),
         _natural_divergences(sides.trace, sides.reference.replay),
-        script_divergences(sides, RULE, scripts, f"{_OWN_ADVICE} It must stop no other."),
+        script_divergences(sides, RULE, scripts, f"{_VICTIM_ADVICE} It must stop no other."),
     )
     details = {"planted": [{"replica": p.replica, "epoch": epoch_of(p)} for p in poisons]}
     if divergence := next(divergences, None):
@@ -99,19 +99,21 @@ def planted_divergences(sides: Sides, poison: Poison) -> Iterator[Divergence]:
         planted = sides.subject.run(plan)
     except Crashed as crash:
         _confirm_crash(sides, plan)
-        yield Divergence(poison.replica, epoch, "response to a NaN", str(crash), "nan", _OWN_ADVICE)
+        yield Divergence(
+            poison.replica, epoch, "response to a NaN", str(crash), "nan", _VICTIM_ADVICE
+        )
         return
 
     victim, where = planted.replicas[poison.replica], "with a planted NaN"
     history = _poisoned_history(sides, poison, victim)
     expected = sides.reference.replay(clean.rule_of(poison.replica), history)
-    own = chain(
-        outcome_divergences(poison.replica, victim.outcome, expected, _OWN_ADVICE, where),
-        weight_divergences(poison.replica, victim, _OWN_ADVICE),
+    of_victim = chain(
+        outcome_divergences(poison.replica, victim.outcome, expected, _VICTIM_ADVICE, where),
+        weight_divergences(poison.replica, victim, _VICTIM_ADVICE),
     )
     yield from _counted_as_good(poison.replica, victim)
     if expected.status == "nan":  # otherwise it trains on, and what befalls the others says more
-        yield from own
+        yield from of_victim
 
     where = f"with a NaN in replica {poison.replica}"
     others = [number for number in sides.replicas if number != poison.replica]
@@ -121,7 +123,7 @@ def planted_divergences(sides: Sides, poison: Poison) -> Iterator[Divergence]:
             if any(_changes(number, again, clean.replicas[number], plan)):
                 raise CouldNotRun("the subject does not repeat itself, so a NaN's effect is hidden")
             yield divergence.about(divergence.typed.noting(where))
-    yield from own
+    yield from of_victim
 
 
 def _confirm_crash(sides: Sides, plan: Plan) -> None:
@@ -186,7 +188,7 @@ def _natural_divergences(trace: Trace, replay: Replay) -> Iterator[Divergence]:
     for number, replica in trace.replicas.items():
         outcome, expected = replica.outcome, replay(trace.rule_of(number), replica.history)
         if expected.status == "nan":
-            yield from outcome_divergences(number, outcome, expected, _OWN_ADVICE)
+            yield from outcome_divergences(number, outcome, expected, _VICTIM_ADVICE)
         elif outcome.status == "nan":
             advice = f"This replica's own losses are finite. {_OTHERS_ADVICE}"
             status = Quantity(Kind.STATUS)
@@ -201,4 +203,4 @@ def _counted_as_good(number: int, replica: ReplicaTrace) -> Iterator[Divergence]
         quantity = Quantity(
             Kind.STATUS, "", "with weights that are not finite", "weights not finite"
         )
-        yield Divergence.of(number, best, quantity, status, "nan", _OWN_ADVICE)
+        yield Divergence.of(number, best, quantity, status, "nan", _VICTIM_ADVICE)

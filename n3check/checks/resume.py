@@ -131,8 +131,8 @@ def _segments(
             return
 
 
-def _states(own: Record) -> Iterator[tuple[int, Moment]]:
-    return ((index, moment) for index, moment in enumerate(own.moments) if moment.kind == "state")
+def _states(run: Record) -> Iterator[tuple[int, Moment]]:
+    return ((index, moment) for index, moment in enumerate(run.moments) if moment.kind == "state")
 
 
 def _alignment(segment: Record, straight: Record, kill: Kill) -> int:
@@ -144,12 +144,12 @@ def _alignment(segment: Record, straight: Record, kill: Kill) -> int:
     if first is None:
         return len(straight.moments) - 1
     states = dict(_states(straight))
-    alike = [i for i, own in states.items() if "weights" not in dict(differing(first, own))]
-    claimed = [i for i, own in states.items() if own[1:3] == first[1:3]]
+    alike = [i for i, state in states.items() if "weights" not in dict(differing(first, state))]
+    claimed = [i for i, state in states.items() if state[1:3] == first[1:3]]
     trained = [index for index in alike if index != min(states)]
     index = next(iter([*(i for i in claimed if i in alike), *trained[-1:], *claimed]), None)
     if index is None:
-        index = max(i for i, own in states.items() if own.epoch <= kill.epoch)
+        index = max(i for i, state in states.items() if state.epoch <= kill.epoch)
     return 0 if index == min(states) else index
 
 
@@ -190,4 +190,4 @@ def survives_plain_kill(sides: Sides, kill: Kill) -> bool:
     """Whether the fit goes on from its checkpoint after a kill that spares the write."""
     segments = list(_segments(sides, [kill._replace(writing=False)], frozenset([kill.epoch])))
     last = segments[-1][0]
-    return isinstance(last, Record) and all(own[1:3] > (0, 0) for _, own in _states(last))
+    return isinstance(last, Record) and all(state[1:3] > (0, 0) for _, state in _states(last))

@@ -167,8 +167,8 @@ class Sides:
     def states_before(self, epoch: int) -> dict[int, np.ndarray]:
         """The subject's. A replica whose state at this epoch was not kept has that of its start."""
         return {
-            number: own.steps[epoch].before if epoch in own.steps else own.start.state
-            for number, own in self.trace.replicas.items()
+            number: fit.steps[epoch].before if epoch in fit.steps else fit.start.state
+            for number, fit in self.trace.replicas.items()
         }
 
     def reference_step(self, replica: int, epoch: int, step: Step) -> Callable[..., Step]:

@@ -66,7 +66,7 @@ class StepAuditor:
 
         It goes on after a late failure, since other checks need its trace.
         """
-        for replica, epoch in ((n, epoch) for n, own in steps.items() for epoch in own):
+        for replica, epoch in ((n, epoch) for n, taken in steps.items() for epoch in taken):
             early = epoch < self.breaks_off_before
             if self._failure and not early:
                 continue
@@ -98,7 +98,7 @@ def unchecked_in_float64(sides: Sides, places: list[dict[str, Any]]) -> list[dic
         statuses = [status(place["replica"], place["epoch"]) for place in places]
     if "different" in statuses:  # then agreement elsewhere proves nothing
         return places
-    return [place for place, own in zip(places, statuses, strict=True) if own != "equal"]
+    return [place for place, found in zip(places, statuses, strict=True) if found != "equal"]
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:

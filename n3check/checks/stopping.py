@@ -48,9 +48,9 @@ def run(sides: Sides) -> CheckResult:
     if not sides.offers(Scripted):
         scripted = "this stopper cannot be given scripted losses, so only these stops are checked"
     summary = f"{_describe(trace)}; {scripted}"
-    early = (n for n, own in trace.replicas.items() if own.history.epochs < trace.rule_of(n).epochs)
+    early = (n for n, fit in trace.replicas.items() if fit.history.epochs < trace.rule_of(n).epochs)
     if any(replay(trace.rule_of(n), trace.replicas[n].history).stop_epoch is None for n in early):
-        ended = max(own.history.epochs for own in trace.replicas.values())
+        ended = max(fit.history.epochs for fit in trace.replicas.values())
         summary += f"; the reference too ends after {ended} of {sides.epochs} epochs"
     result = CheckResult(NAME, "pass", summary, details={"unchecked_results": unchecked})
     why = "rounding can explain their differences, and the weights are the best epoch's"
@@ -72,7 +72,7 @@ def _describe(trace: Trace) -> str:
 
 
 def _replayed(trace: Trace, replay: Replay) -> dict[int, Outcome]:
-    return {n: replay(trace.rule_of(n), own.history) for n, own in trace.replicas.items()}
+    return {n: replay(trace.rule_of(n), fit.history) for n, fit in trace.replicas.items()}
 
 
 def _recorded_divergences(trace: Trace, outcomes: Mapping[int, Outcome]) -> Iterator[Divergence]:

@@ -11,7 +11,7 @@ from n3check.checks.sides import Sides
 from n3check.core.fit import Imitation, Plan, Twin
 from n3check.core.job import StoppingRule
 from n3check.core.trace import Draws, Losses, Outcome, ReplicaTrace, Step, Trace
-from n3check.diagnose.gradients import clipping_scales
+from n3check.diagnose.causes.gradients import clipping_scales
 
 
 class _Amended:
@@ -61,20 +61,24 @@ class _RoundedBudget(_AmendedSubject):
         return replace(trace, rules=cut)
 
 
-class _OwnStops(_AmendedSubject):
+class _SeparateStops(_AmendedSubject):
     """If all replicas report the stop of the last, as the rule has it, each gets its own."""
 
     def amend(self, trace: Trace) -> Trace:
         replicas, rules = trace.replicas.values(), map(trace.rule_of, trace.replicas)
-        outcomes = self._own(rules, [r.history for r in replicas], [r.outcome for r in replicas])
+        outcomes = self._outcomes(
+            rules, [r.history for r in replicas], [r.outcome for r in replicas]
+        )
         cut = map(_ending_at, replicas, outcomes)
         return replace(trace, replicas=dict(zip(trace.replicas, cut, strict=True)))
 
     def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
         outcomes, kept = zip(*self._fit.replay(rule, scripts), strict=True)
-        return list(zip(self._own([rule] * len(scripts), scripts, outcomes), kept, strict=True))
+        return list(
+            zip(self._outcomes([rule] * len(scripts), scripts, outcomes), kept, strict=True)
+        )
 
-    def _own(
+    def _outcomes(
         self, rules: Iterable[StoppingRule], losses: Sequence[Losses], reported: Sequence[Outcome]
     ) -> list[Outcome]:
         expected = list(map(self._sides.reference.replay, rules, losses))
@@ -83,8 +87,10 @@ class _OwnStops(_AmendedSubject):
         if any(outcome.stop_epoch != last for outcome in reported):
             return list(reported)
         return [
-            Outcome(own.status if last is None else found.status, own.stop_epoch, found.best_epoch)
-            for found, own in zip(reported, expected, strict=True)
+            Outcome(
+                right.status if last is None else found.status, right.stop_epoch, found.best_epoch
+            )
+            for found, right in zip(reported, expected, strict=True)
         ]
 
 
@@ -109,7 +115,7 @@ _STOPS = ("stopping", "nan", "trajectory", "ensemble")
 _ALLOWANCES = {
     "shared-clip-norm": _Allowance(_SharedClipping, ("losses",)),
     "epochs-rounded-down": _Allowance(_RoundedBudget, _STOPS),
-    "ensemble-stop-epoch": _Allowance(_OwnStops, _STOPS),
+    "ensemble-stop-epoch": _Allowance(_SeparateStops, _STOPS),
 }
 
 

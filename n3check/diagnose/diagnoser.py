@@ -5,24 +5,19 @@ from dataclasses import replace
 from n3check.checks.sides import Sides
 from n3check.checks.suite import attempt, run_check
 from n3check.compare.horizon import FOLLOWED
+from n3check.core.check_names import RUN_CHECKS
 from n3check.core.quantity import Kind
 from n3check.core.result import CheckResult, Divergence
-from n3check.diagnose import nans, repeats, starts, steps, stops, windows
-from n3check.diagnose.causes import MEANINGS
+from n3check.diagnose import steps
+from n3check.diagnose.causes import MEANINGS, diagnoses
 from n3check.diagnose.finding import Finding
-
-#: These checks leave their evidence, and are rooted in no other.
-_OF_RUNS = {
-    "repeat": repeats.of_repeat,
-    "resume": repeats.of_resume,
-    "accumulate": windows.diagnose,
-}
 
 
 class Diagnoser:
-    """It may run earlier checks that nobody asked for, and runs none twice.
+    """Runs each check once, including the earlier ones that a diagnosis needs.
 
-    Without `survey`, it spares the slow experiments that describe a failure of unknown cause.
+    If no cause of a failing step is confirmed, `survey` adds slow experiments that show what the
+    difference depends on.
     """
 
     def __init__(self, sides: Sides, *, survey: bool = True) -> None:
@@ -71,7 +66,7 @@ class Diagnoser:
 
     def _suspects(self, name: str) -> tuple[str, ...]:
         quantity = self._divergence(name).typed
-        if name in _OF_RUNS:
+        if name in RUN_CHECKS:
             return ()
         if name == "stopping":
             return ("losses",) if quantity.kind in (Kind.RESULT, Kind.BEST_LOSS) else ()
@@ -105,12 +100,12 @@ class Diagnoser:
         return self._findings[name]
 
     def _investigate(self, name: str) -> Finding:
-        if name in _OF_RUNS:
-            return _OF_RUNS[name](self.sides)
-        if name == "nan":
-            return nans.diagnose(self.sides, self._divergence(name))
+        divergence, finding = self._divergence(name), Finding()
         if name == "losses":
-            return steps.diagnose(self.sides, self._divergence(name), self._survey)
-        if module := {"inputs": starts, "stopping": stops}.get(name):
-            return module.diagnose(self.sides, self._divergence(name))
-        return Finding("unknown", experiments=["no input, single step or stop was found to differ"])
+            steps.diagnose(self.sides, divergence, finding, self._survey)
+        for diagnose in diagnoses(name):
+            if not finding.cause:
+                diagnose(self.sides, divergence, finding)
+        if finding.stage == "unknown":
+            finding.experiments.append("no input, single step or stop was found to differ")
+        return finding

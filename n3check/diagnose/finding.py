@@ -7,7 +7,7 @@ IMITATED = "when the reference imitates it, the difference vanishes"
 
 @dataclass
 class Finding:
-    stage: str
+    stage: str = "unknown"
     source: str = ""  # the layer or dataset of that stage, if it has several
     cause: str | None = None
     experiments: list[str] = field(default_factory=list)

@@ -83,5 +83,5 @@ def _with_accepted(result: CheckResult, found: dict[str, Divergence]) -> CheckRe
     return replace(
         result.given(entries),
         summary=f"{result.summary} (accepted: {', '.join(found)})",
-        details=result.details | {"accepted": [asdict(own) for own in found.values()]},
+        details=result.details | {"accepted": [asdict(accepted) for accepted in found.values()]},
     )

@@ -7,21 +7,41 @@ from n3check.core.quantity import Kind, Quantity
 from n3check.diagnose.failing_step import FailingStep
 from n3check.diagnose.finding import IMITATED, Finding
 
+MEANINGS = {
+    "shared-clip-norm": (
+        "All replicas of a stacked variable are clipped by one norm, as Keras's own `clipnorm` "
+        "does. Take the norm of each replica's slice."
+    ),
+    "global-clip-norm": (
+        "One norm over all of a replica's variables clips them together, as `global_clipnorm` "
+        "does. Clip each variable by its own norm."
+    ),
+    "mean-over-replicas": (
+        "The replicas' losses are averaged, so each gradient shrinks with the size of the stack. "
+        "Sum them."
+    ),
+}
+COUPLING = ("shared-clip-norm", "mean-over-replicas")
+
 
 def clipping_scales(norms: np.ndarray, limit: float) -> np.ndarray:
     return 1 / np.maximum(norms / limit, 1)
 
 
-def clipping(failing: FailingStep, finding: Finding) -> bool:
+def _clipping(failing: FailingStep, finding: Finding) -> bool:
     """Let the reference clip by the suspected norm, and compare the weight's update and moments."""
     limit, count = failing.training.clipnorm, len(failing.states)
-    own = failing.gradient_norms[failing.replica].astype(float)
+    norms = failing.gradient_norms[failing.replica].astype(float)
     shared = np.linalg.norm(np.array(list(failing.gradient_norms.values()), float), axis=0)
     if failing.training.global_clipnorm:
-        shared = np.full(len(own), np.linalg.norm(shared))
+        shared = np.full(len(norms), np.linalg.norm(shared))
     suspects = [
         ("shared-clip-norm", clipping_scales(shared, limit), True),
-        ("global-clip-norm", clipping_scales(np.full(len(own), np.linalg.norm(own)), limit), False),
+        (
+            "global-clip-norm",
+            clipping_scales(np.full(len(norms), np.linalg.norm(norms)), limit),
+            False,
+        ),
     ]
     if not failing.recorded.gradient_norms.size:  # then an average of the losses has gone unseen
         suspects.append(("shared-clip-norm", clipping_scales(shared / count, limit) / count, True))
@@ -35,7 +55,7 @@ def clipping(failing: FailingStep, finding: Finding) -> bool:
     return False
 
 
-def mean_over_replicas(failing: FailingStep, finding: Finding) -> bool:
+def _mean_over_replicas(failing: FailingStep, finding: Finding) -> bool:
     """Where the subject shows no gradients, their scale is read from the update and the moments."""
     norms = [q for q in failing.judge.quantities.names if q.kind is Kind.GRADIENT]
     shown = bool(failing.recorded.gradient_norms.size)
@@ -61,3 +81,6 @@ def _parts(failing: FailingStep) -> list[Quantity]:
         if quantity.kind in (Kind.UPDATE, Kind.OPTIMIZER)
         and weight_of(quantity.name) == weight_of(failing.quantity.name)
     ]
+
+
+STEP_EXPERIMENTS = {"gradient": (_mean_over_replicas,), "update": (_mean_over_replicas, _clipping)}

@@ -1,33 +1,64 @@
-"""Why replicas stop differently: give the subject's stopper scripts that tell causes apart."""
+"""Why replicas stop differently: seen from scripted losses, or else from whole fits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+
+import numpy as np
 
 from n3check.checks.scripts import EPOCHS, RULE, descent, script
 from n3check.checks.sides import Sides
 from n3check.core.fit import Plan, Scripted
 from n3check.core.quantity import Kind
 from n3check.core.result import Divergence
-from n3check.core.trace import Losses, Outcome
-from n3check.diagnose import recorded
+from n3check.core.trace import Losses, Outcome, ReplicaTrace, digest
 from n3check.diagnose.finding import Finding
 from n3check.sequential.stopping import replay
+
+MEANINGS = {
+    "stopped-replica-revives": (
+        "A replica that has stopped can still improve its best state while others train. Let only "
+        "active replicas improve."
+    ),
+    "threshold-on-ensemble": (
+        "A threshold is tested on all replicas together, so one decides for another. Test each "
+        "replica's own χ² and positivity."
+    ),
+    "best-weights-not-copied": (
+        "The fit returns the last weights, since its best state refers to the live ones. Copy "
+        "them at each improvement."
+    ),
+    "shared-early-stopping": (
+        "One stopping rule watches the loss of the whole ensemble, as Keras's own `EarlyStopping` "
+        "does. Keep the best loss, the best weights and the patience for each replica."
+    ),
+    "ensemble-stop-epoch": (
+        "Every replica reports the epoch at which the last one stopped. Record each replica's own."
+    ),
+    "patience-off-by-one": (
+        "Replicas stop one epoch off. With its best at epoch b, a replica stops at epoch b + "
+        "patience + 1."
+    ),
+    "epochs-rounded-down": (
+        "The number of epochs is rounded down to a multiple of 100. Run the last, incomplete "
+        "block too."
+    ),
+}
+COUPLING = ("shared-early-stopping",)
 
 _EARLY_BEST = [9, 8, 10]  # under `RULE`, best at epoch 1 and stop at epoch 5
 
 
-def diagnose(sides: Sides, divergence: Divergence) -> Finding:
+def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     """Only the causes that can change the differing quantity are tested."""
-    finding = Finding("stopper")
+    finding.stage = "stopper"
     tests: tuple[Callable[[Sides, Finding], bool], ...] = (
         (_aliased_weights, _revival)
         if divergence.typed.kind is Kind.RETURNED_EPOCH
         else (_ensemble_stop, _patience, _revival, _shared_threshold, _rounded_budget)
     )
     if not sides.offers(Scripted):
-        tests = (recorded.one_rule_for_all, recorded.last_weights_returned, recorded.later_best)
+        tests = (_one_rule_for_all, _last_weights_returned, _later_best)
     any(test(sides, finding) for test in tests)
-    return finding
 
 
 def _first(sides: Sides, *scripts: Losses) -> Outcome:
@@ -84,11 +115,11 @@ def _shared_threshold(sides: Sides, finding: Finding) -> bool:
     passing = script(dtype, _EARLY_BEST, score=[0])
     never_better = script(dtype, [RULE.initial_best], score=[0])
 
-    def follows(own: Losses, failing: Losses) -> bool:
-        plain = _first(sides, own, passing).best_epoch
+    def follows(first: Losses, failing: Losses) -> bool:
+        plain = _first(sides, first, passing).best_epoch
         return (
-            _first(sides, own, failing).best_epoch != plain
-            and _first(sides, own, never_better).best_epoch == plain
+            _first(sides, first, failing).best_epoch != plain
+            and _first(sides, first, never_better).best_epoch == plain
         )
 
     failures = (
@@ -98,7 +129,7 @@ def _shared_threshold(sides: Sides, finding: Finding) -> bool:
     )
     return finding.confirms(
         "threshold-on-ensemble",
-        any(follows(own, failing) for failing in failures for own in (passing, failing)),
+        any(follows(first, failing) for failing in failures for first in (passing, failing)),
         "a script's best epoch changes when its neighbour fails a threshold, and not when that "
         "merely fails to improve",
     )
@@ -141,5 +172,71 @@ def _aliased_weights(sides: Sides, finding: Finding) -> bool:
     in_scripts = all(o.best_epoch != kept in (o.stop_epoch, end) for o, kept in answers)
     evidence = "each script with an early best returns its last weights"
     return finding.confirms("best-weights-not-copied", in_scripts, evidence) or (
-        recorded.last_weights_returned(sides, finding)
+        _last_weights_returned(sides, finding)
     )
+
+
+def _one_rule_for_all(sides: Sides, finding: Finding) -> bool:
+    """The rule, replayed on the ensemble's mean or summed loss, must give the end of the fit."""
+    stack, rule = sides.replicas, sides.trace.rule_of(sides.replicas[0])
+    whole = list(sides.subject.run(Plan(stack, past_stops=True)).replicas.values())
+    mean = Losses(*(np.mean(c, axis=0) for c in zip(*(r.history for r in whole), strict=True)))
+    mean = mean._replace(finite=mean.finite == 1)
+
+    def explains(history: Losses) -> bool:
+        _, stop, best = sides.reference.replay(rule, history)
+        kept = {replica.outcome.best_epoch for replica in whole}
+        return stop == mean.epochs - 1 and kept in ({best}, {stop}) and stop != best
+
+    def stops_rightly_alone() -> bool:
+        (alone,) = sides.subject.run(Plan(stack[:1], past_stops=True)).replicas.values()
+        return sides.reference.replay(rule, alone.history).stop_epoch == alone.history.epochs - 1
+
+    return finding.confirms(
+        "shared-early-stopping",
+        len(stack) > 1
+        and any(map(explains, (mean, mean._replace(validation=mean.validation * len(stack)))))
+        and stops_rightly_alone(),
+        "the rule, given the loss of the whole ensemble, ends the fit where it ended, at epoch "
+        f"{mean.epochs - 1}; a replica alone stops rightly",
+    )
+
+
+def _expected_bests(sides: Sides) -> Iterable[tuple[int, ReplicaTrace, int]]:
+    for number, replica in sides.trace.replicas.items():
+        best = sides.reference.replay(sides.trace.rule_of(number), replica.history).best_epoch
+        if best is not None:
+            yield number, replica, best
+
+
+def _last_weights_returned(sides: Sides, finding: Finding) -> bool:
+    # Where the last epoch follows the best at once, an error of one epoch would look the same.
+    telling = [fit for _, fit, best in _expected_bests(sides) if best < fit.history.epochs - 2]
+    return finding.confirms(
+        "best-weights-not-copied",
+        bool(telling) and all(digest(fit.weights) == fit.digests[-1] for fit in telling),
+        "each replica with an early best returns its last weights",
+    )
+
+
+def _later_best(sides: Sides, finding: Finding) -> bool:
+    wrong = [n for n, fit, best in _expected_bests(sides) if fit.outcome.best_epoch != best]
+
+    def revived(number: int) -> bool:
+        fit = sides.trace.replicas[number]
+        stop = sides.reference.replay(sides.trace.rule_of(number), fit.history).stop_epoch
+        lowest = int(np.argmin(fit.history.validation))
+        return stop is not None and stop < lowest == fit.outcome.best_epoch
+
+    def right_alone(number: int) -> bool:
+        alone = sides.subject.run(Plan((number,))).replicas[number]
+        return alone.outcome == sides.reference.replay(sides.trace.rule_of(number), alone.history)
+
+    return finding.confirms(
+        "stopped-replica-revives",
+        bool(wrong) and all(map(revived, wrong)) and right_alone(wrong[0]),
+        "each replica that differs returns a lower loss from after its stop, but not when alone",
+    )
+
+
+DIAGNOSES = {"stopping": _diagnose}

@@ -13,6 +13,24 @@ from n3check.core.result import Divergence
 from n3check.core.trace import Losses, Trace
 from n3check.diagnose.finding import Finding
 
+MEANINGS = {
+    "nan-stops-all": (
+        "One replica's NaN stops the healthy ones. Test each replica's own loss, not their sum."
+    ),
+    "nan-hidden": (
+        "A NaN does not stop its replica: it is counted as zero, or never tested. Test the losses "
+        "and weights with isfinite."
+    ),
+    "nan-spreads": (
+        "One replica's NaN reaches the others through a reduction over replicas. Select with "
+        "`where`, since zero times NaN is NaN."
+    ),
+    "nan-at-first-epoch": (
+        "A NaN is handled, but not at the first epoch, when the history is still empty. Take the "
+        "stop epoch from the epoch counter."
+    ),
+}
+
 _LATER = 3  # updates
 _EPOCHS = _LATER + 4
 
@@ -26,8 +44,8 @@ class _Response(NamedTuple):
     stopped_others: bool = False
 
 
-def diagnose(sides: Sides, divergence: Divergence) -> Finding:
-    finding, stack = Finding("stopper"), sides.replicas
+def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
+    finding.stage, stack = "stopper", sides.replicas
     if len(stack) == 1 and sides.problem.abilities.other_replicas:
         stack = (*stack, stack[0] + 1)
     clean = sides.subject.run(Plan(stack, until=_EPOCHS))
@@ -61,7 +79,6 @@ def diagnose(sides: Sides, divergence: Divergence) -> Finding:
     any(finding.confirms(cause, *test) for cause, test in tests.items())
     if finding.cause == "nan-spreads":
         finding.stage = "update"
-    return finding
 
 
 def _respond(sides: Sides, stack: Sequence[int], clean: Trace, poison: Poison) -> _Response:
@@ -71,9 +88,9 @@ def _respond(sides: Sides, stack: Sequence[int], clean: Trace, poison: Poison) -
         return _Response()
     epoch, victim = epoch_of(poison), planted[poison.replica]
     others = [
-        (planted[number], own)
-        for number, own in clean.replicas.items()
-        if number != poison.replica and _finite(own.history)
+        (planted[number], fit)
+        for number, fit in clean.replicas.items()
+        if number != poison.replica and _finite(fit.history)
     ]
     return _Response(
         stopped_victim=victim.outcome[:2] == ("nan", epoch),
@@ -81,11 +98,14 @@ def _respond(sides: Sides, stack: Sequence[int], clean: Trace, poison: Poison) -
         infected_others=any(not _finite(found.history) for found, _ in others),
         stopped_others=any(
             found.history.epochs == epoch + 1
-            and (own.history.epochs > epoch + 1 or found.outcome.status == "nan")
-            for found, own in others
+            and (fit.history.epochs > epoch + 1 or found.outcome.status == "nan")
+            for found, fit in others
         ),
     )
 
 
 def _finite(history: Losses) -> bool:
     return bool(np.isfinite([history.training, history.validation]).all() and history.finite.all())
+
+
+DIAGNOSES = {"nan": _diagnose}

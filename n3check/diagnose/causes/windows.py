@@ -5,7 +5,22 @@ from itertools import product
 from n3check.checks import accumulate
 from n3check.checks.sides import Sides
 from n3check.core.accumulation import Habits
+from n3check.core.result import Divergence
 from n3check.diagnose.finding import IMITATED, Finding
+
+MEANINGS = {
+    "mean-of-means": (
+        "Each micro-batch's loss is divided by its own count, so small ones weigh too much. Divide "
+        "by the count of the whole window."
+    ),
+    "short-window-mishandled": (
+        "A short last window is dropped, or divided as if it were full. Use its own count."
+    ),
+    "per-micro-batch-update-rule": (
+        "Clipping, weight decay or the step count acts on each micro-batch. Sum the raw gradients, "
+        "and apply the optimizer once for each window."
+    ),
+}
 
 _PER_MICRO_BATCH = [
     Habits(clips=clips, decays=decays, counts=counts)  # type: ignore[arg-type]
@@ -18,8 +33,8 @@ _SUSPECTS = {
 }
 
 
-def diagnose(sides: Sides) -> Finding:
-    trial, finding = sides.evidence[accumulate.NAME], Finding("update")
+def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
+    trial, finding.stage = sides.evidence[accumulate.NAME], "update"
     plain = trial.distance(Habits())
     for cause, suspects in _SUSPECTS.items():
         best = min(suspects, key=trial.distance)
@@ -28,4 +43,6 @@ def diagnose(sides: Sides) -> Finding:
         how = f" (it {' and '.join(parts)} for each micro-batch)" if parts else ""
         if finding.confirms(cause, holds, IMITATED + how):
             break
-    return finding
+
+
+DIAGNOSES = {"accumulate": _diagnose}

@@ -7,7 +7,51 @@ from n3check.checks.sides import Sides
 from n3check.compare.bits import BitDifference, differing, relative_difference, same
 from n3check.core.fit import Recording
 from n3check.core.record import Moment, Record
+from n3check.core.result import Divergence
 from n3check.diagnose.finding import Finding
+
+MEANINGS = {
+    "seed-zero-ignored": (
+        "The seed 0 is taken for no seed. Test `seed is None`, not whether the seed is true."
+    ),
+    "unordered-sum": (
+        "A sum is taken in an order that varies, so its rounding does. Turn on deterministic "
+        "operations, or replace the atomic, scattered or threaded sum."
+    ),
+    "unseeded-data-order": (
+        "The order of the data ignores the seed. Give the loader, and each of its workers, a "
+        "seeded generator."
+    ),
+    "weights-not-restored": (
+        "A resumed fit goes on with new weights. Load them into the very model that is trained."
+    ),
+    "optimizer-not-restored": (
+        "A resumed fit has a new optimizer. Save its variables, and build it before loading them."
+    ),
+    "epoch-not-restored": (
+        "A resumed fit counts from epoch 0, so its schedules and logs go back. Save the epoch, and "
+        "pass it as `initial_epoch`."
+    ),
+    "patience-not-restored": (
+        "A resumed fit forgets its best loss and how long it has waited. Save the stopper's state, "
+        "and set it after `on_train_begin`, which resets it."
+    ),
+    "random-state-not-restored": (
+        "Dropout's generator starts anew after loading. Save all of `model.variables`, since "
+        "`model.weights` and Keras's own files leave it out."
+    ),
+    "shuffle-not-restored": (
+        "The shuffler starts anew after loading. Save its state, or derive each epoch's order from "
+        "the seed and the epoch."
+    ),
+    "partial-validation-after-resume": (
+        "The first validation after loading sees only some batches. Start the validation loop and "
+        "its counters anew."
+    ),
+    "checkpoint-overwritten-in-place": (
+        "A kill during the write ruins the only checkpoint. Write another file, then rename it."
+    ),
+}
 
 #: By the stage of the state that is lost.
 _LOSSES = {
@@ -24,16 +68,16 @@ _COMMON_ROWS = 0.8
 _ULPS = 100
 
 
-def of_repeat(sides: Sides) -> Finding:
+def _of_repeat(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     difference, ours, theirs = sides.evidence[repeat.NAME]
-    finding = Finding(difference.stage)
+    finding.stage = difference.stage
     started = any(
         m.kind == "update" for m in theirs.moments[: _index(theirs, difference.theirs) + 1]
     )
     if started and difference.stage in _COMPUTED and _unordered_sum(sides, difference, finding):
-        return finding
+        return
     if _seed_zero(sides, finding):
-        return finding
+        return
     if difference.stage == "data order":
         evidence = "from the same state, the two runs take the same rows in another order"
         finding.confirms("unseeded-data-order", _reordered(ours, theirs, difference), evidence)
@@ -41,11 +85,10 @@ def of_repeat(sides: Sides) -> Finding:
         evidence = "built twice from the same seeds, the fit starts from other weights"
         both = all(value is not None for value in difference.values)
         finding.confirms("constant-from-global-stream", both, evidence)
-    return finding
 
 
 def _index(record: Record, moment: Moment) -> int:
-    return next(index for index, own in enumerate(record.moments) if own is moment)
+    return next(index for index, other in enumerate(record.moments) if other is moment)
 
 
 def _unordered_sum(sides: Sides, difference: BitDifference, finding: Finding) -> bool:
@@ -104,16 +147,16 @@ def _reordered(ours: Record, theirs: Record, difference: BitDifference) -> bool:
     )
 
 
-def of_resume(sides: Sides) -> Finding:
+def _of_resume(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     straight, kill, segment, difference, batch = sides.evidence[resume.NAME]
     if not difference:
-        finding = Finding("checkpoint")
+        finding.stage = "checkpoint"
         evidence = "the fit resumes after another kill, but not after one that cuts a write short"
         holds = kill.writing and resume.survives_plain_kill(sides, kill)
         finding.confirms("checkpoint-overwritten-in-place", holds, evidence)
-        return finding
+        return
 
-    finding = Finding(difference.stage)
+    finding.stage = difference.stage
     loaded = next((moment for moment in segment.moments if moment.kind == "state"), None)
     if difference.ours is loaded:
         _lost_state(next(m for m in straight.moments if m.kind == "state"), difference, finding)
@@ -131,7 +174,6 @@ def of_resume(sides: Sides) -> Finding:
         ours, theirs = (m.tensors.get(("validation", "batches"), 0) for m in difference[:2])
         evidence = f"at the same weights, validation sees {ours} batches in place of {theirs}"
         finding.confirms("partial-validation-after-resume", bool(ours < theirs), evidence)
-    return finding
 
 
 def _lost_state(new: Moment, difference: BitDifference, finding: Finding) -> None:
@@ -139,13 +181,16 @@ def _lost_state(new: Moment, difference: BitDifference, finding: Finding) -> Non
     loaded, keys = difference.ours, list(differing(*difference[:2]))
     lost = []
     for stage, cause in _LOSSES.items():
-        own = [key for key in keys if key[0] == stage]
-        if own and all(same(loaded.tensors.get(key), new.tensors.get(key)) for key in own):
+        changed = [key for key in keys if key[0] == stage]
+        if changed and all(same(loaded.tensors.get(key), new.tensors.get(key)) for key in changed):
             lost.append(stage)
-        elif own:
+        elif changed:
             finding.experiments.append(f"{stage}: is neither as it was saved nor as in a new fit")
             finding.confirms(cause, False, "")
     if lost:
         evidence = f"after loading, these are as in a new fit, and not as saved: {', '.join(lost)}"
         finding.confirms(_LOSSES[lost[0]], True, evidence)
         finding.stage = lost[0]
+
+
+DIAGNOSES = {"repeat": _of_repeat, "resume": _of_resume}

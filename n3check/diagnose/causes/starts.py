@@ -9,11 +9,46 @@ from n3check.core.result import Divergence
 from n3check.core.trace import Start
 from n3check.diagnose.finding import IMITATED, Finding
 
+MEANINGS = {
+    "one-seed-for-stack": (
+        "A replica's initial weights follow its place in the stack, not its own seed. Draw each "
+        "replica's slice on its own."
+    ),
+    "replica-axis-in-fan": (
+        "The initializer counts the replica axis in its fan, so a larger stack starts narrower. "
+        "Give it one replica's shape."
+    ),
+    "constant-from-global-stream": (
+        "A random initial value ignores the replicas' seeds. Draw it with a generator that this "
+        "replica's seed starts."
+    ),
+    "shared-mask": (
+        "Every replica has the first one's training and validation split. Stack one mask for each "
+        "replica."
+    ),
+    "shared-pseudodata": (
+        "Every replica fits the first one's pseudodata. Stack one draw for each replica."
+    ),
+    "one-point-set-always-trained": (
+        "A dataset of one point never validates. Keep it on both sides, with zero weight where it "
+        "was not drawn."
+    ),
+    "loaded-into-first-slot": (
+        "Weights that are set for any replica land in the first. Pass the replica's slot to the "
+        "setter."
+    ),
+    "state-left-by-earlier-replica": (
+        "In the one-at-a-time fit, setting one replica up changes how later ones in that process "
+        "start. Look for a shared initializer or default that is changed in place."
+    ),
+}
+COUPLING = ("state-left-by-earlier-replica",)
 
-def diagnose(sides: Sides, divergence: Divergence) -> Finding:
-    finding, quantity = Finding("inputs"), divergence.typed
+
+def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
+    finding.stage, quantity = "inputs", divergence.typed
     if divergence.replica is None:
-        return finding
+        return
     if quantity.kind is Kind.SET_WEIGHT:
         _setter(sides, finding)
     elif quantity.kind is Kind.INITIAL:
@@ -22,7 +57,6 @@ def diagnose(sides: Sides, divergence: Divergence) -> Finding:
             _weights(sides, finding, sides.reference.layout().weight_of(quantity.name))
     elif quantity.kind is Kind.INPUT and sides.problem.abilities.other_replicas:
         _data(sides, finding, divergence.replica, quantity.name)
-    return finding
 
 
 def _loader(sides: Sides, finding: Finding) -> bool:
@@ -90,8 +124,8 @@ def _others(sides: Sides, count: int) -> list[int]:
 def _weights(sides: Sides, finding: Finding, name: str) -> None:
     where = sides.reference.layout().slices[name]
 
-    def drawn(stack: list[int], own: Sides = sides) -> np.ndarray:
-        return np.array([start.state[where] for start in own.subject.start(stack).values()])
+    def drawn(stack: list[int], of: Sides = sides) -> np.ndarray:
+        return np.array([start.state[where] for start in of.subject.start(stack).values()])
 
     a, b, c = _others(sides, 3)
     pair = drawn([a, b])
@@ -129,3 +163,6 @@ def _setter(sides: Sides, finding: Finding) -> None:
         all(map(lands_in_first, stack[1:])),
         "weights that are set for the second or the third replica appear in the first alone",
     )
+
+
+DIAGNOSES = {"inputs": _diagnose}
