@@ -3,12 +3,12 @@
 import traceback
 from pathlib import Path
 
+from n3check.core.environment import PACKAGE
 from n3check.core.errors import Crashed
 
 #: Frames of these packages lie between ours and the user's, and say nothing about either.
 _MACHINERY = {"keras", "tensorflow", "jax", "jaxlib", "numpy", "optree", "cloudpickle"}
 _LONGEST_CHAIN = 10
-_PACKAGE = Path(__file__).parents[1]
 _STANDARD_LIBRARY = Path(traceback.__file__).parent
 
 
@@ -40,7 +40,7 @@ def _is_users(filename: str) -> bool:
     path = Path(filename)
     if filename.startswith("<frozen") or path.name.startswith("__autograph"):
         return False
-    if path.is_relative_to(_PACKAGE):
+    if path.is_relative_to(PACKAGE):
         return False
     for place in ("site-packages", "dist-packages"):
         if place in path.parts[:-1]:

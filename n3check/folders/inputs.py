@@ -14,6 +14,7 @@ from n3check.core.result import CheckResult, Divergence
 from n3check.folders import pseudodata, runcards
 from n3check.folders.folder import FitFolder
 from n3check.folders.tables import has_split, read_tables
+from n3check.runcard.other_keys import DROPPED
 
 _EXPONENT_ATOL = 1e-5  # devices may round a draw in single precision differently
 _EXPONENT_ADVICE = (
@@ -89,8 +90,9 @@ def doubted(result: CheckResult, subject: FitFolder, reference: FitFolder) -> Ch
     """Given the differences that may change the fit or may not, and so leave any outcome open."""
     doubt, entries = assumed if result.status == "fail" else unexplained, []
     keys = runcards.differences(subject.settings, reference.settings)
-    surely_dropped = {*subject.versions("nnpdf"), *reference.versions("nnpdf")} == {"4.1.5"}
-    if names := [key.key for key in keys if not (key.dropped and surely_dropped)]:
+    versions = {*subject.versions("nnpdf"), *reference.versions("nnpdf")}
+    dropped = DROPPED if versions == {"4.1.5"} else ()  # another version may make use of them
+    if names := [key.key for key in keys if key.key.rpartition(".")[2] not in dropped]:
         why = "the runcards differ in it, and n3check does not know its effect"
         entries.append(doubt(f"the key {', '.join(names)}", why))
     ours, theirs = subject.checksums, reference.checksums

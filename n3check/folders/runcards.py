@@ -5,16 +5,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from n3check.runcard import schema
-from n3check.runcard.other_keys import DROPPED, IGNORED, UNSUPPORTED
+from n3check.runcard.other_keys import IGNORED, SCOPES, UNSUPPORTED
 from n3check.runcard.schema import subsection
 from n3check.runcard.section import Section
 
-#: n3fit looks a key up in all of these and at the top level. The last that has it wins.
-_SCOPES: dict[str, type[Section]] = {
-    "datacuts": schema.DataCuts,
-    "theory": schema.Theory,
-    "fitting": schema.Fitting,
-}
 _IDLE = IGNORED | {"n3check", "actions_"}
 #: Stands for a value that another key has made idle. If that key differs, it alone is named.
 _IDLE_HERE = object()
@@ -27,11 +21,6 @@ class KeyDifference(NamedTuple):
     reference: Any
     known: bool  # to affect the training
 
-    @property
-    def dropped(self) -> bool:
-        """Whether n3fit 4.1.5 reads the key and then makes no use of it."""
-        return self.key.rpartition(".")[2] in DROPPED
-
 
 def asks_for_parallel(content: dict[str, Any]) -> bool:
     return bool(_one_scope(content).get("parallel_models", True))
@@ -40,7 +29,7 @@ def asks_for_parallel(content: dict[str, Any]) -> bool:
 def training_settings(content: dict[str, Any]) -> dict[str, Any]:
     """A runcard with its defaults filled in, and without the keys that do nothing in it."""
     keys = _one_scope(content)
-    for name, section in _SCOPES.items():
+    for name, section in SCOPES.items():
         keys[name] = {key: keys.pop(key) for key in section.model_fields if key in keys}
     card = _completed(keys, schema.Runcard)
     # A runcard of another version may have another shape. The rest is then compared as written.
@@ -52,7 +41,7 @@ def training_settings(content: dict[str, Any]) -> dict[str, Any]:
 
 def _one_scope(content: dict[str, Any]) -> dict[str, Any]:
     keys = dict(content)
-    for name in _SCOPES:
+    for name in SCOPES:
         if isinstance(content.get(name), dict):
             keys |= keys.pop(name)
     return keys

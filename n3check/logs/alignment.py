@@ -22,10 +22,6 @@ class Pair:
     size: np.ndarray  # of the difference, relative; zero if there is none, infinite for a NaN
     digit: np.ndarray  # the last one that both logs write, relative
 
-    @property
-    def exact(self) -> bool:
-        return bool(equal(self.subject, self.reference).all())
-
 
 def aligned(name: str, matching: Matching, whole: tuple[Series, Series], *, exact: bool) -> Pair:
     """`exact`: one program wrote both `whole` series, so that equal values have equal digits."""

@@ -1,12 +1,12 @@
 """What a fit announces besides its losses: which replicas n3fit is fitting, and how it stopped."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from n3check.logs import names
-from n3check.logs.log import Log, Stop
+from n3check.logs.log import Stop
 from n3check.logs.records import Records
 
 _EPOCH = re.compile(r"Epoch (\d{1,15})/(\d{1,15})")
@@ -52,15 +52,12 @@ class Announcements:
         }
 
     @property
-    def _summed(self) -> tuple[str, ...]:
+    def summed(self) -> tuple[str, ...]:
         replicas = next(iter(self._fits)).split(",") if len(self._fits) == 1 else []
         return tuple(replicas) if replicas[1:] else ()
 
     def label(self, records: Records) -> None:
         """Replicas that were fitted in turn each get their own metrics."""
         if self._starts:
-            words = [""] * len(self._starts) if self._summed else list(self._starts.values())
+            words = [""] * len(self._starts) if self.summed else list(self._starts.values())
             records.add_text("replica", np.array(list(self._starts)), words)
-
-    def added_to(self, log: Log) -> Log:
-        return replace(log, stops=self.stops, summed=self._summed)

@@ -16,6 +16,7 @@ from n3check.logs.footing import on_one_footing
 from n3check.logs.log import N3FIT, N3FIT_JSON, PRINTED, Log, span
 from n3check.logs.matching import match
 from n3check.logs.onset import Place
+from n3check.logs.precision import equal
 from n3check.logs.shapes import shape_of
 from n3check.logs.written import as_written
 
@@ -137,7 +138,8 @@ def _agreement(
         largest = onset.largest_difference(pairs).size
         how = f"to {largest:.1e}; {first.pair.name} first differs at {unit} {first.step}"
     else:
-        how = "exactly" if all(pair.exact for pair in pairs) else "in every digit that both write"
+        exact = all(equal(pair.subject, pair.reference).all() for pair in pairs)
+        how = "exactly" if exact else "in every digit that both write"
     compared = sorted(pair.name for pair in pairs)
     summary = f"agree on {span(unit, start, end)}, {how} ({names.listed(compared)})"
     summary += f"; the logs have {max(len(pair.steps) for pair in metrics)} {unit}s in common"

@@ -17,9 +17,9 @@ from n3check.core import limits
 from n3check.core.errors import BadInput
 from n3check.logs import names
 from n3check.logs.log import Log, Reading, Series
-from n3check.logs.names import KERAS_FOLDERS
 
 EVENTS = "TensorBoard events"
+_PLUGINS = ("scalars", "")  # only a tag's first value need name its plugin
 
 
 def is_event_file(start: bytes) -> bool:
@@ -43,11 +43,11 @@ def read_events(path: Path, reading: Reading, folder: str = "") -> Log:
 
     series, unit = {}, "step"
     for tag, pairs in scalars.items():
-        if folder in KERAS_FOLDERS and tag.endswith("_vs_iterations"):
+        if folder in names.KERAS_FOLDERS and tag.endswith("_vs_iterations"):
             continue  # the same values again, on another axis
         name = f"{folder}/{tag}" if folder else tag
-        if folder in KERAS_FOLDERS and tag.startswith("epoch_"):
-            name, unit = KERAS_FOLDERS[folder] + tag.removeprefix("epoch_"), "epoch"
+        if folder in names.KERAS_FOLDERS and tag.startswith("epoch_"):
+            name, unit = names.KERAS_FOLDERS[folder] + tag.removeprefix("epoch_"), "epoch"
         series[name] = Series(*map(np.array, zip(*pairs, strict=True)))
     kept = {name: one for name, one in series.items() if reading.keeps(name)}
     ignored = tuple(name for name in series if name not in kept)
@@ -97,6 +97,3 @@ def _scalar(value: Any) -> float | None:
     except (TypeError, ValueError, LookupError):
         raise BadInput(f"the event file is damaged: '{value.tag}' holds no valid tensor") from None
     return float(scalar) if scalar.dtype.kind in "fiu" else None
-
-
-_PLUGINS = ("scalars", "")  # only a tag's first value need name its plugin

@@ -167,7 +167,7 @@ def _rises(name: str, series: Series, unit: str, scale: float | None) -> Iterato
         if not lasting:
             lasting = departures.runaway_upward(values, validation=validation, scale=scale)
             course = "runs away"
-    for record, level in find_spikes(steps, values, validation=validation):
+    for record, level in find_spikes(steps, values, validation=validation).items():
         step, value = steps[record].item(), float(values[record])
         words = f"a spike at {unit} {step}: {name} goes from {level:.4g} to {value:.4g}"
         if lasting and 0 <= record - lasting.record <= 1 and value > 3 * level:
@@ -227,9 +227,8 @@ def _overflows(log: Log) -> dict[str, np.ndarray]:
 def _excuses(log: Log, name: str, overflows: np.ndarray) -> Iterator[Entry]:
     steps = log.series[name].steps
     if len(passed := steps[:-1][overflows[:-1]]):
-        more = f" and {len(passed) - 1} more" * (len(passed) > 1)
         yield left_out(
-            f"{name} overflows at {log.unit} {passed[0]}{more}",
+            f"{name} overflows at {log.unit} {names.listed(passed, 1)}",
             "it recovers and the loss goes on, as when a loss scaler skips a step",
         )
     if overflows[-1:].any():

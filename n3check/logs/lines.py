@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -87,7 +88,7 @@ class _Reader:
                 "and a loss; name the counter with --step, or read any text with "
                 r"--pattern 'step (?P<step>\d+) loss (?P<loss>\S+)'"
             )
-        return self._announced.added_to(log)
+        return replace(log, stops=self._announced.stops, summed=self._announced.summed)
 
     def _add_bars(self) -> None:
         records, bars = self._records, self._bars.kept()

@@ -36,9 +36,11 @@ class Series(NamedTuple):
     def at(self, index: np.ndarray | slice) -> "Series":
         return Series(self.steps[index], self.values[index])
 
-    @property
-    def repeats(self) -> bool:
-        return len(self.latest().steps) < len(self.steps)
+    def in_order(self) -> "Series":
+        """Sorted by step. The records of one step keep their order."""
+        if np.all(self.steps[1:] >= self.steps[:-1]):
+            return self
+        return self.at(np.argsort(self.steps, kind="stable"))
 
     def latest(self) -> "Series":
         """In the order of the steps. Of a step that was logged twice, the run went on with this."""

@@ -1,6 +1,6 @@
 """Decide which record of one series goes with which of another, and name those left over."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -42,49 +42,41 @@ def match(first: Series, second: Series, *, restarted: bool = False) -> Matching
     parts = [_match_once(*pair) for pair in zip(*passes, strict=False)]
     leftovers = [leftover for part in parts for leftover in part.leftovers]
     for side, own in enumerate(passes):
-        for surplus in own[len(parts) :]:
-            leftovers.append(Leftover(side, "surplus", surplus))
+        leftovers += [Leftover(side, "surplus", surplus) for surplus in own[len(parts) :]]
     ours, theirs = (Series.joined([part.sides[side] for part in parts]) for side in (0, 1))
     leftovers = [leftover for leftover in leftovers if len(leftover.records.steps)]
-    return Matching((_sorted(ours), _sorted(theirs)), leftovers)
-
-
-def _sorted(series: Series) -> Series:
-    in_order = np.all(series.steps[1:] >= series.steps[:-1])
-    return series if in_order else series.at(np.argsort(series.steps, kind="stable"))
+    return Matching((ours.in_order(), theirs.in_order()), leftovers)
 
 
 def _match_once(first: Series, second: Series) -> Matching:
     sides, leftovers = [first, second], list[Leftover]()
 
-    def drop(kind: Kind, masks: list[np.ndarray]) -> None:
-        for side, mask in enumerate(masks):
+    def drop(kind: Kind, find: Callable[[Series, Series], np.ndarray]) -> None:
+        """Set aside the records that `find` marks in each side, while the steps still differ."""
+        if np.array_equal(sides[0].in_order().steps, sides[1].in_order().steps):
+            return
+        for side, mask in enumerate((find(*sides), find(*sides[::-1]))):
             leftovers.append(Leftover(side, kind, sides[side].at(mask)))
             sides[side] = sides[side].at(~mask)
 
-    if not np.array_equal(first.steps, second.steps):
-        drop("alone", [~np.isin(a.steps, b.steps) for a, b in _both_ways(sides)])
-    for kind, find in _SURPLUS:
-        if not np.array_equal(_sorted(sides[0]).steps, _sorted(sides[1]).steps):
-            drop(kind, [find(a, b) for a, b in _both_ways(sides)])
+    drop("alone", lambda own, other: ~np.isin(own.steps, other.steps))
+    drop("doubled", _doubled)
+    drop("superseded", _superseded)
+    drop("uneven", _uneven)
     for side, own in enumerate(() if np.array_equal(sides[0].steps, sides[1].steps) else sides):
         leftovers.append(
             Leftover(side, "unordered", own.at(np.append(False, np.diff(own.steps) < 0)))
         )
-    ours, theirs = map(_sorted, sides)
+    ours, theirs = map(Series.in_order, sides)
     if (swapped := _swapped(ours, theirs)).any():
         leftovers.append(Leftover(0, "reordered", ours.at(swapped)))
         ours, theirs = ours.at(~swapped), theirs.at(~swapped)
     return Matching((ours, theirs), leftovers)
 
 
-def _both_ways(sides: list[Series]) -> Iterator[tuple[Series, Series]]:
-    return zip(sides, sides[::-1], strict=True)
-
-
 def _count(steps: np.ndarray, series: Series) -> np.ndarray:
     """How many records the series has at each of these steps."""
-    ordered = _sorted(series).steps
+    ordered = series.in_order().steps
     return np.searchsorted(ordered, steps, "right") - np.searchsorted(ordered, steps)
 
 
@@ -115,13 +107,6 @@ def _uneven(own: Series, other: Series) -> np.ndarray:
     ends_within = len(own.steps) and theirs[last].min(initial=2) > 1 and last.sum() > 1
     begun = last & (np.cumsum(last) <= theirs) & bool(ends_within)
     return np.asarray((_count(own.steps, own) != theirs) & ~begun)
-
-
-_SURPLUS: list[tuple[Kind, Callable[[Series, Series], np.ndarray]]] = [
-    ("doubled", _doubled),
-    ("superseded", _superseded),
-    ("uneven", _uneven),
-]
 
 
 def _swapped(ours: Series, theirs: Series) -> np.ndarray:

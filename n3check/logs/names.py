@@ -142,7 +142,8 @@ def is_setting(name: str) -> bool:
     return bool(_COUNT.search(words(last))) and not is_result(name)
 
 
-def listed(names: Iterable[str], most: int = 8) -> str:
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Such as `a, b and 3 more`."""
     names = list(names)
     more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more or "none"
+    return ", ".join(map(str, names[:most])) + more or "none"

@@ -10,7 +10,7 @@ from n3check.core.account import assumed, left_out, unexplained
 from n3check.logs import fields, names
 from n3check.logs.cells import looks_cut
 from n3check.logs.log import Log
-from n3check.logs.records import Records, lines_named
+from n3check.logs.records import Records
 
 _SAMPLE = 100  # matches of each pattern, from which its lines are known
 _DIGITS = re.compile(r"[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?|\s+")
@@ -65,13 +65,10 @@ def read_by_patterns(lines: Iterable[str], records: Records) -> Log | None:
         records.account.append(left_out(f"{others - len(near)} lines", "no --pattern matches them"))
     if near:
         why = "it begins like a match, but --pattern does not match its value"
-        records.account.append(unexplained(lines_named(near), why))
+        records.account.append(unexplained(f"line {names.listed(near, 1)}", why))
     if halved:
-        why = "--pattern takes only the start of a number"
-        records.account += [
-            unexplained(lines_named(halved), why),
-            assumed(lines_named(halved), why),
-        ]
+        what, why = f"line {names.listed(halved, 1)}", "--pattern takes only the start of a number"
+        records.account += [unexplained(what, why), assumed(what, why)]
     return records.log("text, by --pattern")
 
 

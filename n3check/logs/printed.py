@@ -5,8 +5,8 @@ judged by how they stand to it.
 """
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +14,10 @@ import numpy as np
 from n3check.core.account import unexplained
 from n3check.logs import fields, names
 from n3check.logs.fields import Field, Shape
-from n3check.logs.records import Records, lines_named
+from n3check.logs.records import Records
 
 OTHER_TEXT = "other text"
 _RECURRING = 3  # lines
-
-
-@dataclass
-class _Collected:
-    rows: "array[int]" = field(default_factory=lambda: array("q"))
-    numbers: "array[float]" = field(default_factory=lambda: array("d"))
 
 
 class _Number(NamedTuple):
@@ -53,14 +47,15 @@ class _Lines(NamedTuple):
 class PrintedLines:
     def __init__(self, records: Records) -> None:
         self._records = records
-        self._collected: dict[tuple[str, Shape], _Collected] = {}
+        #: By prefix and shape: the rows of the lines, and all their numbers.
+        self._collected: dict[tuple[str, Shape], tuple[array[int], array[float]]]
+        self._collected = defaultdict(lambda: (array("q"), array("d")))
 
     def add(self, row: int, shape: Shape, numbers: list[str], prefix: str = "") -> None:
         """`prefix` goes before the names of its metrics."""
-        if (own := self._collected.get((prefix, shape))) is None:
-            own = self._collected[prefix, shape] = _Collected()
-        own.rows.append(row)
-        own.numbers.extend([float(number.replace(",", "")) for number in numbers])
+        rows, values = self._collected[prefix, shape]
+        rows.append(row)
+        values.extend([float(number.replace(",", "")) for number in numbers])
 
     def finish(self, first_object: int | None) -> int:
         """Hand all over to the records, and return how many values are of a history.
@@ -76,8 +71,9 @@ class PrintedLines:
             counts = not first_object and lead is not None
             self._hand_over(lines, lead if counts else None, start, is_record=is_record)
             if lead and not is_record and _lacks_its_result(lines, lead):
+                what = f"line {names.listed(lines.rows, 1)}"
                 why = f"it begins like a record, but its {lead.results[0]} is no number"
-                self._records.account.append(unexplained(lines_named(lines.rows.tolist()), why))
+                self._records.account.append(unexplained(what, why))
             if is_record:
                 count += len(lines.rows) * len(lines.named("value"))
             elif not lines.named("counter") and any(map(str.isalpha, "".join(lines.shape))):
@@ -87,11 +83,11 @@ class PrintedLines:
 
     def _parsed(self) -> Iterator[_Lines]:
         step = self._records.reading.step and names.canonical(self._records.reading.step)
-        for (prefix, shape), own in self._collected.items():
-            columns = np.frombuffer(own.numbers).reshape(len(own.rows), len(shape) - 1).T
+        for (prefix, shape), (rows, values) in self._collected.items():
+            columns = np.frombuffer(values).reshape(len(rows), len(shape) - 1).T
             whole = np.all(np.isfinite(columns) & (columns == np.floor(columns)), axis=1).tolist()
             numbers = map(_Number, fields.of_shape(shape, whole, step), columns, whole)
-            yield _Lines(prefix, shape, np.array(own.rows), list(numbers))
+            yield _Lines(prefix, shape, np.array(rows), list(numbers))
 
     def _lead(self, every: list[_Lines]) -> _Lines | None:
         """A file of settings has `epochs: 10` and `loss_beta: 0.1` too, but each only once."""

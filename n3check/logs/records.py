@@ -59,7 +59,7 @@ class Records:
 
     def skipped(self, lines: Sequence[int], reason: str) -> None:
         if len(lines):
-            self.account.append(left_out(lines_named(lines), reason))
+            self.account.append(left_out(f"line {names.listed(lines, 1)}", reason))
 
     def add(self, name: str, rows: np.ndarray, cells: Sequence[str], mark: str = ".") -> None:
         """Take some of a column's cells."""
@@ -123,7 +123,7 @@ class Records:
 
     def log(self, format: str, empty: Collection[str] = ()) -> Log:
         """`empty`: the columns that have an empty cell, in a format that has cells."""
-        columns = {name: _joined(self._numbers.pop(name)) for name in list(self._numbers)}
+        columns = {n: Series.joined(self._numbers.pop(n)).in_order() for n in list(self._numbers)}
         axis = find_axis(columns, self.reading) or self._counted(columns)
         columns.pop(axis.name, None)
         if axis.restarts:
@@ -163,7 +163,10 @@ class Records:
         )
 
     def _texts(self) -> dict[str, Text]:
-        return {n: Text(*_joined(own), list(self._words[n])) for n, own in self._codes.items()}
+        return {
+            n: Text(*Series.joined(own).in_order(), list(self._words[n]))
+            for n, own in self._codes.items()
+        }
 
     def without_steps(self, format: str) -> Log:
         """Of text that holds no metric."""
@@ -216,16 +219,6 @@ class Records:
                 for title, kept in ((name, own), (other, ~own & (index >= 0))):
                     if kept.any() and (title == name or not names.is_setting(name)):
                         yield title, Series(axis.steps[index[kept]], column.values[kept])
-
-
-def lines_named(rows: Sequence[int]) -> str:
-    return f"line {rows[0]}" + f" and {len(rows) - 1} more" * (len(rows) > 1)
-
-
-def _joined(parts: Sequence[Series]) -> Series:
-    column = Series.joined(parts)
-    in_order = np.all(column.steps[1:] >= column.steps[:-1])
-    return column if in_order else column.at(np.argsort(column.steps, kind="stable"))
 
 
 def _counted_within(axis: Axis, telling: Mapping[str, Text]) -> Axis:

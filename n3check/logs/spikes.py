@@ -1,7 +1,5 @@
 """Find where a loss leaps out of its own noise."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
@@ -18,18 +16,13 @@ _GAUSSIAN = 1.9  # its 90th percentile over its median size
 _MOST = 100  # small rises that are examined, the highest first
 
 
-class Spike(NamedTuple):
-    record: int
-    level: float  # the median of the records before it
-
-
-def find_spikes(steps: np.ndarray, values: np.ndarray, *, validation: bool) -> list[Spike]:
-    """The first record of each spike in a series of finite values.
+def find_spikes(steps: np.ndarray, values: np.ndarray, *, validation: bool) -> dict[int, float]:
+    """By the first record of each spike in a series of finite values, the level before it.
 
     A rise is measured on a logarithmic scale, from the median of the records before it.
     """
     if len(values) < 3:
-        return []
+        return {}
     heights = log_heights(values, _NEGLIGIBLE)
     levels = _level(heights)
     rises = heights - levels
@@ -40,11 +33,9 @@ def find_spikes(steps: np.ndarray, values: np.ndarray, *, validation: bool) -> l
             starts = starts[~alike]
     # On a steep fall the median is no measure of where a small spike came from.
     firsts = np.where(rises[starts] > LEAST_RISE[False], np.maximum(starts - _LEVEL, 0), starts - 1)
-    spikes = (
-        Spike(int(i), float(np.median(values[j:i]))) for j, i in zip(firsts, starts, strict=True)
-    )
+    spikes = {int(i): float(np.median(values[j:i])) for j, i in zip(firsts, starts, strict=True)}
     # No ratio measures a rise from 0, so it must pass what the loss has been before.
-    return [s for s in spikes if s.level != 0 or values[s.record] > values[: s.record].max()]
+    return {i: level for i, level in spikes.items() if level != 0 or values[i] > values[:i].max()}
 
 
 def _large(heights: np.ndarray, rises: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ def recur_regularly(steps: np.ndarray) -> bool:
 
 
 def step_findings(
-    series: Series, unit: str, restarts: Restarts | None = None
+    series: Series, unit: str, restarts: Restarts | None
 ) -> Iterator[tuple[int, str]]:
     """Each finding's step, and its words."""
     steps, values = series
@@ -41,7 +41,7 @@ def step_findings(
 
 
 def _repeats(series: Series, unit: str) -> Iterator[tuple[int, str]]:
-    steps, values = series.at(np.argsort(series.steps, kind="stable"))
+    steps, values = series.in_order()
     distinct, counts = np.unique(steps, return_counts=True)
     changed = steps[1:][(np.diff(steps) == 0) & ~equal(values[1:], values[:-1])]
     habit = len(counts) > 2 and np.all(counts[1:-1] == counts[1]) and counts[1] == counts.max()

@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 
 from n3check.core.errors import BadInput, CouldNotRun
-from n3check.core.files import cache_folder, replacing
+from n3check.core.files import cache_folder, write_text
 from n3check.core.upgrades import current_format
 from n3check.pdf.bundle import Bundle, Dataset, Observable, Table
 from n3check.pdf.bundle_file import read_bundle, write_bundle
@@ -218,5 +218,4 @@ def _write_cache(key: str, bundle: Bundle, paths: list[str], started: int) -> No
         for outdated in folder.glob(f"{key}-*.h5"):
             outdated.unlink(missing_ok=True)
         write_bundle(bundle, folder / f"{key}-{_digest(stamps)}.h5")
-        with replacing(folder / f"{key}.json") as partial:
-            partial.write_text(json.dumps(paths))
+        write_text(folder / f"{key}.json", json.dumps(paths))

@@ -12,7 +12,7 @@ from n3check.core.job import UNREACHED_NORM, Abilities, Mode, Training
 from n3check.pdf.bundle import Bundle, Observable
 from n3check.pdf.covariance import Group, build_groups
 from n3check.pdf.replica import Sample, draw_sample, replica_seed
-from n3check.runcard.reader import LoadedRuncard
+from n3check.runcard.reader import LoadedRuncard, blaming
 from n3check.runcard.schema import GROWTH_PERIOD, SEEDS, Multiplier, PenaltySet, Runcard
 
 
@@ -45,7 +45,7 @@ class PdfProblem:
                 if (observable := bundle.penalties[entry.dataset]).points
             )
 
-        try:
+        with blaming(runcard.path):
             problem = cls(
                 card,
                 bundle.origin,
@@ -57,8 +57,6 @@ class PdfProblem:
             if not any(sample.training.any() for sample in samples):
                 keys = "diagonal_frac, threshold" if card.diagonal_basis else "dataset_inputs.frac"
                 raise BadInput(f"{keys}: the split leaves no point to train on")
-        except BadInput as error:
-            raise BadInput(f"{runcard.path}: {error}") from None
         return problem
 
     @property

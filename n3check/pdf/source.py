@@ -9,7 +9,7 @@ from n3check.core.errors import BadInput, suggest
 from n3check.pdf.bundle import Bundle, Dataset
 from n3check.pdf.bundle_file import read_bundle
 from n3check.pdf.installation import load_from_installation
-from n3check.runcard.reader import LoadedRuncard
+from n3check.runcard.reader import LoadedRuncard, blaming
 from n3check.runcard.schema import DatasetInput, Runcard
 
 _BUILT_IN = Path(__file__).with_name("bundles")
@@ -29,17 +29,13 @@ def load_data(
 ) -> Bundle:
     """Return the runcard's sets and no others, with the datasets in its order."""
     card = runcard.card
-    try:
+    with blaming(runcard.path):
         if card.n3check.data is None:
             return load_from_installation(_request(card), notify, python)
         name = card.n3check.data
-        try:
+        with blaming("n3check.data"):
             bundle = read_bundle(_locate(name, runcard.path.parent))
-        except BadInput as error:
-            raise BadInput(f"n3check.data: {error}") from None
         return _select(card, bundle, name)
-    except BadInput as error:
-        raise BadInput(f"{runcard.path}: {error}") from None
 
 
 def bundle_path(runcard: LoadedRuncard) -> Path | None:

@@ -36,10 +36,14 @@ class Outputs:
     @classmethod
     def of(cls, run: Run, reading: Reading, *, finished: bool = True) -> Self:
         outputs, reading = cls(run.name), replace(reading, finished=finished, finals=True)
+
+        def ignores(name: Path) -> bool:
+            return reading.ignores(name.as_posix()) or reading.ignores(name.name)
+
         written = run.written()
         for name in sorted(written, key=lambda name: (written[name][1], natural(name))):
             path = run.path(name)
-            if reading.ignores(name.as_posix()) or reading.ignores(name.name):
+            if ignores(name):
                 outputs.ignored.append(name)
             elif holds_arrays(path):
                 outputs.arrays[name] = path
@@ -49,11 +53,7 @@ class Outputs:
                 outputs.messages[name] = log
             elif name not in CONSOLE or name in outputs.unreadable:
                 outputs.others[name] = path
-        outputs.links = {
-            n: to
-            for n, to in run.links().items()
-            if not reading.ignores(n.as_posix()) and not reading.ignores(n.name)
-        }
+        outputs.links = {name: to for name, to in run.links().items() if not ignores(name)}
         return outputs
 
     def _read(self, name: Path, path: Path, reading: Reading) -> Log | None:

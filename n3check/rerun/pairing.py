@@ -51,6 +51,6 @@ def unpaired(
     subject: Collection[Path | str], reference: Collection[Path | str], *, restarted: bool
 ) -> Iterator[Entry]:
     if restarted and subject:
-        yield left_out(names.listed(map(str, subject)), "a killed run leaves files behind")
+        yield left_out(names.listed(subject), "a killed run leaves files behind")
     if alone := [*reference, *(() if restarted else subject)]:
-        yield unexplained(names.listed(map(str, alone)), "only one run wrote it")
+        yield unexplained(names.listed(alone), "only one run wrote it")

@@ -2,17 +2,16 @@
 
 import shlex
 import time
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 from n3check.checks.suite import could_not_run
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Progress
-from n3check.core.plot_data import PlotData
-from n3check.core.result import CheckResult, Report
+from n3check.core.result import Report
 from n3check.rerun.outputs import Outputs
 from n3check.rerun.process import execute
-from n3check.rerun.sameness import compare_outputs
+from n3check.rerun.sameness import Sameness, compare_outputs
 from n3check.rerun.workspace import Request, Workspace, workspace
 
 #: Runs start this far apart, so that a seed taken from the clock differs.
@@ -24,18 +23,14 @@ _ADVICE = (
 
 
 def repeat(request: Request, progress: Progress) -> Report:
-    meaning = "the command does not repeat"
-    with workspace(request) as space:
-        try:
-            began = time.monotonic()
-            first = straight_run(space, "first", progress)
-            time.sleep(max(began + APART_SECONDS - time.monotonic(), 0))
-            second = straight_run(space, "second", progress)
-        except CouldNotRun as error:
-            return report_of(request, [could_not_run("run", error)], [], meaning)
-        checks, notes, shown = compare_outputs(second, first, request, _ADVICE)
-        shown = shown and replace(shown, names={"subject": "second run", "reference": "first run"})
-        return report_of(request, checks, notes, meaning, shown)
+    def run_twice(space: Workspace) -> Sameness:
+        began = time.monotonic()
+        first = straight_run(space, "first", progress)
+        time.sleep(max(began + APART_SECONDS - time.monotonic(), 0))
+        return compare_outputs(straight_run(space, "second", progress), first, request, _ADVICE)
+
+    names = {"subject": "second run", "reference": "first run"}
+    return report_of(request, run_twice, "the command does not repeat", names)
 
 
 def straight_run(space: Workspace, name: str, progress: Progress) -> Outputs:
@@ -45,15 +40,14 @@ def straight_run(space: Workspace, name: str, progress: Progress) -> Outputs:
 
 
 def report_of(
-    request: Request,
-    checks: Iterable[CheckResult],
-    notes: list[str],
-    failure: str,
-    shown: PlotData | None = None,
+    request: Request, compare: Callable[[Workspace], Sameness], failure: str, names: dict[str, str]
 ) -> Report:
-    about = {
-        "command": shlex.join(request.words),
-        "notes": notes,
-        "meanings": {"disagree": failure},
-    }
-    return Report(tuple(checks), about, shown)
+    """`failure` says what a disagreement means, and `names` label the two sides' curves."""
+    with workspace(request) as space:
+        try:
+            checks, notes, shown = compare(space)
+        except CouldNotRun as error:
+            checks, notes, shown = [could_not_run("run", error)], [], None
+    command = shlex.join(request.words)
+    about = {"command": command, "notes": notes, "meanings": {"disagree": failure}}
+    return Report(tuple(checks), about, shown and replace(shown, names=names))

@@ -5,19 +5,17 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from n3check.checks.suite import could_not_run
 from n3check.core.account import assumed
-from n3check.core.errors import CouldNotRun, Crashed
+from n3check.core.errors import Crashed, log_of
 from n3check.core.fit import Progress
-from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.rerun.outputs import Outputs
 from n3check.rerun.pace import Pace
 from n3check.rerun.process import execute
 from n3check.rerun.repeat import report_of, straight_run
 from n3check.rerun.restart import Restart
-from n3check.rerun.sameness import compare_outputs
-from n3check.rerun.workspace import CONSOLE, Request, Run, Workspace, workspace
+from n3check.rerun.sameness import Sameness, compare_outputs
+from n3check.rerun.workspace import CONSOLE, Request, Run, Workspace
 
 _FAILURE = "the resumed run is not the uninterrupted one"
 _ADVICE = (
@@ -36,18 +34,10 @@ _TOO_FAST = "the command ended before it could be killed; it must write as it tr
 
 def resume(request: Request, share: float, more: Sequence[str], progress: Progress) -> Report:
     """Kill at this `share` of the run, and restart with `more` words."""
-    with workspace(request) as space:
-        try:
-            checks, notes, shown = _check(space, share, more, progress)
-        except CouldNotRun as error:
-            checks, notes, shown = [could_not_run("run", error)], [], None
-        shown = shown and replace(shown, names=_NAMES)
-        return report_of(request, checks, notes, _FAILURE, shown)
+    return report_of(request, lambda space: _check(space, share, more, progress), _FAILURE, _NAMES)
 
 
-def _check(
-    space: Workspace, share: float, more: Sequence[str], progress: Progress
-) -> tuple[list[CheckResult], list[str], PlotData | None]:
+def _check(space: Workspace, share: float, more: Sequence[str], progress: Progress) -> Sameness:
     request = space.request
     with space.run("straight") as run:
         pace = Pace(run)
@@ -56,20 +46,20 @@ def _check(
     straight = Outputs.of(run, request.reading)
     itself = compare_outputs(straight, straight, request, _ADVICE)
     if any(check.status == "error" for check in itself.checks):
-        return itself.checks, itself.notes, None
+        return itself._replace(shown=None)
     straight_writes = pace.writes
 
     with space.run("resumed") as run, ExitStack() as stack:
         pace = Pace(run, pace.goal(straight, share))
         if not execute(space, run, progress, pace):
-            return [CheckResult("restart", "error", _TOO_FAST)], [], None
+            return Sameness([CheckResult("restart", "error", _TOO_FAST)], [], None)
         _drop_unfinished_lines(run)
         killed = Outputs.of(run, request.reading, finished=False)
         watch = Restart(run, killed, pace.since, stack)
         try:
             execute(space, run, progress, watch, more)
         except Crashed as crash:
-            return [_failed_restart(crash, killed)], [], None
+            return Sameness([_failed_restart(crash, killed)], [], None)
         watch()
     resumed = Outputs.of(run, request.reading)
     finding = watch.finding(resumed, straight, most_writes=(1 - share / 2) * straight_writes)
@@ -85,7 +75,7 @@ def _check(
             why = "the command differs between uninterrupted runs too; see `n3check repeat`"
             doubt = [assumed("that the restart is the cause", why)]
             results = [own.given(doubt) if own.status == "fail" else own for own in results]
-    return [replace(restart, details=details), *results], sameness.notes, sameness.shown
+    return sameness._replace(checks=[replace(restart, details=details), *results])
 
 
 def _drop_unfinished_lines(run: Run) -> None:
@@ -105,10 +95,10 @@ def _last_step(killed: Outputs) -> tuple[int | None, str]:
 
 def _failed_restart(crash: Crashed, killed: Outputs) -> CheckResult:
     step, where = _last_step(killed)
-    last_line = "\n".join(crash.__notes__).strip().rpartition("\n")[2]
+    last_line = log_of(crash).strip().rpartition("\n")[2]
     advice = f"Write a checkpoint under another name, and rename it once it is whole. {_REMEDY}."
     divergence = Divergence(
         None, step, "exit status", last_line or str(crash), "ends well", advice, tolerance=None
     )
-    details = {"log": "\n".join(crash.__notes__)}
+    details = {"log": log_of(crash)}
     return CheckResult("restart", "fail", f"killed{where}; {crash}", divergence, details)

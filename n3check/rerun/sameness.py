@@ -41,10 +41,13 @@ def compare_outputs(
 ) -> Sameness:
     """`restarted`: the subject was killed and started again."""
     demands = Demands(request.rtol, exact=True, restarted=restarted)
-    reports = {
-        label: (compare_logs(*_titled(label, logs, (subject, reference)), demands), logs[1])
-        for label, *logs in _log_pairs(subject, reference)
-    }
+    reports, notes = {}, list[str]()
+    for label, ours, theirs in _log_pairs(subject, reference):
+        ours = replace(ours, path=Path(f"{label} of the {subject.run} run"))
+        theirs = replace(theirs, path=Path(f"{label} of the {reference.run} run"))
+        reports[label] = compare_logs(ours, theirs, demands), theirs
+        if _is_evidence(theirs):
+            notes += [f"{label}: {note}" for note in (theirs.recognised, *theirs.notes)]
     logs = _check_logs(reports)
     arrays = check_arrays(subject, reference, request, restarted=restarted)
     if logs.status == "skip" and "arrays" not in arrays.details and not arrays.divergence:
@@ -53,14 +56,9 @@ def compare_outputs(
     logs = logs.given(_beside_logs(subject, reference, demands))
     files = check_files(subject, reference, restarted=restarted)
     checks = [_advised(check, advice) for check in (logs, arrays, files) if check]
-    notes = [f"{label}: {note}" for label, (_, log) in reports.items() for note in _notes(log)]
     curves = {label: report._plot_data for label, (report, _) in reports.items()}
     shown = curves.get(logs.details.get("file", ""), next(iter(curves.values()), None))
     return Sameness(checks, notes, shown)
-
-
-def _notes(log: Log) -> tuple[str, ...]:
-    return (log.recognised, *log.notes) if _is_evidence(log) else ()
 
 
 def _advised(result: CheckResult, advice: str) -> CheckResult:
@@ -77,14 +75,6 @@ def _log_pairs(subject: Outputs, reference: Outputs) -> Iterator[tuple[str, Log,
             yield from ((str(name), subject.parts[key][name], log) for name, log in parts.items())
         elif key in subject.parts:
             yield key, subject.logs[key], reference.logs[key]
-
-
-def _titled(label: str, logs: list[Log], runs: tuple[Outputs, Outputs]) -> tuple[Log, Log]:
-    ours, theirs = (
-        replace(log, path=Path(f"{label} of the {own.run} run"))
-        for log, own in zip(logs, runs, strict=True)
-    )
-    return ours, theirs
 
 
 def _is_evidence(log: Log) -> bool:

@@ -49,22 +49,22 @@ def parse_replicas(value: Any) -> list[int]:
     return list(numbers)
 
 
+def _require_known(kind: str, names: list[str], known: tuple[str, ...]) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"there is no {kind} '{name}'; {suggest(name, known)}")
+
+
 def parse_checks(value: Any) -> list[str]:
     """Read names of checks, and put them in the order in which they run."""
     names = _parts(value)
-    for name in names:
-        if name not in CHECKS:
-            raise ValueError(f"there is no check '{name}'; {suggest(name, CHECKS)}")
+    _require_known("check", names, CHECKS)
     return [name for name in CHECKS if name in names]
 
 
 def parse_conditions(value: Any) -> list[str]:
     names = [] if value == [] else [name.lower() for name in _parts(value)]
-    for name in names:
-        if name not in (*CONDITIONS, "all"):
-            raise ValueError(
-                f"there is no condition '{name}'; {suggest(name, (*CONDITIONS, 'all'))}"
-            )
+    _require_known("condition", names, (*CONDITIONS, "all"))
     return [name for name in CONDITIONS if name in names or "all" in names]
 
 

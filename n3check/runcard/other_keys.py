@@ -59,13 +59,14 @@ UNSUPPORTED = {
 #: Keys of the `n3check` section that earlier releases ignored elsewhere, so they still are.
 _ONCE_IGNORED = ("xfail", "fit", "conditions")
 
-#: n3fit looks a key up in each of these, so a key in the wrong one still takes effect.
-_SHARED_SCOPE: dict[str, type[Section]] = {
-    "the top level": schema.Runcard,
+#: n3fit looks a key up at the top level and in each of these, and the last that has it wins.
+#: So a key in the wrong one still takes effect.
+SCOPES: dict[str, type[Section]] = {
     "datacuts": schema.DataCuts,
     "theory": schema.Theory,
     "fitting": schema.Fitting,
 }
+_SHARED_SCOPE: dict[str, type[Section]] = {"the top level": schema.Runcard, **SCOPES}
 
 
 def review(

@@ -11,6 +11,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from n3check.core import limits
+from n3check.core.environment import PACKAGE
 from n3check.core.errors import BadInput, suggest
 from n3check.runcard.ignored import IgnoredKey
 from n3check.runcard.other_keys import require_known, review
@@ -18,11 +19,8 @@ from n3check.runcard.schema import Runcard
 from n3check.runcard.section import Section
 from n3check.runcard.yaml_text import parse_yaml
 
-_PACKAGE = Path(__file__).parents[1]
 # A wheel holds the shipped runcards inside the package; a clone holds them beside it.
-SHIPPED = (
-    _PACKAGE / "_runcards" if (_PACKAGE / "_runcards").is_dir() else _PACKAGE.parent / "runcards"
-)
+SHIPPED = PACKAGE / "_runcards" if (PACKAGE / "_runcards").is_dir() else PACKAGE.parent / "runcards"
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ def read_content(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def blaming(path: Path | str) -> Iterator[None]:
-    """Turn what is wrong in a block into one message that starts with the file's name."""
+    """Turn what is wrong in a block into one message that starts with a file's or key's name."""
     try:
         yield
     except ValidationError as error:
@@ -105,12 +103,10 @@ def overridden(
     """A key that n3check does not know is refused; with `any_key`, only if it looks mistyped."""
     for key, value in overrides.items():
         keys = re.sub(r"\[(\d+)\]", r".\1", key).split(".")
-        try:
+        with blaming(f"cannot set {key:.200}"):
             limits.NESTING.require(len(keys), "the key")
             require_known(keys, known, any_key)
             content = dict(_replaced(content, keys, value))
-        except BadInput as error:
-            raise BadInput(f"cannot set {key:.200}: {error}") from None
     return content
 
 
@@ -149,13 +145,11 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     overrides: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, value = (part.strip() for part in assignment.partition("="))
-        try:
+        with blaming(f"--set {assignment:.200}"):
             if not equals or not key:
                 raise BadInput("expected KEY=VALUE, such as parameters.epochs=50")
             overrides.pop(key, None)  # a repeated key takes effect in its last position
             overrides[key] = parse_yaml(value)
-        except BadInput as error:
-            raise BadInput(f"--set {assignment:.200}: {error}") from None
     return overrides
 
 
