@@ -50,7 +50,7 @@ def blank_ends(
         blank = blanks.get(name, blanks.get(column, steps[:0]))
         after, intervals = blank[blank > own[-1]], np.diff(own[-4:])
         # One fold may rightly end before another, but not one rank.
-        goes_together = not label.startswith(tuple({*names.RUNS} - {*names.PROCESSES}))
+        goes_together = not label.startswith(names.SUCCESSIVE_RUNS)
         if len(after) and len(after) == len(blank):  # it was in every row until then
             found[name] = after.min().item()
         elif len(intervals) >= (1 if len(after) else 2) and (len(after) or goes_together):

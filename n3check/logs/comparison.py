@@ -9,10 +9,10 @@ from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.logs import names, onset
 from n3check.logs.alignment import Pair, aligned
+from n3check.logs.comparable import made_comparable
 from n3check.logs.coverage import account_of
 from n3check.logs.demands import Demands
 from n3check.logs.ends import check_length
-from n3check.logs.footing import on_one_footing
 from n3check.logs.log import N3FIT, N3FIT_JSON, PRINTED, Log, span
 from n3check.logs.matching import match
 from n3check.logs.onset import Place
@@ -35,7 +35,7 @@ _AT_ROUNDING = (
 def compare_logs(subject: Log, reference: Log, demands: Demands) -> Report:
     about = {"subject": subject.description, "reference": reference.description}
     notes = [f"{log.path}: {log.recognised}" for log in (subject, reference)]
-    logs = subject, reference = on_one_footing(subject, reference, demands.until)
+    logs = subject, reference = made_comparable(subject, reference, demands.until)
     shared = {
         n: (s, reference.series[n]) for n, s in subject.series.items() if n in reference.series
     }

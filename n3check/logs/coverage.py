@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from n3check.core.account import Entry, compared, left_out, unexplained
+from n3check.core.account import Entry, Fate, compared, left_out, unexplained
 from n3check.logs import names
 from n3check.logs.demands import Demands
 from n3check.logs.log import PRINTED, Log, Series, span
@@ -52,7 +52,7 @@ def account_of(logs: Sides, matchings: Mapping[str, Matching], demands: Demands)
         yield left_out(f"{logs[0].unit}s after {demands.until}", "by --until")
     yield from _thin_evidence(logs, matchings, demands)
     yield from _unshared_metrics(logs, demands)
-    grouped: dict[tuple[str, int, str, str], list[str]] = {}
+    alike: dict[tuple[Fate, int, str, str], list[str]] = {}
     for name, matching in matchings.items():
         for leftover in matching.leftovers:
             for records, entry in _fates(name, leftover, logs, demands):
@@ -60,10 +60,10 @@ def account_of(logs: Sides, matchings: Mapping[str, Matching], demands: Demands)
                     where = span(logs[0].unit, steps.min(), steps.max())
                     where = f"{len(steps):,} records in {where}" if len(steps) > 1 else where
                     key = (entry.fate, leftover.side, where, entry.why)
-                    grouped.setdefault(key, []).append(name)
-    for (fate, side, where, why), metrics in grouped.items():
+                    alike.setdefault(key, []).append(name)
+    for (fate, side, where, why), metrics in alike.items():
         what = f"{logs[side].path}: {where} of {names.listed(metrics, 4)}"
-        yield (left_out if fate == "left out" else unexplained)(what, why)
+        yield Entry(fate, what, why)
     yield from stepless(logs, demands)
     yield from own_account(*logs)
 
@@ -114,7 +114,7 @@ def _unshared_metrics(logs: Sides, demands: Demands) -> Iterator[Entry]:
     renamed = all(any(map(names.is_result, own)) for own in alone)
     same_program = logs[0].format == logs[1].format == PRINTED
     for side, log in enumerate(logs):
-        fates: dict[Entry, list[str]] = {}
+        fates = {}
         for name in alone[side]:
             if not np.isfinite(log.series[name].values).all() and "best" not in name:
                 entry = unexplained("", "only this log has it, and it holds NaN or infinity")
@@ -134,9 +134,14 @@ def _unshared_metrics(logs: Sides, demands: Demands) -> Iterator[Entry]:
                 entry = left_out(
                     "", "the other log does not record it, so the shared metrics judge"
                 )
-            fates.setdefault(entry, []).append(name)
-        for entry, metrics in fates.items():
-            yield Entry(entry.fate, f"{log.path}: {names.listed(metrics)}", entry.why)
+            fates[name] = entry
+        yield from grouped(fates, f"{log.path}: ")
+
+
+def grouped(fates: Mapping[str, Entry], prefix: str = "") -> Iterator[Entry]:
+    """One entry for each fate and reason, which lists the names that have it."""
+    for entry in dict.fromkeys(fates.values()):
+        yield replace(entry, what=prefix + names.listed(n for n in fates if fates[n] == entry))
 
 
 def stride(series: Series) -> float:

@@ -44,7 +44,7 @@ class Group(NamedTuple):
         )
 
 
-def among(
+def find(
     texts: Mapping[str, Text], columns: Mapping[str, Series], by: Sequence[str]
 ) -> dict[str, Text]:
     """The columns that are named like a label. A run's may be a number, in some rows or in all."""
@@ -64,11 +64,11 @@ def among(
             order = np.argsort(rows, kind="stable")
             parts = [Text(rows[order], np.concatenate(codes)[order], words)]
         if parts:
-            found[name] = parts[0]._replace(carries_on=name in {*names.RUNS} - {*names.PROCESSES})
+            found[name] = parts[0]._replace(carries_on=name in names.SUCCESSIVE_RUNS)
     return found
 
 
-def telling(
+def distinguishing(
     labels: Mapping[str, Text], columns: Mapping[str, Series], *, crowded: bool
 ) -> dict[str, Text]:
     """The labels that tell records apart. `crowded`: some step has several rows."""

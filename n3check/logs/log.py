@@ -1,4 +1,4 @@
-"""What is left of a log once its format is forgotten."""
+"""A log as all readers return it, whatever its format was."""
 
 import re
 from collections.abc import Sequence

@@ -11,19 +11,13 @@ STEPS = (
     "timesteps", "total_timesteps", "time/total_timesteps", "episode", "round",
     "epoch", "epochs", "batch", "batch_idx",
 )  # fmt: skip
-#: A column of this name says which run, among several in one log, its row is of.
+#: Runs that follow each other, and so may end at different steps.
+SUCCESSIVE_RUNS = (
+    "fold", "seed", "random_seed", "random_state", "replica", "run", "run_id", "trial",
+)  # fmt: skip
 PROCESSES = ("local_rank", "rank", "worker")
-RUNS = (
-    "fold",
-    "seed",
-    "random_seed",
-    "random_state",
-    "replica",
-    "run",
-    "run_id",
-    "trial",
-    *PROCESSES,
-)
+#: A column of this name says which run, among several in one log, its row is of.
+RUNS = (*SUCCESSIVE_RUNS, *PROCESSES)
 #: Beside a column `value`, a column of this name says which metric that is.
 METRIC_LABELS = ("tag", "metric", "name", "key")
 #: A column of this name says what the numbers in its row are of.

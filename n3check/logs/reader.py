@@ -67,12 +67,12 @@ def _is_log(file: Path) -> bool:
     return True
 
 
-def natural(path: Path) -> list[tuple[str, int]]:
+def natural_order(path: Path) -> list[tuple[str, int]]:
     """A key that sorts `version_9` before `version_10`."""
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", str(path))]
 
 
-def timeless(name: Path) -> str:
+def without_times(name: Path) -> str:
     """What the name of a file has in common with that of its successor after a restart."""
     return _RESTART.sub("*", name.as_posix())
 
@@ -112,7 +112,7 @@ def _gathered(parts: Iterable[Mapping[str, T]]) -> dict[str, list[T]]:
 
 
 def _read_folder(folder: Path, reading: Reading) -> Log:
-    files = sorted(_files(folder), key=natural)
+    files = sorted(_files(folder), key=natural_order)
     events = [file for file in files if is_event_file(first_bytes(file))]
     logs, finals, unread = [], [], []
     for file in (file for file in files if file not in events):
@@ -134,7 +134,9 @@ def _read_folder(folder: Path, reading: Reading) -> Log:
 
     # The other logs are not read by step, but two folders that differ in them must not agree.
     others = {
-        timeless(own.path.relative_to(folder)): own for own in logs + finals if own not in parts
+        without_times(own.path.relative_to(folder)): own
+        for own in logs + finals
+        if own not in parts
     }
     loose = {
         f"{file}: {n}": s.values for file, own in others.items() for n, s in own.metrics.items()
@@ -155,22 +157,18 @@ def _one_run(folder: Path, logs: Sequence[Log]) -> list[Log]:
     """The logs that hold the run's history, without its settings, summaries and earlier copies."""
     if not logs:
         raise NotALog(f"{folder}: holds no event file, and no other log that n3check knows")
-    kinds = _gathered({timeless(log.path.relative_to(folder)): log} for log in logs)
+    kinds = _gathered({without_times(log.path.relative_to(folder)): log} for log in logs)
     chosen = [own for own in kinds.values() if sum(len(log.steps) for log in own) > 1]
     chosen = chosen or [own for own in kinds.values() if any(map(names.is_result, own[0].series))]
     parts = [log for own in chosen or kinds.values() for log in own]
     if len(chosen or kinds) == 1:
         return parts
-    fullest = max(parts, key=lambda log: sum(len(own.steps) for own in log.series.values()))
-    sizes = {sum(len(own.steps) for own in part.series.values()) for part in parts}
-    if (len(sizes) > 1 or not _are_numbered(parts)) and all(
-        _holds(fullest, part) for part in parts
-    ):  # as each checkpoint has the log so far
-        return [fullest]
-    held = [name for part in parts for name in part.metrics]
-    if _are_numbered(parts) or (
-        len(held) == len(set(held)) and len({part.format for part in parts}) == 1
-    ):
+    sizes = [sum(len(own.steps) for own in part.series.values()) for part in parts]
+    fullest = parts[np.argmax(sizes)]
+    numbered = len({re.sub(r"\d+", "", str(part.path)) for part in parts}) == 1
+    if (len(set(sizes)) > 1 or not numbered) and all(_holds(fullest, part) for part in parts):
+        return [fullest]  # as each checkpoint has the log so far
+    if numbered or (not _share_a_metric(parts) and len({part.format for part in parts}) == 1):
         return parts  # a file for each rank, metric or phase
     found = (str(part.path.relative_to(folder)) for part in parts)
     raise BadInput(
@@ -178,15 +176,15 @@ def _one_run(folder: Path, logs: Sequence[Log]) -> list[Log]:
     )
 
 
-def _are_numbered(parts: Sequence[Log]) -> bool:
-    return len({re.sub(r"\d+", "", str(part.path)) for part in parts}) == 1
+def _share_a_metric(parts: Sequence[Log]) -> bool:
+    held = [name for part in parts for name in part.metrics]
+    return len(set(held)) < len(held)
 
 
 def _told_apart(folder: Path, parts: Sequence[Log]) -> Sequence[Log]:
     """Files with the same metrics that are no restarts, as of ranks, keep their names."""
-    held = [name for part in parts for name in part.metrics]
-    kinds = {timeless(part.path.relative_to(folder)) for part in parts}
-    if len(kinds) == 1 or len(held) == len(set(held)) or parts[0].format == EVENTS:
+    kinds = {without_times(part.path.relative_to(folder)) for part in parts}
+    if len(kinds) == 1 or not _share_a_metric(parts) or parts[0].format == EVENTS:
         return parts
     titles = (names.canonical(str(part.path.relative_to(folder).with_suffix(""))) for part in parts)
     return [

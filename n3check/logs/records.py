@@ -133,9 +133,9 @@ class Records:
         if newest_first:
             self.notes.append("the newest line comes first, so it is read from the end")
 
-        known = labels.among(self._texts(), columns, self.reading.by)
+        known = labels.find(self._texts(), columns, self.reading.by)
         crowded = bool(self.reading.by) or not axis.name or not np.all(np.diff(steps) > 0)
-        telling = labels.telling(known, columns, crowded=crowded)
+        telling = labels.distinguishing(known, columns, crowded=crowded)
         if telling and not axis.name:
             axis = _counted_within(axis, telling)
         blanks = blank_cells(columns, axis, list(filter(self.reading.keeps, empty)))

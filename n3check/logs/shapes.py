@@ -13,13 +13,13 @@ _FEWEST = 3  # records that make a pattern
 _LONGEST_SHIFT, _CANDIDATES = 1000, 20
 
 
-class Shape(NamedTuple):
+class DifferenceShape(NamedTuple):
     kind: str
     words: str
     advice: str
 
 
-def shape_of(place: Place, pairs: Sequence[Pair], unit: str) -> Shape | None:
+def shape_of(place: Place, pairs: Sequence[Pair], unit: str) -> DifferenceShape | None:
     """`place` is the first jump."""
     pair = place.pair
     found = _rate(place, pairs, unit)
@@ -33,7 +33,7 @@ def _slack(pair: Pair, part: slice) -> np.ndarray:
     return np.asarray(pair.digit[part] + onset.ROUNDING)
 
 
-def _rate(place: Place, pairs: Sequence[Pair], unit: str) -> Shape | None:
+def _rate(place: Place, pairs: Sequence[Pair], unit: str) -> DifferenceShape | None:
     """A loss may follow its learning rate by a record, or be logged before the rate is."""
     rate = onset.first_difference([p for p in pairs if names.is_rate(p.name)], onset.FIRST)
     if rate is None:
@@ -44,18 +44,18 @@ def _rate(place: Place, pairs: Sequence[Pair], unit: str) -> Shape | None:
     if rate.pair is place.pair:
         loss = onset.first_jump([pair for pair in pairs if not names.is_setting(pair.name)])
         follows = f", and {loss.pair.name} follows at {unit} {loss.step}" if loss else ""
-        return Shape("rate", f"it is {values}{follows}", advice)
+        return DifferenceShape("rate", f"it is {values}{follows}", advice)
     if rate.step > place.step:
         return None
     when = f"the same {unit}" if rate.step == place.step else f"{unit} {rate.step}"
-    return Shape("rate", f"{rate.pair.name} parts at {when}, {values}", advice)
+    return DifferenceShape("rate", f"{rate.pair.name} parts at {when}, {values}", advice)
 
 
-def _one_record(place: Place) -> Shape | None:
+def _one_record(place: Place) -> DifferenceShape | None:
     later = place.pair.size[place.record + 1 :]
     if not len(later) or later.max() > onset.ROUNDING:
         return None
-    return Shape(
+    return DifferenceShape(
         "one record",
         f"only this one record differs, and all {len(later):,} later ones agree",
         "The training went on alike, so look at how this record was measured or written, as at "
@@ -63,7 +63,7 @@ def _one_record(place: Place) -> Shape | None:
     )
 
 
-def _constant(place: Place) -> Shape | None:
+def _constant(place: Place) -> DifferenceShape | None:
     """From the jump on, one is a multiple of the other, or lies at a fixed distance from it."""
     pair, part = place.pair, slice(place.record, None)
     ours, theirs = pair.subject[part], pair.reference[part]
@@ -78,14 +78,14 @@ def _constant(place: Place) -> Shape | None:
         larger = ("first", "second") if abs(factor) > 1 else ("second", "first")
         size = f"{max(factor, 1 / factor, key=abs):.4g}"
         times = "twice" if size == "2" else f"{size} times"
-        return Shape(
+        return DifferenceShape(
             "factor",
             f"the {larger[0]} is {times} the {larger[1]} {extent}, a constant factor",
             "Look at how it is scaled or logged: a sum for a mean, or a division by the batch "
             "size, the number of devices or the accumulated steps.",
         )
     if np.all(abs(ours - theirs - offset) <= room):
-        return Shape(
+        return DifferenceShape(
             "offset",
             f"the first is {abs(offset):.4g} {'above' if offset > 0 else 'below'} the second "
             f"{extent}, a constant offset",
@@ -94,7 +94,7 @@ def _constant(place: Place) -> Shape | None:
     return None
 
 
-def _shift(place: Place, unit: str) -> Shape | None:
+def _shift(place: Place, unit: str) -> DifferenceShape | None:
     """From the jump on, one has the values that the other had some records earlier."""
     pair, start = place.pair, place.record
     slack = np.median(_slack(pair, slice(None)))
@@ -109,7 +109,7 @@ def _shift(place: Place, unit: str) -> Shape | None:
             if same.all() and len(np.unique(ahead[:-shift])) >= _FEWEST:
                 steps = (pair.steps[start + shift] - pair.steps[start]).item()
                 records = "one record" if shift == 1 else f"{shift} records"
-                return Shape(
+                return DifferenceShape(
                     "shift",
                     f"the logs are equal but for a shift of {records}: the {name} is "
                     f"{steps:g} {unit}{'s' * (steps != 1)} ahead",

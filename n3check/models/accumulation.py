@@ -126,12 +126,8 @@ class Accumulation:
         def loss() -> Tensor:
             return ops.expand_dims(model.compute_loss(x, y, model(x, training=True)), 0)
 
-        return [
-            np.array(gradient)
-            for gradient in map(
-                ops.convert_to_numpy, differentiate(loss, model.trainable_weights)[1]
-            )
-        ]
+        _, gradients = differentiate(loss, model.trainable_weights)
+        return [np.array(ops.convert_to_numpy(gradient)) for gradient in gradients]
 
     def _clipped(self, gradients: list[np.ndarray]) -> list[np.ndarray]:
         optimizer, norms = self._optimizer, [float(np.linalg.norm(g)) for g in gradients]

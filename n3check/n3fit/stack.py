@@ -1,7 +1,6 @@
 """Some replicas in n3fit's model, as a stack that can be watched and stepped."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -165,8 +164,12 @@ class N3fitStack:
     # What is reported
 
     def results(self) -> dict[str, np.ndarray]:
-        with _uncompiled():
+        """They are computed only once or twice, so compiling would take far longer."""
+        tf.config.run_functions_eagerly(True)
+        try:
             return self.models.results()
+        finally:
+            tf.config.run_functions_eagerly(False)
 
     def curves(self) -> dict[str, np.ndarray]:
         x, pdf = self.models.pdf_at_nodes()
@@ -218,13 +221,3 @@ class _Recorder(keras.callbacks.Callback):
 def _assign(variables: Sequence[Any], values: Sequence[Any]) -> None:
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
-
-
-@contextmanager
-def _uncompiled() -> Iterator[None]:
-    """For what is computed once or twice: compiling it takes far longer."""
-    tf.config.run_functions_eagerly(True)
-    try:
-        yield
-    finally:
-        tf.config.run_functions_eagerly(False)

@@ -16,10 +16,10 @@ _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _PATH_START, _PATH_END = re.compile(r"(?<![\w./-])/"), re.compile(r"[^\w.-]|$")
 _LONGEST_PATH = 4096
 
-Entry = tuple[Literal["folder", "file", "link"], Path]
+_Item = tuple[Literal["folder", "file", "link"], Path]
 
 
-class Original:
+class FolderCopier:
     """Environments, `.git` and the paths in `links` are linked. All else is copied."""
 
     def __init__(self, folder: Path, links: Sequence[Path], scratch: Path) -> None:
@@ -28,7 +28,7 @@ class Original:
         for link in self._links:
             if not os.path.lexists(link) or folder not in link.parents:
                 raise BadInput(f"--link {link}: no such file or folder within {folder}")
-        self._entries: list[Entry] = []
+        self._entries: list[_Item] = []
         size = 0
         try:
             for kind, path in self._walk(folder):
@@ -43,7 +43,7 @@ class Original:
         except OSError as error:
             raise BadInput(f"{error.filename}: cannot be copied: {error.strerror}") from None
 
-    def _walk(self, folder: Path) -> Iterator[Entry]:
+    def _walk(self, folder: Path) -> Iterator[_Item]:
         for path in sorted(folder.iterdir()):
             if path.name in _CACHES or path == self._scratch:
                 continue

@@ -14,7 +14,7 @@ from n3check.logs.events import is_event_file
 from n3check.logs.file import first_bytes, read_file
 from n3check.logs.log import Log, NotALog, Reading
 from n3check.logs.names import KERAS_FOLDERS
-from n3check.logs.reader import joined, natural, timeless
+from n3check.logs.reader import joined, natural_order, without_times
 from n3check.rerun.arrays import holds_arrays
 from n3check.rerun.workspace import CONSOLE, Run
 
@@ -41,7 +41,7 @@ class Outputs:
             return reading.ignores(name.as_posix()) or reading.ignores(name.name)
 
         written = run.written()
-        for name in sorted(written, key=lambda name: (written[name][1], natural(name))):
+        for name in sorted(written, key=lambda name: (written[name][1], natural_order(name))):
             path = run.path(name)
             if ignores(name):
                 outputs.ignored.append(name)
@@ -90,7 +90,7 @@ class Outputs:
 
 def key_of(name: Path, *, events: bool) -> str:
     """An event file is named by its host and process, so all of one folder are one log."""
-    return timeless(name.with_name("events") if events else name)
+    return without_times(name.with_name("events") if events else name)
 
 
 def _without_messages(log: Log) -> Log:

@@ -1,4 +1,4 @@
-"""Tell how far a run has come by what it writes. Its time would be mostly start-up."""
+"""Tell how far a run has come by what it writes. Elapsed time is mostly start-up."""
 
 import time
 from collections import Counter, defaultdict
@@ -19,7 +19,7 @@ class Goal(NamedTuple):
     pause: float  # the usual time between two writes, in seconds
 
 
-class Pace:
+class ProgressWatcher:
     """Watches a run. Its measures are the bytes of each file, and the number of changes."""
 
     def __init__(self, run: Run, goal: Goal | None = None, before: Snapshot | None = None) -> None:

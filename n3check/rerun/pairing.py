@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from n3check.core.account import Entry, assumed, left_out, unexplained
 from n3check.logs import names
-from n3check.logs.reader import timeless
+from n3check.logs.reader import without_times
 
 
 class FilePair(NamedTuple):
@@ -18,7 +18,7 @@ class FilePair(NamedTuple):
     @property
     def label(self) -> str:
         same = self.subject == self.reference or self.guessed
-        return self.reference.as_posix() if same else timeless(self.reference)
+        return self.reference.as_posix() if same else without_times(self.reference)
 
     @property
     def assumptions(self) -> list[Entry]:
@@ -33,13 +33,13 @@ def pair_files(
     alike: dict[str, list[Path]] = defaultdict(list)
     for name in subject:
         if name not in reference:
-            alike[timeless(name)].append(name)
+            alike[without_times(name)].append(name)
     choices = {key: len(own) for key, own in alike.items()}
     pairs, alone = [], []
     for name in reversed(list(reference)):  # from the last, which a restart has written too
         if name in subject:
             pairs.append(FilePair(name, name))
-        elif alike[key := timeless(name)]:
+        elif alike[key := without_times(name)]:
             pairs.append(FilePair(alike[key].pop(), name, guessed=choices[key] > 1))
         else:
             alone.append(name)

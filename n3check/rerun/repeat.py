@@ -11,7 +11,7 @@ from n3check.core.fit import Progress
 from n3check.core.result import Report
 from n3check.rerun.outputs import Outputs
 from n3check.rerun.process import execute
-from n3check.rerun.sameness import Sameness, compare_outputs
+from n3check.rerun.sameness import OutputComparison, compare_outputs
 from n3check.rerun.workspace import Request, Workspace, workspace
 
 #: Runs start this far apart, so that a seed taken from the clock differs.
@@ -23,7 +23,7 @@ _ADVICE = (
 
 
 def repeat(request: Request, progress: Progress) -> Report:
-    def run_twice(space: Workspace) -> Sameness:
+    def run_twice(space: Workspace) -> OutputComparison:
         began = time.monotonic()
         first = straight_run(space, "first", progress)
         time.sleep(max(began + APART_SECONDS - time.monotonic(), 0))
@@ -40,7 +40,10 @@ def straight_run(space: Workspace, name: str, progress: Progress) -> Outputs:
 
 
 def report_of(
-    request: Request, compare: Callable[[Workspace], Sameness], failure: str, names: dict[str, str]
+    request: Request,
+    compare: Callable[[Workspace], OutputComparison],
+    failure: str,
+    names: dict[str, str],
 ) -> Report:
     """`failure` says what a disagreement means, and `names` label the two sides' curves."""
     with workspace(request) as space:

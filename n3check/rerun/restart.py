@@ -8,7 +8,7 @@ import numpy as np
 
 from n3check.logs.log import Log
 from n3check.rerun.outputs import Outputs
-from n3check.rerun.pace import Pace
+from n3check.rerun.pace import ProgressWatcher
 from n3check.rerun.workspace import CONSOLE, Run
 
 _MOST_WATCHED = 100
@@ -17,7 +17,7 @@ _LONG_AGO = 10**9  # in nanoseconds, as a file's time
 Finding = Literal["started over", "resumed", "nothing left", "unknown"]
 
 
-class Restart:
+class RestartWatcher:
     """Watches which files of the killed run it reads, how often it writes, and if a log shrinks."""
 
     def __init__(self, run: Run, killed: Outputs, since: int, stack: ExitStack) -> None:
@@ -27,7 +27,7 @@ class Restart:
         self._logs = [(key, run.path(name), written[name][0]) for name, key in logs.items()]
         saved = [n for n in written if n not in (*logs, *CONSOLE) and written[n][1] >= since]
         self._saved = {}
-        self._pace = Pace(run, before=written)
+        self._pace = ProgressWatcher(run, before=written)
         for name in sorted(saved, key=lambda name: written[name][1])[-_MOST_WATCHED:]:
             # Held open, so that its times can be seen after another file has taken its name.
             descriptor = stack.enter_context(run.path(name).open("rb")).fileno()

@@ -10,11 +10,11 @@ from n3check.core.errors import Crashed, log_of
 from n3check.core.fit import Progress
 from n3check.core.result import CheckResult, Divergence, Report
 from n3check.rerun.outputs import Outputs
-from n3check.rerun.pace import Pace
+from n3check.rerun.pace import ProgressWatcher
 from n3check.rerun.process import execute
 from n3check.rerun.repeat import report_of, straight_run
-from n3check.rerun.restart import Restart
-from n3check.rerun.sameness import Sameness, compare_outputs
+from n3check.rerun.restart import RestartWatcher
+from n3check.rerun.sameness import OutputComparison, compare_outputs
 from n3check.rerun.workspace import CONSOLE, Request, Run, Workspace
 
 _FAILURE = "the resumed run is not the uninterrupted one"
@@ -37,10 +37,12 @@ def resume(request: Request, share: float, more: Sequence[str], progress: Progre
     return report_of(request, lambda space: _check(space, share, more, progress), _FAILURE, _NAMES)
 
 
-def _check(space: Workspace, share: float, more: Sequence[str], progress: Progress) -> Sameness:
+def _check(
+    space: Workspace, share: float, more: Sequence[str], progress: Progress
+) -> OutputComparison:
     request = space.request
     with space.run("straight") as run:
-        pace = Pace(run)
+        pace = ProgressWatcher(run)
         execute(space, run, progress, pace)
         pace()
     straight = Outputs.of(run, request.reading)
@@ -50,16 +52,16 @@ def _check(space: Workspace, share: float, more: Sequence[str], progress: Progre
     straight_writes = pace.writes
 
     with space.run("resumed") as run, ExitStack() as stack:
-        pace = Pace(run, pace.goal(straight, share))
+        pace = ProgressWatcher(run, pace.goal(straight, share))
         if not execute(space, run, progress, pace):
-            return Sameness([CheckResult("restart", "error", _TOO_FAST)], [], None)
+            return OutputComparison([CheckResult("restart", "error", _TOO_FAST)], [], None)
         _drop_unfinished_lines(run)
         killed = Outputs.of(run, request.reading, finished=False)
-        watch = Restart(run, killed, pace.since, stack)
+        watch = RestartWatcher(run, killed, pace.since, stack)
         try:
             execute(space, run, progress, watch, more)
         except Crashed as crash:
-            return Sameness([_failed_restart(crash, killed)], [], None)
+            return OutputComparison([_failed_restart(crash, killed)], [], None)
         watch()
     resumed = Outputs.of(run, request.reading)
     finding = watch.finding(resumed, straight, most_writes=(1 - share / 2) * straight_writes)

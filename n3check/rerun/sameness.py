@@ -26,7 +26,7 @@ _NOTHING = (
 )
 
 
-class Sameness(NamedTuple):
+class OutputComparison(NamedTuple):
     checks: list[CheckResult]
     notes: list[str]
     shown: PlotData | None  # the curves of the log that differs, or else of the first
@@ -38,7 +38,7 @@ class Sameness(NamedTuple):
 
 def compare_outputs(
     subject: Outputs, reference: Outputs, request: Request, advice: str, *, restarted: bool = False
-) -> Sameness:
+) -> OutputComparison:
     """`restarted`: the subject was killed and started again."""
     demands = Demands(request.rtol, exact=True, restarted=restarted)
     reports, notes = {}, list[str]()
@@ -58,7 +58,7 @@ def compare_outputs(
     checks = [_advised(check, advice) for check in (logs, arrays, files) if check]
     curves = {label: report._plot_data for label, (report, _) in reports.items()}
     shown = curves.get(logs.details.get("file", ""), next(iter(curves.values()), None))
-    return Sameness(checks, notes, shown)
+    return OutputComparison(checks, notes, shown)
 
 
 def _advised(result: CheckResult, advice: str) -> CheckResult:

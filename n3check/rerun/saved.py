@@ -13,12 +13,14 @@ from n3check.core.errors import CouldNotRun
 from n3check.core.result import CheckResult, Divergence
 from n3check.logs import names
 from n3check.logs.clocks import without_dates
-from n3check.logs.reader import timeless
+from n3check.logs.coverage import grouped
+from n3check.logs.reader import without_times
 from n3check.rerun.arrays import ArrayDifference, difference, opened
 from n3check.rerun.outputs import Outputs
 from n3check.rerun.pairing import FilePair, pair_files
 from n3check.rerun.workspace import Request
 
+_SAME = Entry("compared", "", "byte for byte")
 _GZIP = b"\x1f\x8b"
 _UNREAD = "it differs, and n3check cannot read it; if that is right, leave it out with --ignore"
 
@@ -41,7 +43,7 @@ def check_arrays(
             arrays += _compare_file(pair, paths, request, unread)
         except CouldNotRun as error:
             account.append(unexplained(pair.label, str(error)))
-    account += _grouped(unread)
+    account += grouped(unread)
     if found := [array for array in arrays if array.difference]:
         return _failure(found).given(account)
     if not arrays:
@@ -117,21 +119,16 @@ def check_files(subject: Outputs, reference: Outputs, *, restarted: bool) -> Che
             fates[pair.label] = _fate(ours.read_bytes(), theirs.read_bytes())
     links, unpaired = pair_files(subject.links, reference.links, restarted=restarted)
     for pair in links:
-        ends = {
-            timeless(Path(to))
-            for to in (subject.links[pair.subject], reference.links[pair.reference])
-        }
-        fates[pair.label] = _SAME if len(ends) == 1 else unexplained("", "it links to another file")
-    account += [*unpaired, *_grouped(fates)]
-    if ignored := dict.fromkeys(map(str, (*reference.ignored, *subject.ignored))):
+        targets = subject.links[pair.subject], reference.links[pair.reference]
+        same = without_times(Path(targets[0])) == without_times(Path(targets[1]))
+        fates[pair.label] = _SAME if same else unexplained("", "it links to another file")
+    account += [*unpaired, *grouped(fates)]
+    if ignored := dict.fromkeys((*reference.ignored, *subject.ignored)):
         account.append(left_out(names.listed(ignored), "by --ignore"))
     if not account:
         return None
     summary = f"{len(pairs)} other file{'s' * (len(pairs) != 1)}, compared by content"
     return CheckResult("files", "pass", summary).given(account)
-
-
-_SAME = compared("")
 
 
 def _fate(ours: object, theirs: object) -> Entry:
@@ -146,9 +143,3 @@ def _fate(ours: object, theirs: object) -> Entry:
     if len(texts) == 2 and without_dates(texts[0]) == without_dates(texts[1]):
         return left_out("", "it differs only in dates, durations or addresses")
     return unexplained("", _UNREAD)
-
-
-def _grouped(fates: dict[str, Entry]) -> Iterator[Entry]:
-    for fate in dict.fromkeys(fates.values()):
-        what = names.listed(label for label, own in fates.items() if own == fate)
-        yield Entry(fate.fate, what, fate.why or "byte for byte")

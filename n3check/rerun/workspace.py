@@ -11,7 +11,7 @@ from stat import S_ISREG
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.files import require_writable
 from n3check.logs.log import Reading
-from n3check.rerun.copy import Original
+from n3check.rerun.copy import FolderCopier
 
 PLACEHOLDER = "{out}"
 CONSOLE = (Path("<stdout>"), Path("<stderr>"))
@@ -86,17 +86,17 @@ class Workspace:
         self.request, self._scratch = request, scratch
         self._current = scratch / "run"
         in_place = any(PLACEHOLDER in word for word in request.words)
-        self._original = None if in_place else Original(Path.cwd(), request.links, scratch)
+        self._copier = None if in_place else FolderCopier(Path.cwd(), request.links, scratch)
 
     @property
     def cwd(self) -> Path:
-        return self._current / "files" if self._original else Path.cwd()
+        return self._current / "files" if self._copier else Path.cwd()
 
     def words(self, more: Sequence[str] = ()) -> list[str]:
         folder = self._current / "files"
         words = [*self.request.words, *more]
-        if self._original:
-            words = [self._original.redirected(word, folder) for word in words]
+        if self._copier:
+            words = [self._copier.redirected(word, folder) for word in words]
         return [word.replace(PLACEHOLDER, str(folder)) for word in words]
 
     @contextmanager
@@ -104,8 +104,8 @@ class Workspace:
         """After the block, the run's files lie under its name."""
         try:
             (self._current / "files").mkdir(parents=True)
-            if self._original:
-                self._original.copy_to(self._current / "files")
+            if self._copier:
+                self._copier.copy_to(self._current / "files")
         except OSError as error:
             raise CouldNotRun(f"no folder could be set up for the run: {error}") from None
         run = Run(name, self._current)

@@ -16,7 +16,7 @@ from n3check.core.errors import BadInput
 from n3check.logs import names
 from n3check.logs.file import blaming
 from n3check.logs.log import Log, NotALog, Reading
-from n3check.logs.reader import natural, read_log
+from n3check.logs.reader import natural_order, read_log
 
 _SEED = re.compile(r"seed\D{0,2}(\d+)", re.IGNORECASE)
 _SUMMARIES = ("mean", "avg", "average", "median", "std", "stdev", "sd", "min", "max", "total")
@@ -67,7 +67,7 @@ def _logs(source: str, reading: Reading, account: list[Entry]) -> list[Log]:
     elif not (paths := list(map(Path, glob.glob(source)))):  # noqa: PTH207 (it may be absolute)
         raise BadInput(f"{source}: no such folder, and no file matches it")
     logs, refused = [], {}
-    for path in sorted(paths, key=natural):
+    for path in sorted(paths, key=natural_order):
         try:
             logs.append(read_log(path, reading))
         except NotALog as error:

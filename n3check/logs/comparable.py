@@ -1,4 +1,4 @@
-"""Put two logs on one footing: the same counter, the same spelling of names, the same sums."""
+"""Make two logs comparable: the same counter, the same spelling of names, the same sums."""
 
 from collections import Counter
 from dataclasses import replace
@@ -11,7 +11,7 @@ from n3check.logs.counting import counted_alike, epochs_at
 from n3check.logs.log import Log, Series, Stop
 
 
-def on_one_footing(subject: Log, reference: Log, until: int | None) -> tuple[Log, Log]:
+def made_comparable(subject: Log, reference: Log, until: int | None) -> tuple[Log, Log]:
     subject, reference = _summed_like(subject, reference), _summed_like(reference, subject)
     reference = _spelled_like(reference, subject)
     if subject.unit != reference.unit:
@@ -72,7 +72,7 @@ def _by_epoch(log: Log, other: Log) -> Log:
 
 
 def _until(log: Log, step: int) -> Log:
-    """What belongs to no step may be of the later ones."""
+    """Numbers without a step are dropped too, since they may come from later steps."""
     early = {name: series.at(series.steps <= step) for name, series in log.series.items()}
     return replace(
         log,
