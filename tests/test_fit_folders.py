@@ -312,7 +312,8 @@ def test_a_nan_replica_must_not_count_as_good(small, side, status):
 
 
 def test_a_fit_proves_nothing_about_itself(pair):
-    assert compare_folders(pair[0], pair[0] / ".." / "a").verdict == "untested"
+    report = compare_folders(pair[0], pair[0] / ".." / "a")
+    assert (report.verdict, report.about["required"]) == ("untested", ["ensemble"])
 
 
 def test_one_job_a_replica_is_sequential_whatever_the_runcard_says(small):

@@ -53,6 +53,7 @@ def compare_folders(first: Path, second: Path) -> Report:
         "notes": [*notes, *_pair_notes(subject, reference)],
         "subject": _description(subject, expected),
         "reference": _description(reference, expected),
+        "required": ["ensemble"],
     }
     return Report(checks, about, shown)
 
