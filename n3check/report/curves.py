@@ -79,7 +79,7 @@ def metrics(shown: PlotData, failure: Divergence | None) -> Iterator[Picture]:
         _draw_sides(axes, shown, name)
         axes.set_title(label(name, 36, lines=1))
     if gap:
-        panels[-1].plot(*thinned(gap), ".", c="0.2", ms=4)
+        panels[-1].plot(*thinned(gap, 700), ".", c="0.2", ms=4)
         panels[-1].set_xlim(panels[0].get_xlim())
         panels[-1].set_title(f"relative difference of {label(chosen[0], 18, lines=1)}")
         _finish(panels[-1], shown, [gap])
@@ -111,7 +111,7 @@ def _draw_sides(axes: Axes, shown: PlotData, key: int | str, *, logarithmic: boo
     for side, (style, width) in _LINES.items():
         if (whole := shown.losses.get(side, {}).get(key)) is None:
             continue
-        drawn.append(curve := thinned(whole, logarithmic=logarithmic))
+        drawn.append(curve := thinned(whole, 700, logarithmic=logarithmic))
         look: dict[str, Any] = {"ls": style, "lw": width, "c": COLOURS[side]}
         marker = "." if np.isfinite(curve.values).sum() < 3 else ""
         axes.plot(*curve, marker=marker, label=shown.names.get(side, side), **look)

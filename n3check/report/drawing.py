@@ -22,7 +22,6 @@ from n3check.report.text import printable
 COLOURS = {"subject": "#3b82c4", "reference": "#e07b00", "rule": "#8a6bbe"}
 FAILURE, DOUBT = "#b3261e", "#e0a100"
 _WIDTH, _DPI = 11.0, 120
-_BINS = 700  # of a thinned curve
 _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -114,14 +113,14 @@ def label(text: str, width: int = 52, lines: int = 3) -> str:
     return text.replace("$", r"\$")
 
 
-def thinned(curve: Curve, *, logarithmic: bool = False) -> Curve:
+def thinned(curve: Curve, bins: int, *, logarithmic: bool = False) -> Curve:
     """The lowest and the highest point of each bin, so that no spike is lost."""
     steps, values = curve
     values = np.where(abs(values.astype(float)) < 1e100, values, np.nan)
-    if len(steps) <= 2 * _BINS:
+    if len(steps) <= 2 * bins:
         return Curve(steps, values)
     spacing = np.geomspace if logarithmic else np.linspace
-    starts = np.unique(spacing(1, len(steps), _BINS).astype(int)) - 1
+    starts = np.unique(spacing(1, len(steps), bins).astype(int)) - 1
     low, high = (extreme.reduceat(values, starts) for extreme in (np.fmin, np.fmax))
     ends = np.append(starts[1:], len(steps)) - 1
     falls = values[starts] > values[ends]  # in the curve's own direction, or it would zigzag
