@@ -42,8 +42,7 @@ def read_bundle(path: Path) -> Bundle:
                 _require_texts(labels)
                 fields |= {key: hdf5.read_array(group, key).astype(float) for key in _NUMBERS}
                 fields["multiplicative"] = hdf5.read_array(group, "multiplicative").astype(bool)
-                fields["observable"] = _read_observable(group)
-                datasets.append(Dataset(**fields))
+                datasets.append(Dataset(**fields, observable=_read_observable(group)))
         penalties = {}
         for index, name in enumerate(about["penalties"]):
             with _entry(file, f"penalties/{index}", name) as group:
