@@ -17,6 +17,7 @@ from n3check.pdf.stacked_tables import StackedTables
 from n3check.stacked import optimizer
 from n3check.stacked.loop import TrainingLoop
 from n3check.stacked.recorder import Recorder
+from n3check.stacked.rows import as_rows, from_rows
 
 _KERAS_EPOCH = 100  # n3fit runs this many of its epochs as the batches of one of Keras's
 
@@ -31,10 +32,8 @@ def shared_clip_norm() -> Planted:
 
 def global_clip_norm() -> Planted:
     def clip(right: Any, gradients: Sequence[Tensor], clipnorm: float) -> list[Tensor]:
-        rows = [ops.reshape(gradient, (gradient.shape[0], -1)) for gradient in gradients]
-        (joined,) = right([ops.concatenate(rows, axis=1)], clipnorm)
-        parts = ops.split(joined, np.cumsum([row.shape[1] for row in rows])[:-1].tolist(), axis=1)
-        return [ops.reshape(part, g.shape) for part, g in zip(parts, gradients, strict=True)]
+        (joined,) = right([as_rows(gradients)], clipnorm)
+        return from_rows(joined, [gradient.shape[1:] for gradient in gradients])
 
     return swap(optimizer, "clip", clip)
 

@@ -15,6 +15,7 @@ from n3check.models.losses import ReplicaLosses, for_each_replica
 from n3check.models.stacking import Stacking
 from n3check.stacked import backend
 from n3check.stacked.optimizer import StackedOptimizer, replica_norms
+from n3check.stacked.rows import as_rows, from_rows
 from n3check.stacked.stopper import StackedStopper
 
 #: Their rules act on each element alone. Others take norms or factors of a whole variable.
@@ -39,7 +40,7 @@ class BatchLoop:
         self.stopper = StackedStopper(training.rule, len(seeds), count, dtype)
         self._batch = keras.Variable(0, dtype="int", trainable=False)
         self.variables = [
-            *self._weights, *self.optimizer.variables, *self.stopper.variables, self._batch
+            *self._weights, *self.optimizer.variables, *self.stopper.variables.values(), self._batch
         ]  # fmt: skip
         arrays = [ops.convert_to_tensor(array.astype(dtype)) for array in table[:4]]
         self.training_rows, self._validation_rows = arrays[:2], arrays[2:]
@@ -78,11 +79,10 @@ class BatchLoop:
         return not self.stopper.active.numpy().any()
 
     def keep_best(self) -> None:
-        rows, start = self.stopper.returned_weights(np.array(self._weight_rows())), 0
-        for weight in self._weights:
-            stop = start + int(np.prod(weight.shape[1:]))
-            weight.assign(rows[:, start:stop].reshape(weight.shape))
-            start = stop
+        rows = self.stopper.returned_weights(np.array(as_rows(self._weights)))
+        best = from_rows(ops.convert_to_tensor(rows), [w.shape[1:] for w in self._weights])
+        for weight, values in zip(self._weights, best, strict=True):
+            weight.assign(values)
 
     def losses(self, x: Tensor, y: Tensor) -> Tensor:
         """Each replica's, on the same rows."""
@@ -90,9 +90,6 @@ class BatchLoop:
 
     def _own_losses(self, x: Tensor, y: Tensor) -> Tensor:
         return self._losses(y, self.stacking.body(x), list(self.optimizer.trainable.values()))
-
-    def _weight_rows(self) -> Tensor:
-        return ops.concatenate([ops.reshape(w, (len(self._seeds), -1)) for w in self._weights], 1)
 
     def _one_update(self, data: Data) -> tuple[Tensor, Tensor]:
         batch = ops.copy(self._batch)
@@ -108,7 +105,7 @@ class BatchLoop:
         return losses[:, None], ops.stack([replica_norms(own) for own in gradients], axis=1)
 
     def _judgement(self, data: Data) -> tuple[Tensor]:
-        loss, weights = self.losses(data["x"], data["y"]), self._weight_rows()
+        loss, weights = self.losses(data["x"], data["y"]), as_rows(self._weights)
         finite = ops.all(ops.isfinite(weights), axis=1)
         losses = Losses(data["training"], loss, loss, loss[:, None][:, :0], finite)
         self.stopper.observe(data["epoch"], losses, weights)

@@ -43,7 +43,7 @@ class Stack(Protocol):
     def load(self, states: np.ndarray) -> None: ...
 
     def set_weights(self, slot: int, weights: np.ndarray) -> None:
-        """In the way that this stack offers to its users."""
+        """Set one replica's weights in the way that this stack offers to its users."""
 
     def inputs(self) -> list[dict[str, np.ndarray]]: ...
 
@@ -65,7 +65,7 @@ class ObservedFit(ABC):
     def _build(self, replicas: tuple[int, ...]) -> Stack: ...
 
     def _stack(self, replicas: Sequence[int]) -> Stack:
-        """At its start."""
+        """The stack of these replicas, returned to its start."""
         key = tuple(replicas)
         if key not in self._stacks:
             self._stacks[key] = self._build(key)

@@ -62,7 +62,7 @@ class StackState:
         return ops.concatenate([h.rows(h.variables, self.replicas) for h in holders], axis=1)
 
     def write(self, rows: Tensor) -> None:
-        """States, or their weights alone."""
+        """Set the states, or their weights alone, from one row for each replica."""
         start = 0
         for held in (self.weights | self.moments).values():
             stop = start + int(np.prod(held.shape))

@@ -7,7 +7,7 @@ import numpy as np
 from n3check.compare.tolerance import gaps
 from n3check.core.fit import Plan, Progress
 from n3check.core.record import Record
-from n3check.core.trace import Layout, Losses, Step, digest
+from n3check.core.trace import Layout, Losses, Step, digests_of
 
 
 class Epoch(NamedTuple):
@@ -29,7 +29,7 @@ class Epoch(NamedTuple):
         return Losses(training, self.validation, self.score, self.penalties, finite)
 
     def step(self, slot: int, weight_count: int) -> Step:
-        """A copy, which lets go of the other replicas."""
+        """It is a copy, so that the memory of the other replicas can be freed."""
         own = Epoch(*(column[slot : slot + 1].copy() for column in self))
         return Step(
             own.before[0], own.after[0], own.losses(weight_count).at(0),
@@ -47,7 +47,7 @@ class Watcher:
         self.record: Record | None = None  # if set, it gets every epoch
         self._total = min(epochs, plan.until or epochs)
         self._losses: list[Losses] = []
-        self._digests: list[list[np.uint64]] = []
+        self._digests: list[np.ndarray] = []
         self._steps: list[dict[int, Step]] = [{} for _ in plan.replicas]
         self.gradient_norms: list[np.ndarray] = []
 
@@ -61,11 +61,9 @@ class Watcher:
     def poisoned_slot(self, epochs: int) -> int | None:
         """The replica whose first weight is to become NaN after the updates of so many epochs."""
         poison = self.plan.poison
-        return (
-            self.plan.replicas.index(poison.replica)
-            if poison and poison.updates == epochs
-            else None
-        )
+        if poison and poison.updates == epochs:
+            return self.plan.replicas.index(poison.replica)
+        return None
 
     def add(self, epoch: Epoch) -> None:
         """A step starts where the last one ended, so whatever a callback changes shows in it."""
@@ -75,7 +73,7 @@ class Watcher:
         label = "stacked fit with a planted NaN" if self.plan.poison else "stacked fit"
         self._progress(label, number, self._total)
         self._losses.append(epoch.losses(self._weight_count))
-        self._digests.append([digest(row) for row in epoch.after[:, : self._weight_count]])
+        self._digests.append(digests_of(epoch.after[:, : self._weight_count]))
         self.gradient_norms.append(epoch.gradient_norms)
         if self.record:
             self.record.add_forward(

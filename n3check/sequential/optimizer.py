@@ -35,12 +35,11 @@ class SpareOptimizer:
         self._dtype = dtype
         self._dummy = keras.Variable(np.zeros(_WIDTH, dtype), dtype=dtype)
         self._optimizer = stock_optimizer(training, [self._dummy])
-        self._initial = [np.array(variable.numpy()) for variable in self._optimizer.variables]
-        self._history = [self._initial]
+        self._history = [[np.array(variable.numpy()) for variable in self._optimizer.variables]]
         self._tick = compiled(self._tick_graph)
 
     def counters_at(self, updates: int) -> list[np.ndarray]:
-        """The counters after so many updates. Nothing else matters, so no subject gives them."""
+        """The counters after so many updates. They depend on nothing else, so we derive them."""
         while len(self._history) <= updates:
             _, values = self._tick(self._history[-1], np.zeros(_WIDTH, self._dtype))
             self._history.append([np.array(value) for value in values])
@@ -51,7 +50,7 @@ class SpareOptimizer:
 
         Backends and devices round an optimizer's constants differently, and this shows how much.
         """
-        values, rows = self._initial, []
+        values, rows = self._history[0], []
         for gradient in np.random.default_rng(0).normal(size=(_PROBE_STEPS, _WIDTH)):
             update, values = self._tick(values, gradient.astype(self._dtype))
             rows.append([update, *(value for value in values if len(value.shape))])

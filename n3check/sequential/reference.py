@@ -1,48 +1,26 @@
 """What every reference does with its single steps: free fits, twins and replays."""
 
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator
 from itertools import count, islice, tee
-from typing import Any
 
 import numpy as np
 
 from n3check.compare.horizon import follow_twins
 from n3check.compare.tolerance import overflow_limit
 from n3check.core.checkpoint import Arrays, within
-from n3check.core.fit import Imitation, Plan, Progress, Twin
+from n3check.core.fit import Fit, Imitation, Plan, Progress, Twin
 from n3check.core.job import Problem, StoppingRule
-from n3check.core.trace import (
-    Draws,
-    Layout,
-    Losses,
-    Outcome,
-    ReplicaTrace,
-    Start,
-    Step,
-    Trace,
-    digest,
-)
+from n3check.core.trace import Draws, Losses, Outcome, ReplicaTrace, Start, Step, Trace, digest
 from n3check.sequential.partial_fit import PartialFit
 from n3check.sequential.stopping import AnyStopper, follow
 from n3check.sequential.twins import nudge_state
 
 
-class OneAtATime(ABC):
+class OneAtATime(Fit):
     def __init__(self, problem: Problem, progress: Progress) -> None:
         self._problem, self._progress, self._dtype = problem, progress, problem.training.dtype
-
-    @abstractmethod
-    def layout(self) -> Layout: ...
-
-    @abstractmethod
-    def environment(self) -> dict[str, Any]: ...
-
-    @abstractmethod
-    def start(
-        self, replicas: Sequence[int], weights: Mapping[int, np.ndarray] | None = None
-    ) -> dict[int, Start]: ...
 
     @abstractmethod
     def stopper(self, rule: StoppingRule) -> AnyStopper: ...
@@ -157,9 +135,7 @@ class OneAtATime(ABC):
                     return
 
         twins = {
-            twin: (
-                step.losses for step in self._epochs(replica, start.state, twin, plan.update_bias)
-            )
+            twin: (s.losses for s in self._epochs(replica, start.state, twin, plan.update_bias))
             for twin in plan.twins
         }
         return follow_twins(islice(own_losses(), plan.until), twins)
@@ -175,9 +151,8 @@ class OneAtATime(ABC):
         imitation: Imitation | None = None,
     ) -> Step:
         before, after = nudge_state(before, twin), nudge_state(after, twin)
-        return self._take(
-            replica, epoch, before, after, draws or {}, twin, imitation or Imitation()
-        )
+        draws, imitation = draws or {}, imitation or Imitation()
+        return self._take(replica, epoch, before, after, draws, twin, imitation)
 
     def replay(self, rule: StoppingRule, history: Losses) -> Outcome:
         return follow(self.stopper(rule), history)

@@ -9,7 +9,7 @@ from n3check.core.fit import Twin
 from n3check.core.model import Data, SingleModel, Tensor
 
 _CACHE_BYTES = 1 << 28
-#: So many take turns in a free fit, or at a step. However large their tables, they stay.
+#: This many twins take turns in a free fit or at a step, so their tables are kept at any size.
 _TWINS_KEPT = 10
 
 
@@ -59,7 +59,7 @@ class TwinData:
     def _convert(
         self, replica: int, twin: Twin | None, rounded: tuple[str, ...]
     ) -> tuple[Data, int]:
-        """With the bytes that are this replica's own."""
+        """Returns the tensors, and the size in bytes of those that had to be converted anew."""
         tensors, size, last = {}, 0, self._last[twin]
         for index, (name, array) in enumerate(self._arrays(replica).items()):
             key = name, name in rounded

@@ -82,7 +82,7 @@ class StackedFit:
         return {replica: recorder.hand_over() for replica, recorder in recorders}
 
     def finish(self) -> Trace:
-        """Without the steps that were handed over."""
+        """Train to the end. The trace lacks the steps that were handed over."""
         return self._trace(vars(self).pop("_run"))
 
     def record(self, segment: Segment) -> Record:

@@ -50,9 +50,10 @@ class Records(NamedTuple):
 
 class TrainingLoop:
     def __init__(self, model: StackedModel, training: Training, replicas: int) -> None:
-        self.model, self._dtype, self._replicas = model, training.dtype, replicas
-        self.training = training
+        self.model, self.training = model, training
+        self._dtype, self._replicas = training.dtype, replicas
         self._optimizer = optimizer = JoinedOptimizer(training, model.weights)
+        self._state = model.weights | optimizer.moments
         self.layout = Layout(
             weights={name: tuple(w.shape[1:]) for name, w in model.weights.items()},
             moments={name: tuple(m.shape[1:]) for name, m in optimizer.moments.items()},
@@ -74,11 +75,7 @@ class TrainingLoop:
                 for v in optimizer.variables
             },
             ("epoch", ""): self._updates,
-            **{
-                ("stopper", name): v
-                for name, v in vars(self.stopper).items()
-                if isinstance(v, keras.Variable)
-            },
+            **{("stopper", name): v for name, v in self.stopper.variables.items()},
             ("stopper", "last_training"): self._last_training,
         }
         self._variables = list(self.parts.values())
@@ -103,7 +100,7 @@ class TrainingLoop:
 
     def _one_pass(self, data: Data) -> tuple[Tensor, ...]:
         updates = ops.copy(self._updates)
-        state = as_rows([*self.model.weights.values(), *self._optimizer.moments.values()])
+        state = as_rows(list(self._state.values()))
         flat_weights = state[:, : self.layout.weight_count]
         gradients, losses = self._differentiate(data, updates, flat_weights)
         terms, validation_terms, score, penalties = losses
@@ -142,12 +139,11 @@ class TrainingLoop:
         return Records(*(np.asarray(record) for record in records))
 
     def state(self) -> np.ndarray:
-        variables = [*self.model.weights.values(), *self._optimizer.moments.values()]
-        return np.hstack([variable.numpy().reshape(self._replicas, -1) for variable in variables])
+        return np.hstack([v.numpy().reshape(self._replicas, -1) for v in self._state.values()])
 
     def load(self, rows: np.ndarray) -> None:
         """Set all replicas' states, or their weights alone, from one row each."""
-        for name, variable in (self.model.weights | self._optimizer.moments).items():
+        for name, variable in self._state.items():
             if (where := self.layout.slices[name]).stop <= rows.shape[1]:
                 variable.assign(rows[:, where].reshape(variable.shape))
 

@@ -21,7 +21,7 @@ def _losses_of(records: Records, rows: np.ndarray | int) -> Losses:
 
 
 def step_of(records: Records, row: int) -> Step:
-    """A copy, which lets go of the other rows."""
+    """It is a copy, so that the memory of the other rows can be freed."""
     return Step(
         before=records.state[row].copy(),
         after=records.state[row + 1].copy(),
@@ -66,16 +66,12 @@ class Recorder:
     def saved(self) -> Arrays:
         """All but the audited steps."""
         assert self._previous is not None
-        arrays = under("history", self.history()._asdict()) | under(
-            "last pass", self._previous._asdict()
-        )
-        return arrays | {"digests": self.digests()}
+        history = under("history", self.history()._asdict())
+        return history | under("last pass", self._previous._asdict()) | {"digests": self.digests()}
 
     def restore(self, arrays: Arrays) -> None:
-        self._previous, self._epochs = (
-            Records(**within("last pass", arrays)),
-            len(arrays["digests"]),
-        )
+        self._previous = Records(**within("last pass", arrays))
+        self._epochs = len(arrays["digests"])
         self._parts, self._digests = [Losses(**within("history", arrays))], [arrays["digests"]]
 
     def history(self) -> Losses:

@@ -29,10 +29,7 @@ class StackedStopper:
         self.best_epoch = _variable(np.full(replicas, NEVER), "int")
         self.best_loss = _variable(np.full(replicas, rule.initial_best), dtype)
         self.best_weights = _variable(np.zeros((replicas, weight_count)), dtype)
-        self.variables = [
-            self.active, self.failed, self.stop_epoch,
-            self.best_epoch, self.best_loss, self.best_weights,
-        ]  # fmt: skip
+        self.variables = {n: v for n, v in vars(self).items() if isinstance(v, keras.Variable)}
 
     def observe(self, epoch: Tensor, losses: Losses, weights: Tensor) -> None:
         """Judge an epoch by its losses and the weights after it. Epoch -1 changes nothing."""
@@ -42,7 +39,7 @@ class StackedStopper:
             for number in (rule.delta, rule.score_threshold, rule.penalty_threshold)
         )
         active, failed_before, stop_epoch, best_epoch, best_loss, best_weights = (
-            ops.copy(variable) for variable in self.variables
+            ops.copy(variable) for variable in self.variables.values()
         )
         judged = active & (epoch >= 0)
         failed = judged & broken(losses)
@@ -102,7 +99,7 @@ def replay_scripts(
         return (weights,)
 
     shape = (rule.epochs, replicas, 1)
-    loop = backend.compile_loop(one_pass, [clock, *stopper.variables], [shape], dtype)
+    loop = backend.compile_loop(one_pass, [clock, *stopper.variables.values()], [shape], dtype)
     loop([ops.convert_to_tensor(column) for column in Losses.stack(scripts)], rule.epochs)
     kept = stopper.returned_weights(stopper.stop_epoch.numpy()[:, None])
     return [(outcome, int(w[0])) for outcome, w in zip(stopper.outcomes(), kept, strict=True)]
