@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from n3check.core.fit import Progress
 from n3check.core.job import Problem
 from n3check.pdf.problem import PdfProblem, integration_grid
+from n3check.probe.plan import Progress
 
 
 def operations(problem: PdfProblem) -> int:

@@ -11,12 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from n3check.core.fit import Fit, Plan
-from n3check.core.job import Mode, Swap
+from n3check.core.fit import Fit
+from n3check.core.job import Swap
 from n3check.core.result import Report
-from n3check.core.trace import Trace
 from n3check.driver import Run
 from n3check.pdf.problem import PdfProblem
+from n3check.probe.plan import Plan
+from n3check.probe.trace import Trace
+from n3check.probe.training import Mode
 from n3check.run.pool import Pool
 from n3check.runcard.reader import load_runcard
 from n3check.subjects.case import job_of, quiet

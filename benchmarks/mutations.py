@@ -17,8 +17,8 @@ import numpy as np
 from harness import Task, fit, problem_of, run_checks
 
 import n3check
-from n3check.core.fit import Plan
-from n3check.core.trace import ReplicaTrace
+from n3check.probe.plan import Plan
+from n3check.probe.trace import ReplicaTrace
 from n3check.run.pool import Pool
 
 #: By module and class.

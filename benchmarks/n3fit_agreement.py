@@ -16,8 +16,9 @@ from pathlib import Path
 import numpy as np
 from harness import problem_of
 
-from n3check.core.fit import Plan, Reference
+from n3check.core.fit import Reference
 from n3check.core.job import Job
+from n3check.probe.plan import Plan
 from n3check.run.remote import Worker
 
 EPOCHS = 10

@@ -23,9 +23,9 @@ import psutil
 from harness import fit, problem_of
 from ruamel.yaml import YAML
 
-from n3check.core.fit import Plan
 from n3check.core.trace_file import read_trace
 from n3check.pdf.bundle_file import write_bundle
+from n3check.probe.plan import Plan
 from n3check.run.pool import Pool
 from n3check.runcard.reader import content_of, load_runcard
 from n3check.subjects.case import quiet

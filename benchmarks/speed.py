@@ -28,9 +28,10 @@ from harness import problem_of
 from ruamel.yaml import YAML
 
 from n3check.core.environment import available_cores
-from n3check.core.fit import Fit, Plan
+from n3check.core.fit import Fit
 from n3check.core.job import Backend, Device, Job
 from n3check.pdf.installation import find_interpreter
+from n3check.probe.plan import Plan
 from n3check.report.text import platform
 from n3check.run.remote import Worker
 from n3check.runcard.reader import find_runcard, overridden, read_content

@@ -20,11 +20,12 @@ from n3check.checks.baseline_file import NAME as BASELINE
 from n3check.checks.suite import could_not_run
 from n3check.core.check_names import RUN_CHECKS
 from n3check.core.errors import CouldNotRun
-from n3check.core.fit import Progress, no_progress
+from n3check.core.fit import no_progress
 from n3check.core.job import Problem
 from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Report
 from n3check.diagnose.runner import CheckRunner
+from n3check.probe.plan import Progress
 from n3check.report.store import require_storable, stored
 from n3check.reproducer import FILE_NAME, write_reproducer
 from n3check.run.pool import Pool

@@ -10,9 +10,10 @@ from ruamel.yaml import YAML
 
 from n3check.core.errors import BadInput
 from n3check.core.files import write_text
+from n3check.core.job import Changes
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose.causes import COUPLING
-from n3check.diagnose.shrink import Changes, shrink
+from n3check.diagnose.shrink import shrink
 from n3check.subjects.case import Case
 
 FILE_NAME = "reproducer.yml"

@@ -15,11 +15,11 @@ from n3check.checks import losses
 from n3check.checks.suite import check_traces, run_check
 from n3check.compare.horizon import TWINS
 from n3check.compare.tolerance import Judgement, Mismatch
-from n3check.core.fit import Plan
 from n3check.core.quantity import TRAINING_LOSS
 from n3check.core.result import Report
-from n3check.core.trace import Invariant
 from n3check.core.trace_file import read_trace, write_trace
+from n3check.probe.plan import Plan
+from n3check.probe.trace import Invariant
 from n3check.runcard.reader import SHIPPED, load_runcard
 
 DATA = Path(__file__).with_name("data")

@@ -13,8 +13,8 @@ from support import command, problem_of, refusal
 
 from n3check.core.checkpoint import Checkpoint
 from n3check.core.files import replacing
-from n3check.core.fit import Plan, Twin
 from n3check.core.trace_file import read_trace
+from n3check.probe.plan import Plan, Twin
 from n3check.sequential.fit import SequentialFit
 from n3check.stacked.fit import StackedFit
 

@@ -13,10 +13,10 @@ from n3check.checks.suite import run_check
 from n3check.compare.tolerance import CAP, Judgement
 from n3check.core.check_names import DEFAULT_CHECKS
 from n3check.core.errors import CouldNotRun, Crashed
-from n3check.core.fit import Twin
 from n3check.diagnose.diagnoser import Diagnoser
 from n3check.pdf.stacked_model import StackedPdfModel
 from n3check.pdf.stacked_pdf import StackedPdf
+from n3check.probe.plan import Twin
 from n3check.run.pool import Pool
 from n3check.runcard.reader import content_of
 from n3check.sequential.fit import SequentialFit

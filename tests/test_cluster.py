@@ -14,9 +14,10 @@ from in_process import n3check
 from support import problem_of
 
 from n3check.core.errors import BadInput, CouldNotRun, Crashed
-from n3check.core.fit import Plan, no_progress
+from n3check.core.fit import no_progress
 from n3check.core.job import Job
 from n3check.core.trace_file import read_trace
+from n3check.probe.plan import Plan
 from n3check.run import cluster, cores
 from n3check.run.cores import Cores, RetryingWorker
 from n3check.run.finished import FinishedFits

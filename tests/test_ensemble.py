@@ -10,9 +10,9 @@ from support import problem_of, sides_of
 from n3check.checks import ensemble
 from n3check.checks.suite import run_check
 from n3check.compare import paired
-from n3check.core.trace import Outcome
 from n3check.core.trace_file import read_trace
 from n3check.faults import find_fault
+from n3check.probe.trace import Outcome
 from n3check.sequential.fit import SequentialFit
 
 TEMPLATE = read_trace(Path(__file__).with_name("data") / "parallel-1.h5")

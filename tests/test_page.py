@@ -14,7 +14,7 @@ from support import read_report
 
 from n3check.core.plot_data import Curve, PlotData
 from n3check.core.result import CheckResult, Divergence, Report
-from n3check.core.trace import Outcome
+from n3check.probe.trace import Outcome
 from n3check.report import figures
 from n3check.report.drawing import thinned
 from n3check.report.store import stored

@@ -7,9 +7,9 @@ import pytest
 from support import problem_of, sides_of
 
 from n3check.checks.suite import run_check
-from n3check.core.fit import Plan
 from n3check.pdf.bundle import OPERANDS, Observable
 from n3check.pdf.covariance import build_groups
+from n3check.probe.plan import Plan
 from n3check.runcard.schema import BASES, OPTIMIZERS
 from n3check.stacked.fit import StackedFit
 

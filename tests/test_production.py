@@ -11,10 +11,11 @@ from support import problem_of, sides_of
 from n3check.checks import baseline
 from n3check.checks.audit import choose_epochs, default_steps
 from n3check.checks.suite import run_check
-from n3check.core.fit import CHUNK, Plan, Poison
+from n3check.core.fit import CHUNK
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose import runner
 from n3check.diagnose.diagnoser import Diagnoser
+from n3check.probe.plan import Plan, Poison
 from n3check.stacked import blocks
 from n3check.stacked.fit import StackedFit
 

@@ -9,9 +9,10 @@ from test_properties_readers import seeded
 
 from n3check.compare import bits, paired
 from n3check.compare.horizon import relative_differences
-from n3check.compare.tolerance import CAP, FLOOR, Fixed, Judge, Quantities, gaps
-from n3check.core.job import StoppingRule
-from n3check.core.trace import Losses
+from n3check.compare.tolerance import CAP, Fixed, Judge, Quantities, gaps
+from n3check.core.rounding import FLOOR
+from n3check.probe.trace import Losses
+from n3check.probe.training import StoppingRule
 from n3check.sequential.stopping import replay
 
 SEEDS = st.integers(0, 2**32 - 1)

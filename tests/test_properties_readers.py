@@ -22,13 +22,13 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from n3check.checks.suite import check_traces
 from n3check.core.errors import BadInput
 from n3check.core.hdf5 import read_about
-from n3check.core.trace import Losses, Outcome
 from n3check.core.trace_file import read_trace, write_trace
 from n3check.logs.inspection import inspect_log
 from n3check.logs.log import Reading
 from n3check.logs.reader import read_log
 from n3check.pdf.bundle import Bundle, Dataset, Observable, Table
 from n3check.pdf.bundle_file import read_bundle, write_bundle
+from n3check.probe.trace import Losses, Outcome
 from n3check.runcard.options import parse_replicas
 from n3check.runcard.reader import SHIPPED, content_of, load_runcard, parse_overrides, read_content
 

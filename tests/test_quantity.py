@@ -8,7 +8,7 @@ import pytest
 from n3check import Divergence
 from n3check.checks.inputs import start_divergences
 from n3check.core.quantity import SCORE, Kind, Quantity
-from n3check.core.trace import Layout, Start
+from n3check.probe.trace import Layout, Start
 
 UPDATE = Quantity(Kind.UPDATE, "dense_0/kernel")
 

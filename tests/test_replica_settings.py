@@ -12,13 +12,15 @@ from n3check.checks.audit import choose_epochs
 from n3check.checks.sides import Sides
 from n3check.checks.suite import check_traces, run_check
 from n3check.core.errors import BadInput
-from n3check.core.fit import Plan, no_progress
-from n3check.core.job import Abilities, StoppingRule, Training
+from n3check.core.fit import no_progress
+from n3check.core.job import Abilities
 from n3check.core.model import Validation
-from n3check.core.trace import Layout, Outcome
 from n3check.core.trace_file import read_trace, write_trace
-from n3check.observed.fit import Ending, ObservedFit
-from n3check.observed.watcher import Epoch
+from n3check.probe.observed import Ending, ObservedFit
+from n3check.probe.plan import Plan
+from n3check.probe.trace import Layout, Outcome
+from n3check.probe.training import StoppingRule, Training
+from n3check.probe.watcher import Epoch
 from n3check.sequential.fit import SequentialFit
 from n3check.stacked.fit import StackedFit
 

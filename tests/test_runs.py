@@ -10,11 +10,11 @@ import pytest
 import n3check
 from n3check.checks.resume import choose_kills
 from n3check.compare.bits import first_difference
-from n3check.core import record as records
-from n3check.core.record import Record
-from n3check.core.segment import Kill
 from n3check.diagnose.diagnoser import Diagnoser
 from n3check.models.plain import PlainFit
+from n3check.probe import record as records
+from n3check.probe.record import Record
+from n3check.probe.segment import Kill
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 X = np.random.default_rng(0).normal(size=(20, 3)).astype("float32")

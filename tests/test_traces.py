@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from support import command, problem_of, read_report, refusal, statuses
 
-from n3check.core.trace import Invariant
 from n3check.core.trace_file import read_trace, write_trace
+from n3check.probe.trace import Invariant
 
 DATA = Path(__file__).with_name("data")
 FIT = ("fit", "basic.yml", "--set", "parameters.epochs=12")

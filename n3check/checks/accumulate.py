@@ -8,9 +8,9 @@ import numpy as np
 from n3check.checks.sides import Sides
 from n3check.compare.tolerance import Fixed, Judge, Judgement, Quantities
 from n3check.core.accumulation import Accumulator, Habits, Windows
-from n3check.core.fit import Twin
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult
+from n3check.probe.plan import Twin
 
 NAME = "accumulate"
 NEEDS = "accumulates", "this fit does not accumulate; a KerasFit with `build` does"

@@ -6,15 +6,11 @@ from itertools import chain, cycle, islice, repeat
 
 import numpy as np
 
-from n3check.core.fit import (
-    CHUNK,
-    Plan,
-    Staged,
-    Steps,
-    ahead,
-)
-from n3check.core.job import Problem, most_epochs
-from n3check.core.trace import Trace
+from n3check.core.fit import CHUNK, Staged, Steps, ahead
+from n3check.core.job import Problem
+from n3check.probe.plan import Plan
+from n3check.probe.trace import Trace
+from n3check.probe.training import most_epochs
 
 _MOST_STEPS = 12_000
 _FEWEST_EACH = 12  # two first epochs, three edges and a sample

@@ -17,7 +17,7 @@ from n3check.checks.scripts import RULES, nan_scripts, stopping_scripts
 from n3check.checks.sides import Sides, same_platform
 from n3check.checks.stopping import outcome_divergences
 from n3check.compare.step import StepJudge, optimizer_bias
-from n3check.compare.tolerance import FLOOR, Judgement
+from n3check.compare.tolerance import Judgement
 from n3check.core.account import left_out
 from n3check.core.baseline import Baseline, Stops
 from n3check.core.environment import changes, differences
@@ -26,7 +26,8 @@ from n3check.core.fit import Scripted
 from n3check.core.plot_data import PlotData
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult, Divergence
-from n3check.core.trace import Start, Step
+from n3check.core.rounding import FLOOR
+from n3check.probe.trace import Start, Step
 
 NAME = "baseline"
 _REPLICAS, _FEWEST_EPOCHS, _MOST_EPOCHS = 4, 5, 12

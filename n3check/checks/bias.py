@@ -11,9 +11,9 @@ from n3check.checks.sides import Sides
 from n3check.checks.steps import Judged
 from n3check.compare.step import StepJudge
 from n3check.compare.tolerance import CLOSE_TWINS
-from n3check.core.fit import Twin
 from n3check.core.result import Divergence
-from n3check.core.trace import Step
+from n3check.probe.plan import Twin
+from n3check.probe.trace import Step
 
 #: Rounding is biased too, so a relative bias below this is never reported.
 SMALLEST = {"float32": 3e-6, "float64": 1e-12}

@@ -7,10 +7,10 @@ import numpy as np
 
 from n3check.checks.sides import Sides
 from n3check.core.account import Entry, compared, left_out, unexplained
-from n3check.core.fit import Plan
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult, Divergence
-from n3check.core.trace import ReplicaTrace, Trace
+from n3check.probe.plan import Plan
+from n3check.probe.trace import ReplicaTrace, Trace
 
 NAME = "ensemble"
 #: Of the whole check. The results share one half of it, and the curves the other.

@@ -10,7 +10,7 @@ from n3check.compare.tolerance import gaps
 from n3check.core.account import unexplained
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult, Divergence
-from n3check.core.trace import Layout, Start, Trace
+from n3check.probe.trace import Layout, Start, Trace
 
 NAME = "inputs"
 _DATA_ADVICE = "Draw each replica's data and split from its own number's seeds, not from its slot."

@@ -12,12 +12,12 @@ from n3check.checks.bias import FEWEST_STEPS, bias_divergences
 from n3check.checks.inputs import array_divergences, layout_divergences
 from n3check.checks.sides import Sides
 from n3check.checks.steps import Judged, StepAuditor, unchecked_in_float64
-from n3check.compare.tolerance import FLOOR
 from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
-from n3check.core.trace import Trace
+from n3check.core.rounding import FLOOR
+from n3check.probe.trace import Trace
 
 NAME = "losses"
 MOST_UNCHECKED = 0.05

@@ -17,10 +17,11 @@ from n3check.checks.stopping import (
 from n3check.compare.horizon import FOLLOWED
 from n3check.compare.tolerance import gaps
 from n3check.core.errors import CouldNotRun, Crashed
-from n3check.core.fit import Plan, Poison, Scripted
+from n3check.core.fit import Scripted
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult, Divergence
-from n3check.core.trace import Losses, ReplicaTrace, Trace
+from n3check.probe.plan import Plan, Poison
+from n3check.probe.trace import Losses, ReplicaTrace, Trace
 from n3check.sequential.stopping import replay
 
 NAME = "nan"

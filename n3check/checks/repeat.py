@@ -10,9 +10,9 @@ from n3check.checks.sides import Sides
 from n3check.compare.bits import BitDifference, first_difference
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Recording
-from n3check.core.record import Record
 from n3check.core.result import CheckResult
-from n3check.core.segment import Segment
+from n3check.probe.record import Record
+from n3check.probe.segment import Segment
 
 NAME = "repeat"
 NEEDS = "repeats", "this KerasFit has no `train`"

@@ -12,9 +12,9 @@ from n3check.checks.sides import Sides
 from n3check.compare.bits import BitDifference, differing, first_difference
 from n3check.core.errors import BadInput, CouldNotRun, Crashed
 from n3check.core.fit import Recording
-from n3check.core.record import Key, Moment, Record
 from n3check.core.result import CheckResult, Divergence
-from n3check.core.segment import Kill, Segment
+from n3check.probe.record import Key, Moment, Record
+from n3check.probe.segment import Kill, Segment
 
 NAME = "resume"
 NEEDS = "resumes", "this fit has no checkpoints; a KerasFit's `train` brings its own"

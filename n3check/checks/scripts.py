@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from n3check.core.job import StoppingRule
-from n3check.core.trace import Losses
+from n3check.probe.trace import Losses
+from n3check.probe.training import StoppingRule
 
 EPOCHS = 24
 RULE = StoppingRule(EPOCHS, patience=3, score_threshold=2.0, penalty_threshold=0.5, initial_best=64)

@@ -15,8 +15,6 @@ from n3check.core.accumulation import Accumulator
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import (
     Interface,
-    Plan,
-    Progress,
     Recording,
     Reference,
     Scripted,
@@ -25,9 +23,11 @@ from n3check.core.fit import (
     Subject,
     no_progress,
 )
-from n3check.core.job import Problem, SharedTraining, most_epochs
+from n3check.core.job import Problem
 from n3check.core.plot_data import PlotData
-from n3check.core.trace import Start, Step, Trace
+from n3check.probe.plan import Plan, Progress
+from n3check.probe.trace import Start, Step, Trace
+from n3check.probe.training import SharedTraining, most_epochs
 
 
 class AnySubject(Subject, Scripted, Recording, Staged, Accumulator, Protocol):

@@ -9,7 +9,7 @@ import numpy as np
 from n3check.checks.sides import Sides
 from n3check.compare.step import StepJudge
 from n3check.compare.tolerance import Judgement
-from n3check.core.trace import Step
+from n3check.probe.trace import Step
 
 
 class Judged(NamedTuple):

@@ -10,12 +10,13 @@ from n3check.checks.scripts import RULE, RULES, descent, stopping_scripts
 from n3check.checks.sides import Sides
 from n3check.compare.tolerance import Judge, Quantities
 from n3check.core.account import left_out
-from n3check.core.fit import Scripted, Twin
-from n3check.core.job import StoppingRule
+from n3check.core.fit import Scripted
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
-from n3check.core.trace import Losses, Outcome, ReplicaTrace, Trace, digest
+from n3check.probe.plan import Twin
+from n3check.probe.trace import Losses, Outcome, ReplicaTrace, Trace, digest
+from n3check.probe.training import StoppingRule
 from n3check.sequential.stopping import replay
 
 NAME = "stopping"

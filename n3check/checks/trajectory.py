@@ -18,13 +18,14 @@ from n3check.compare.horizon import (
     TWINS,
     relative_differences,
 )
-from n3check.compare.tolerance import FLOOR, Fixed, gaps
+from n3check.compare.tolerance import Fixed, gaps
 from n3check.core.account import Entry, compared, left_out, unexplained
-from n3check.core.fit import Plan
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
-from n3check.core.trace import Outcome, ReplicaTrace, Start, Trace
+from n3check.core.rounding import FLOOR
+from n3check.probe.plan import Plan
+from n3check.probe.trace import Outcome, ReplicaTrace, Start, Trace
 from n3check.sequential.stopping import replay
 
 NAME = "trajectory"

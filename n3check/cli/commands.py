@@ -16,9 +16,9 @@ from n3check.cli.options import (
     request_options,
     rtol_option,
 )
-from n3check.core.job import Mode
 from n3check.core.result import CheckResult, Report
 from n3check.faults import FAULTS
+from n3check.probe.training import Mode
 from n3check.report.text import platform, printable
 from n3check.subjects.request import Request
 

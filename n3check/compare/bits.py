@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from n3check.compare.tolerance import gaps
-from n3check.core.record import Fingerprint, Key, Moment, canonical
 from n3check.core.result import Divergence
+from n3check.probe.record import Fingerprint, Key, Moment, canonical
 
 Value = np.ndarray | Fingerprint | None
 

@@ -5,9 +5,9 @@ from itertools import islice
 
 import numpy as np
 
-from n3check.core.fit import Twin
 from n3check.core.quantity import SCORE, TRAINING_LOSS, VALIDATION_LOSS
-from n3check.core.trace import Losses
+from n3check.probe.plan import Twin
+from n3check.probe.trace import Losses
 
 _ULPS = 2
 #: Twins come in opposite pairs. The wide ones reach a kink (a ReLU, a penalty, a clipped sign)

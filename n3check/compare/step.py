@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from n3check.compare.tolerance import Fixed, Judge, Judgement, Quantities
-from n3check.core.fit import Twin
 from n3check.core.quantity import SCORE, TRAINING_LOSS, VALIDATION_LOSS, Kind, Quantity
-from n3check.core.trace import Layout, Step
+from n3check.probe.plan import Twin
+from n3check.probe.trace import Layout, Step
 
 #: The probe sees the optimizers' bias on one run of gradients; a fit may meet a worse one.
 _BIAS_MULTIPLE = 4

@@ -6,12 +6,11 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from n3check.core.fit import Twin
 from n3check.core.quantity import Quantity
 from n3check.core.result import Divergence
+from n3check.core.rounding import FLOOR, overflow_limit
+from n3check.probe.plan import Twin
 
-#: Relative differences below the floor need no twins.
-FLOOR = {"float32": 3e-5, "float64": 1e-10}
 #: No tolerance exceeds this share of the size of a quantity's family.
 CAP = {"float32": 1e-2, "float64": 1e-5}
 #: A tolerance is this many times the largest difference among the close twins.
@@ -57,11 +56,6 @@ class Quantities:
 
     def differences(self, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
         return self.norms(gaps(ours, theirs))
-
-
-def overflow_limit(dtype: str) -> float:
-    """Beyond this, the order of operations may decide whether a result is finite."""
-    return float(np.finfo(dtype).max) ** 0.4
 
 
 def gaps(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

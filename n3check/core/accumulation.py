@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from n3check.core.fit import Twin
+from n3check.probe.plan import Twin
 
 #: For each update, the number of rows in each of its micro-batches.
 Windows = tuple[tuple[int, ...], ...]

@@ -8,9 +8,9 @@ import numpy as np
 
 from n3check.core import limits
 from n3check.core.hdf5 import read_about, read_array, read_arrays, reading_hdf5, write_hdf5
-from n3check.core.job import StoppingRule
-from n3check.core.trace import Layout, Losses, Outcome, Step
 from n3check.core.trace_file import layout_of, read_losses
+from n3check.probe.trace import Layout, Losses, Outcome, Step
+from n3check.probe.training import StoppingRule
 
 _ARRAYS = ("before", "after", "training_terms", "validation_terms", "gradient_norms")
 

@@ -1,24 +1,21 @@
 """The interface of a fit. The checks reach both sides through it and nothing else."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
-from n3check.core.checkpoint import Checkpoint
-from n3check.core.job import StoppingRule
-from n3check.core.record import Record
-from n3check.core.segment import Segment
-from n3check.core.trace import Draws, Layout, Losses, Outcome, Start, Step, Trace
+from n3check.probe.plan import Plan, Twin
+from n3check.probe.record import Record
+from n3check.probe.segment import Segment
+from n3check.probe.trace import Draws, Layout, Losses, Outcome, Start, Step, Trace
+from n3check.probe.training import StoppingRule
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Interface = TypeVar("Interface")
 
-#: Called with what is being done, how much of it is done, and how much there is (0 if unknown).
-Progress = Callable[[str, int, int], None]
 
 #: By replica and epoch.
 Steps = dict[int, dict[int, Step]]
@@ -45,53 +42,11 @@ def ahead(
     return partial(method, *arguments, **named)
 
 
-class Poison(NamedTuple):
-    """Set a replica's first weight to NaN once this many updates have been made."""
-
-    replica: int
-    updates: int
-
-
-class Twin(NamedTuple):
-    """The reference with its weights, inputs and tables moved by rounding-sized amounts.
-
-    The seed picks a direction for each number; negative `ulps` go the opposite way.
-    A `float64` twin moves nothing and computes in double precision. One with `running_sums` moves
-    nothing and adds up the gradients of `Dense` layers in another order.
-    """
-
-    seed: int = 0
-    ulps: float = 0.0
-    float64: bool = False
-    running_sums: bool = False
-
-
 class Imitation(NamedTuple):
     """A suspected fault, which the reference commits on purpose in one step."""
 
     gradient_scales: tuple[float, ...] | None = None  # one for each trainable weight
     single_precision: tuple[str, ...] = ()  # these of its `constants` pass through float32
-
-
-@dataclass(frozen=True)
-class Plan:
-    """One run of a fit."""
-
-    replicas: tuple[int, ...]
-    until: int | None = None  # leave off after this many epochs; the schedule is unchanged
-    checkpoint: Checkpoint | None = None  # go on from it if it exists, and write it now and then
-
-    # For a subject.
-    poison: Poison | None = None
-    past_stops: bool = False  # keep a replica's losses after its stop too, if it has any
-    #: Keep the steps of these epochs. n3check's own fit adds each replica's best and last.
-    audit: Mapping[int, frozenset[int]] | None = None
-
-    # For a reference.
-    twins: tuple[Twin, ...] = ()  # train these beside each replica, up to the horizon
-    until_horizon: bool = False  # and leave off there
-    update_bias: float = 0.0  # relative error that the twins add to each update
-    weights: Mapping[int, np.ndarray] = field(default_factory=dict)  # start from these
 
 
 class Fit(Protocol):

@@ -1,47 +1,17 @@
 """What to train, how, and where. A job is all that a worker process is told."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
-Mode = Literal["parallel", "sequential"]
+from n3check.probe.training import Mode, Trainable
+
 Backend = Literal["tensorflow", "jax"]
 Device = Literal["auto", "cpu", "gpu"]
+Changes = Mapping[str, Any]
 #: A clipping norm that never acts. A larger one would overflow single precision.
 UNREACHED_NORM = 1e18
-
-
-@dataclass(frozen=True)
-class StoppingRule:
-    """When a replica improves and when it stops. docs/method.md states the rule."""
-
-    epochs: int
-    patience: int
-    delta: float = 0.0
-    score_threshold: float = float("inf")  # the first improvement needs a score below this
-    penalty_threshold: float = float("inf")  # every improvement needs each penalty below this
-    initial_best: float = 1e9
-
-
-@dataclass(frozen=True)
-class Training:
-    """The settings of one replica."""
-
-    dtype: str
-    optimizer: dict[str, Any]  # as `keras.optimizers.get` takes it, without clipping
-    clipnorm: float  # infinite for no clipping
-    rule: StoppingRule
-    schedule: tuple[int, ...] = ()  # epochs at which the loss changes
-    global_clipnorm: bool = False  # one norm covers all of a replica's weights
-    batches: int = 1  # updates in an epoch
-
-
-class SharedTraining(Protocol):
-    """The part of a `Training` that belongs to a process, and so to all replicas."""
-
-    @property
-    def dtype(self) -> str: ...
 
 
 class Abilities(NamedTuple):
@@ -57,17 +27,8 @@ class Abilities(NamedTuple):
     accumulates: bool = False
 
 
-class Problem(Protocol):
+class Problem(Trainable, Protocol):
     """A thing to fit. It crosses the wire, and building it does not import Keras."""
-
-    @property
-    def training(self) -> SharedTraining: ...
-
-    def training_of(self, replica: int) -> Training: ...
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Every setting that affects training, by dotted key, as JSON values."""
 
     @property
     def abilities(self) -> Abilities: ...
@@ -88,10 +49,6 @@ class Problem(Protocol):
 
     def imitations(self, stage: str) -> Iterator[tuple[str, "Problem"]]:
         """Causes that first show at a stage, each with the problem that it turns this into."""
-
-
-def most_epochs(problem: Problem, replicas: Iterable[int]) -> int:
-    return max(problem.training_of(replica).rule.epochs for replica in replicas)
 
 
 class Modelled(Problem, Protocol):

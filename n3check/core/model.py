@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from n3check.core.trace import Invariant
+from n3check.probe.trace import Invariant
 
 Tensor = Any
 Data = Mapping[str, Tensor]

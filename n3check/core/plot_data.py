@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n3check.core.trace import Outcome, Trace
+from n3check.probe.trace import Outcome, Trace
 
 
 class Curve(NamedTuple):

@@ -11,8 +11,7 @@ import numpy as np
 
 from n3check.core import limits
 from n3check.core.hdf5 import read_about, read_array, read_arrays, reading_hdf5, write_hdf5
-from n3check.core.job import Mode, StoppingRule
-from n3check.core.trace import (
+from n3check.probe.trace import (
     IGNORED_KEYS,
     Invariant,
     Layout,
@@ -23,6 +22,7 @@ from n3check.core.trace import (
     Status,
     Trace,
 )
+from n3check.probe.training import Mode, StoppingRule
 
 _NAME_LISTS = ("trainable", "training_terms", "validation_terms")
 _MOST_AXES = 64  # This is NumPy's limit.

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from n3check.checks.sides import Sides
-from n3check.core.fit import Imitation, Plan, Twin
-from n3check.core.job import StoppingRule
-from n3check.core.trace import Draws, Losses, Outcome, ReplicaTrace, Step, Trace
+from n3check.core.fit import Imitation
 from n3check.diagnose.causes.gradients import clipping_scales
+from n3check.probe.plan import Plan, Twin
+from n3check.probe.trace import Draws, Losses, Outcome, ReplicaTrace, Step, Trace
+from n3check.probe.training import StoppingRule
 
 
 class _Amended:

@@ -10,7 +10,7 @@ from n3check.compare.tolerance import Judge, Quantities
 from n3check.core.fit import Imitation
 from n3check.core.job import Problem
 from n3check.core.quantity import Kind, Quantity
-from n3check.core.trace import Step
+from n3check.probe.trace import Step
 
 
 class FailingStep:

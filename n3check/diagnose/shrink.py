@@ -1,9 +1,9 @@
 """Search for the smallest case that still fails."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-Changes = Mapping[str, Any]
+from n3check.core.job import Changes
+
 #: Each trial compiles a fit, which takes seconds.
 MOST_TRIALS = 8
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from n3check.core.model import Tensor
-from n3check.core.record import Key
 from n3check.faults.swap import Planted, swap
+from n3check.probe.record import Key
 from n3check.stacked import backend
 from n3check.stacked.loop import TrainingLoop
 

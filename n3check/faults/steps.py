@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from n3check.core.job import Training
 from n3check.core.model import Data, Tensor
-from n3check.core.trace import Losses
 from n3check.faults.swap import Planted, swap
 from n3check.pdf.bundle import Table
 from n3check.pdf.stacked_model import StackedPdfModel
 from n3check.pdf.stacked_tables import StackedTables
+from n3check.probe.trace import Losses
+from n3check.probe.training import Training
 from n3check.stacked import optimizer
 from n3check.stacked.loop import TrainingLoop
 from n3check.stacked.recorder import Recorder

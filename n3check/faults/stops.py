@@ -7,11 +7,11 @@ from typing import Any
 
 from keras import ops
 
-from n3check.core.job import StoppingRule
 from n3check.core.model import Tensor, Validation
-from n3check.core.trace import Losses, Outcome
 from n3check.faults.swap import Planted, swap
 from n3check.pdf.stacked_model import StackedPdfModel
+from n3check.probe.trace import Losses, Outcome
+from n3check.probe.training import StoppingRule
 from n3check.stacked import optimizer, stopper
 from n3check.stacked.stopper import StackedStopper
 

@@ -6,10 +6,10 @@ from functools import cache
 from typing import Literal, NamedTuple, Self
 
 from n3check.core.errors import BadInput
-from n3check.core.fit import Progress
 from n3check.core.result import CheckResult, Report
 from n3check.driver import Run
 from n3check.history.environments import same
+from n3check.probe.plan import Progress
 from n3check.run.pool import Pool
 from n3check.subjects.case import Notify
 from n3check.subjects.setup import Setup

@@ -9,11 +9,11 @@ from keras import ops
 
 from n3check.core.accumulation import Changes, Habits, Windows
 from n3check.core.errors import BadInput, CouldNotRun
-from n3check.core.fit import Twin
 from n3check.core.model import Tensor
 from n3check.models.keras_fit import KerasFit
 from n3check.models.member import build_member, named_weights
 from n3check.models.watch import state_of
+from n3check.probe.plan import Twin
 from n3check.sequential.backend import differentiate
 from n3check.sequential.twins import nudge_state
 

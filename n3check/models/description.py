@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from n3check.core.errors import BadInput
-from n3check.core.job import StoppingRule
+from n3check.probe.training import StoppingRule
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from n3check.core.errors import BadInput
-from n3check.core.fit import Progress, Recording, Scripted, Subject, implements
-from n3check.core.job import Abilities, StoppingRule
-from n3check.core.trace import Losses, Outcome
+from n3check.core.fit import Recording, Scripted, Subject, implements
+from n3check.core.job import Abilities
 from n3check.models.accumulation import window_of
 from n3check.models.description import stopping_rule
 from n3check.models.keras_fit import KerasFit
@@ -16,7 +15,10 @@ from n3check.models.problem import Describing, ModelsProblem
 from n3check.models.single import SingleKerasModel
 from n3check.models.stacks import EnsembleStack
 from n3check.models.user_stack import UserStack
-from n3check.observed.fit import ObservedFit, Stack
+from n3check.probe.observed import ObservedFit, Stack
+from n3check.probe.plan import Progress
+from n3check.probe.trace import Losses, Outcome
+from n3check.probe.training import StoppingRule
 from n3check.stacked.stopper import replay_scripts
 
 

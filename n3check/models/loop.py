@@ -7,12 +7,12 @@ import numpy as np
 from keras import ops
 
 from n3check.core.errors import BadInput
-from n3check.core.job import Training
 from n3check.core.model import Data, Tensor
-from n3check.core.trace import Losses
 from n3check.models.description import Table
 from n3check.models.losses import ReplicaLosses, for_each_replica
 from n3check.models.stacking import Stacking
+from n3check.probe.trace import Losses
+from n3check.probe.training import Training
 from n3check.stacked import backend
 from n3check.stacked.optimizer import StackedOptimizer, replica_norms
 from n3check.stacked.rows import as_rows, from_rows

@@ -13,8 +13,8 @@ import keras
 import numpy as np
 
 from n3check.core.errors import BadInput
-from n3check.core.job import StoppingRule, Training
 from n3check.models.description import Table
+from n3check.probe.training import StoppingRule, Training
 
 
 def seeded(seed: int, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from n3check.core.job import StoppingRule
-from n3check.core.trace import Outcome, digest
-from n3check.observed.watcher import Watcher
+from n3check.probe.trace import Outcome, digest
+from n3check.probe.training import StoppingRule
+from n3check.probe.watcher import Watcher
 from n3check.sequential.stopping import replay
 
 _ULPS = 8  # by which the user's own validation loss may differ from ours

@@ -9,12 +9,13 @@ from keras import ops
 
 from n3check.core.accumulation import Accumulator, Changes, Habits, Windows
 from n3check.core.environment import describe
-from n3check.core.fit import Progress, Recording, Twin, implements
-from n3check.core.record import Record
-from n3check.core.segment import Segment
+from n3check.core.fit import Recording, implements
 from n3check.models.accumulation import Accumulation
 from n3check.models.problem import ModelsProblem, Shipped
 from n3check.models.watch import Watch
+from n3check.probe.plan import Progress, Twin
+from n3check.probe.record import Record
+from n3check.probe.segment import Segment
 from n3check.stacked.backend import device_of
 
 

@@ -12,9 +12,10 @@ from types import ModuleType
 from typing import Any, NamedTuple, Protocol, Self
 
 from n3check.core.errors import BadInput, suggest
-from n3check.core.job import Abilities, Mode, StoppingRule, Training
+from n3check.core.job import Abilities
 from n3check.models.description import Models, Table
 from n3check.models.keras_fit import KerasFit
+from n3check.probe.training import Mode, StoppingRule, Training
 
 _FIRST_BATCH_EPOCHS = 10
 PLAIN_FIT = "n3check.models.plain:PlainFit"

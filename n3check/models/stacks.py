@@ -8,15 +8,15 @@ import keras
 import numpy as np
 
 from n3check.core.environment import describe
-from n3check.core.trace import Outcome
 from n3check.models.loop import BatchLoop
 from n3check.models.member import build_member
 from n3check.models.problem import ModelsProblem
 from n3check.models.single import SHOWN_ROWS, SingleKerasModel
 from n3check.models.stacking import Stacking
-from n3check.observed.fit import Ending
 from n3check.observed.state import Holder, StackState
-from n3check.observed.watcher import Epoch, Watcher
+from n3check.probe.observed import Ending
+from n3check.probe.trace import Outcome
+from n3check.probe.watcher import Epoch, Watcher
 from n3check.stacked.backend import device_of
 
 

@@ -16,9 +16,9 @@ from n3check.models.member import build_member
 from n3check.models.outcomes import infer
 from n3check.models.problem import ModelsProblem
 from n3check.models.stacks import KerasStack
-from n3check.observed.fit import Ending
 from n3check.observed.state import StackState
-from n3check.observed.watcher import Epoch, Watcher
+from n3check.probe.observed import Ending
+from n3check.probe.watcher import Epoch, Watcher
 from n3check.sequential.backend import compiled
 from n3check.sequential.optimizer import SpareOptimizer, counters_of
 

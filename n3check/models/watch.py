@@ -8,10 +8,10 @@ import keras
 import numpy as np
 
 from n3check.core.model import moments_of, unnumbered
-from n3check.core.record import Key, Record
-from n3check.core.segment import Segment, die
 from n3check.models.member import named_weights
 from n3check.models.rows import watch_rows
+from n3check.probe.record import Key, Record
+from n3check.probe.segment import Segment, die
 
 #: Where `EarlyStopping`, `ReduceLROnPlateau` and their kin keep what they have seen.
 _STOPPER = ("wait", "best", "cooldown_counter", "best_weights")

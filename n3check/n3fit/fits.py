@@ -5,25 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from n3check.core.fit import (
-    Imitation,
-    Plan,
-    Progress,
-    Recording,
-    Reference,
-    Scripted,
-    Subject,
-    Twin,
-    implements,
-)
-from n3check.core.job import StoppingRule
-from n3check.core.trace import Draws, Layout, Losses, Outcome, Start, Step
+from n3check.core.fit import Imitation, Recording, Reference, Scripted, Subject, implements
 from n3check.n3fit import hooks
 from n3check.n3fit.problem import N3fitProblem
 from n3check.n3fit.program import Program
 from n3check.n3fit.stack import N3fitStack
-from n3check.observed.fit import Ending, ObservedFit, Stack
-from n3check.observed.watcher import Watcher
+from n3check.probe.observed import Ending, ObservedFit, Stack
+from n3check.probe.plan import Plan, Progress, Twin
+from n3check.probe.trace import Draws, Layout, Losses, Outcome, Start, Step
+from n3check.probe.training import StoppingRule
+from n3check.probe.watcher import Watcher
 from n3check.sequential.reference import OneAtATime
 
 

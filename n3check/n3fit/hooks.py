@@ -15,9 +15,9 @@ import keras
 import numpy as np
 
 from n3check.core.errors import CouldNotRun, N3CheckError
-from n3check.core.job import StoppingRule
-from n3check.core.trace import Losses, Outcome
 from n3check.observed.state import Holder
+from n3check.probe.trace import Losses, Outcome
+from n3check.probe.training import StoppingRule
 
 _INITIAL_BEST = 1e9  # n3fit's, which is no argument of its stopper
 _TRAIN = "n3fit.model_trainer:ModelTrainer._train_and_fit"

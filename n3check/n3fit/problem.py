@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from n3check.core.job import UNREACHED_NORM, Abilities, Problem, Training
+from n3check.core.job import UNREACHED_NORM, Abilities, Problem
+from n3check.probe.training import Training
 
 _DROPOUT = (
     "n3fit's dropout masks are not tied to a replica, so no step can be repeated; "

@@ -14,9 +14,9 @@ from ruamel.yaml import YAML
 
 from n3check.core.crash import crash_of
 from n3check.core.errors import BadInput, CouldNotRun, N3CheckError
-from n3check.core.fit import Progress
 from n3check.n3fit import hooks
 from n3check.n3fit.problem import N3fitProblem
+from n3check.probe.plan import Progress
 
 
 class Program:

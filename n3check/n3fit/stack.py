@@ -12,14 +12,14 @@ import tensorflow as tf
 from keras import ops
 
 from n3check.core.environment import describe
-from n3check.core.job import Training
 from n3check.core.model import Tensor
-from n3check.core.trace import Outcome
 from n3check.n3fit import hooks
-from n3check.observed.fit import Ending
 from n3check.observed.state import StackState
-from n3check.observed.watcher import Epoch, Watcher
 from n3check.pdf.bundle import FLAVOURS, INDEPENDENT
+from n3check.probe.observed import Ending
+from n3check.probe.trace import Outcome
+from n3check.probe.training import Training
+from n3check.probe.watcher import Epoch, Watcher
 from n3check.sequential.optimizer import SpareOptimizer, counters_of
 from n3check.stacked.backend import device_of
 

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from n3check.core.model import Tensor, moments_of
-from n3check.core.trace import Layout
+from n3check.probe.trace import Layout
 
 
 class Holder(NamedTuple):

@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from n3check.core.errors import BadInput
-from n3check.core.job import UNREACHED_NORM, Abilities, Mode, Training
+from n3check.core.job import UNREACHED_NORM, Abilities
 from n3check.pdf.bundle import Bundle, Observable
 from n3check.pdf.covariance import Group, build_groups
 from n3check.pdf.replica import Sample, draw_sample, replica_seed
+from n3check.probe.training import Mode, Training
 from n3check.runcard.reader import LoadedRuncard, blaming
 from n3check.runcard.schema import GROWTH_PERIOD, SEEDS, Multiplier, PenaltySet, Runcard
 

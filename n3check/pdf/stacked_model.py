@@ -8,12 +8,12 @@ import numpy as np
 from keras import ops
 
 from n3check.core.model import Data, Tensor, Validation
-from n3check.core.trace import Invariant
 from n3check.pdf.bundle import INDEPENDENT
 from n3check.pdf.problem import PdfProblem
 from n3check.pdf.replica import Sample
 from n3check.pdf.stacked_pdf import StackedPdf
 from n3check.pdf.stacked_tables import EXPANSION, StackedTables
+from n3check.probe.trace import Invariant
 from n3check.runcard.schema import GROWTH_PERIOD
 from n3check.stacked.rows import pieces
 

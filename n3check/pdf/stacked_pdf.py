@@ -7,10 +7,10 @@ import numpy as np
 from keras import ops
 
 from n3check.core.model import Data, Tensor
-from n3check.core.trace import Invariant
 from n3check.pdf.bundle import INDEPENDENT
 from n3check.pdf.keras_parts import activation, bounded, kernel_initializer
 from n3check.pdf.problem import PdfProblem, integration_grid
+from n3check.probe.trace import Invariant
 from n3check.stacked.multidense import MultiDense, draw_per_replica
 
 #: The integral of each valence combination: its number of quarks.

@@ -15,13 +15,13 @@ def places(package: str, modules: Mapping[str, str]) -> dict[str, str]:
 
 RECORDS = Vocabulary(
     places(
-        "n3check.core",
+        __package__,
         {
-            "fit": "Plan Poison Twin Imitation",
-            "job": "StoppingRule Training",
+            "plan": "Plan Poison Twin",
             "record": "Record Moment Fingerprint",
             "segment": "Segment Kill",
             "trace": "Trace ReplicaTrace Layout Losses Outcome Step Start Invariant",
+            "training": "StoppingRule Training",
         },
     )
 )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from n3check.core.errors import BadInput, CouldNotRun, Crashed
-from n3check.core.fit import Progress
+from n3check.probe.plan import Progress
 from n3check.rerun.workspace import CONSOLE, Run, Workspace
 
 _POLL_SECONDS = 0.005

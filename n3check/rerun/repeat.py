@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from n3check.checks.suite import could_not_run
 from n3check.core.errors import CouldNotRun
-from n3check.core.fit import Progress
 from n3check.core.result import Report
+from n3check.probe.plan import Progress
 from n3check.rerun.outputs import Outputs
 from n3check.rerun.process import execute
 from n3check.rerun.sameness import OutputComparison, compare_outputs

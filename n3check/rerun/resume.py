@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from n3check.core.account import assumed
 from n3check.core.errors import Crashed, log_of
-from n3check.core.fit import Progress
 from n3check.core.result import CheckResult, Divergence, Report
+from n3check.probe.plan import Progress
 from n3check.rerun.outputs import Outputs
 from n3check.rerun.pace import ProgressWatcher
 from n3check.rerun.process import execute

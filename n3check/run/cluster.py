@@ -15,9 +15,9 @@ from typing import Any
 
 from n3check.core.environment import differences, packages_in
 from n3check.core.errors import BadInput, CouldNotRun, N3CheckError
-from n3check.core.fit import Plan
 from n3check.core.job import Job
-from n3check.core.trace import Trace
+from n3check.probe.plan import Plan
+from n3check.probe.trace import Trace
 from n3check.probe.wire import Message
 from n3check.run.cores import RetryingWorker
 from n3check.run.finished import code_digest

@@ -8,10 +8,11 @@ from contextlib import suppress
 
 from n3check.core.environment import available_cores
 from n3check.core.errors import CouldNotRun, Crashed
-from n3check.core.fit import Fit, Plan, no_progress
+from n3check.core.fit import Fit, no_progress
 from n3check.core.job import Job
 from n3check.core.memory import available_memory
-from n3check.core.trace import Trace
+from n3check.probe.plan import Plan
+from n3check.probe.trace import Trace
 from n3check.run.remote import Worker
 from n3check.run.waiting import DEFAULT_LIMIT, GivenUp, WaitLimit
 

@@ -16,10 +16,10 @@ import numpy as np
 from n3check.core.environment import PACKAGE, provenance
 from n3check.core.errors import N3CheckError
 from n3check.core.files import cache_folder
-from n3check.core.fit import Plan
 from n3check.core.job import Job
-from n3check.core.trace import Trace
 from n3check.core.trace_file import read_trace, write_trace
+from n3check.probe.plan import Plan
+from n3check.probe.trace import Trace
 
 _ABANDONED_SECONDS = 30 * 86400
 

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple, Self
 
-from n3check.core.fit import Interface, Progress, no_progress
+from n3check.core.fit import Interface, no_progress
 from n3check.core.job import Job
+from n3check.probe.plan import Progress
 from n3check.run.proxy import Channel, stand_in
 from n3check.run.remote import Worker
 from n3check.run.waiting import DEFAULT_LIMIT, WaitLimit

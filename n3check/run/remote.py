@@ -15,8 +15,9 @@ from typing import Any, Self
 
 from n3check.core.environment import PACKAGE
 from n3check.core.errors import CouldNotRun, Crashed
-from n3check.core.fit import Interface, Progress, no_progress
+from n3check.core.fit import Interface, no_progress
 from n3check.core.job import Job
+from n3check.probe.plan import Progress
 from n3check.probe.wire import Message, WireError
 from n3check.run.pipe import WatchedPipe
 from n3check.run.proxy import Channel, stand_in

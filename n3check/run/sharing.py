@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, TypeVar, cast
 
 from n3check.core.errors import BadInput
-from n3check.core.fit import Fit, Plan, Progress
+from n3check.core.fit import Fit
 from n3check.core.job import Job
-from n3check.core.trace import Trace
+from n3check.probe.plan import Plan, Progress
+from n3check.probe.trace import Trace
 from n3check.run.cores import Cores
 from n3check.run.finished import FinishedFits
 from n3check.run.waiting import DEFAULT_LIMIT, WaitLimit

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from n3check.core.errors import BadInput, CouldNotRun
-from n3check.core.fit import Progress, no_progress
+from n3check.core.fit import no_progress
+from n3check.probe.plan import Progress
 
 _QUIET_SECONDS = 5
 

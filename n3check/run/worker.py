@@ -12,6 +12,7 @@ from n3check.run.settings import configure
 _MODULES = {
     "core.accumulation": "Habits",
     "core.checkpoint": "Checkpoint",
+    "core.fit": "Imitation",
     "core.job": "Job Abilities Interpreter",
     "faults": "Fault",
     "minibatch.fit": "MinibatchFit=described",

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from n3check.core import limits
 from n3check.core.errors import suggest
-from n3check.core.job import StoppingRule, Training
+from n3check.probe.training import StoppingRule, Training
 from n3check.runcard.options import Options
 from n3check.runcard.section import Section, Seed, Whole, within
 

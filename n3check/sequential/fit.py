@@ -10,16 +10,11 @@ import numpy as np
 
 from n3check.core.environment import describe
 from n3check.core.errors import BadInput
-from n3check.core.fit import (
-    Imitation,
-    Progress,
-    Reference,
-    Twin,
-    implements,
-    no_progress,
-)
-from n3check.core.job import Modelled, StoppingRule
-from n3check.core.trace import Draws, Layout, Start, Step
+from n3check.core.fit import Imitation, Reference, implements, no_progress
+from n3check.core.job import Modelled
+from n3check.probe.plan import Progress, Twin
+from n3check.probe.trace import Draws, Layout, Start, Step
+from n3check.probe.training import StoppingRule
 from n3check.sequential.reference import OneAtATime
 from n3check.sequential.stopping import Stopper
 from n3check.sequential.trainer import Trainer

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from n3check.core.job import Training
 from n3check.core.model import Tensor, moments_of
+from n3check.probe.training import Training
 from n3check.sequential.backend import compiled
 
 _WIDTH = 16

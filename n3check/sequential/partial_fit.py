@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from n3check.core.checkpoint import Arrays, under, within
-from n3check.core.trace import Losses
+from n3check.probe.trace import Losses
 
 
 @dataclass

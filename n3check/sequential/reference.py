@@ -8,11 +8,13 @@ from itertools import count, islice, tee
 import numpy as np
 
 from n3check.compare.horizon import follow_twins
-from n3check.compare.tolerance import overflow_limit
 from n3check.core.checkpoint import Arrays, within
-from n3check.core.fit import Fit, Imitation, Plan, Progress, Twin
-from n3check.core.job import Problem, StoppingRule
-from n3check.core.trace import Draws, Losses, Outcome, ReplicaTrace, Start, Step, Trace, digest
+from n3check.core.fit import Fit, Imitation
+from n3check.core.job import Problem
+from n3check.core.rounding import overflow_limit
+from n3check.probe.plan import Plan, Progress, Twin
+from n3check.probe.trace import Draws, Losses, Outcome, ReplicaTrace, Start, Step, Trace, digest
+from n3check.probe.training import StoppingRule
 from n3check.sequential.partial_fit import PartialFit
 from n3check.sequential.stopping import AnyStopper, follow
 from n3check.sequential.twins import nudge_state

@@ -4,8 +4,8 @@ from typing import Protocol
 
 import numpy as np
 
-from n3check.core.job import StoppingRule
-from n3check.core.trace import Losses, Outcome
+from n3check.probe.trace import Losses, Outcome
+from n3check.probe.training import StoppingRule
 
 
 class AnyStopper(Protocol):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from n3check.core.job import Training
 from n3check.core.model import Data, SingleModel, Tensor, moments_of
-from n3check.core.trace import Draws, Layout, Losses, Step
+from n3check.probe.trace import Draws, Layout, Losses, Step
+from n3check.probe.training import Training
 from n3check.sequential.backend import compiled, differentiate
 from n3check.sequential.optimizer import SpareOptimizer, counters_of, stock_optimizer
 from n3check.sequential.running_sums import with_running_sums

@@ -5,8 +5,8 @@ from functools import lru_cache
 import numpy as np
 from keras import ops
 
-from n3check.core.fit import Twin
 from n3check.core.model import Data, SingleModel, Tensor
+from n3check.probe.plan import Twin
 
 _CACHE_BYTES = 1 << 28
 #: This many twins take turns in a free fit or at a step, so their tables are kept at any size.

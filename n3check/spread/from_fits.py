@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from n3check.core.errors import BadInput, suggest
-from n3check.core.fit import Fit, Plan, Progress
-from n3check.core.trace import ReplicaTrace, Trace
+from n3check.core.fit import Fit
 from n3check.logs import names
 from n3check.logs.log import Series
+from n3check.probe.plan import Plan, Progress
+from n3check.probe.trace import ReplicaTrace, Trace
 from n3check.run.pool import Pool
 from n3check.run.waiting import WaitLimit
 from n3check.runcard.reader import parse_overrides

@@ -9,21 +9,13 @@ import numpy as np
 
 from n3check.core.environment import describe
 from n3check.core.errors import BadInput
-from n3check.core.fit import (
-    Plan,
-    Progress,
-    Recording,
-    Scripted,
-    Staged,
-    Steps,
-    Subject,
-    implements,
-    no_progress,
-)
-from n3check.core.job import Modelled, StoppingRule, Training
-from n3check.core.record import Record
-from n3check.core.segment import Segment
-from n3check.core.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Step, Trace
+from n3check.core.fit import Recording, Scripted, Staged, Steps, Subject, implements, no_progress
+from n3check.core.job import Modelled
+from n3check.probe.plan import Plan, Progress
+from n3check.probe.record import Record
+from n3check.probe.segment import Segment
+from n3check.probe.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Step, Trace
+from n3check.probe.training import StoppingRule, Training
 from n3check.stacked.loop import TrainingLoop
 from n3check.stacked.recorder import step_of
 from n3check.stacked.run import RecordedRun, Run

@@ -16,10 +16,10 @@ import numpy as np
 from keras import ops
 
 from n3check.core.fit import CHUNK
-from n3check.core.job import Training
 from n3check.core.model import Data, StackedModel, Tensor, unnumbered
-from n3check.core.record import Key
-from n3check.core.trace import Layout, Losses
+from n3check.probe.record import Key
+from n3check.probe.trace import Layout, Losses
+from n3check.probe.training import Training
 from n3check.stacked import backend
 from n3check.stacked.blocks import LANES, Blocks, Derivatives, differentiate
 from n3check.stacked.optimizer import JoinedOptimizer, replica_norms

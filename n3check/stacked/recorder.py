@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from n3check.core.checkpoint import Arrays, under, within
-from n3check.core.trace import Losses, Step, digests_of
+from n3check.probe.trace import Losses, Step, digests_of
 from n3check.stacked.loop import Records
 
 

@@ -6,12 +6,9 @@ import time
 import numpy as np
 
 from n3check.core.checkpoint import Arrays, Checkpoint, under, within
-from n3check.core.fit import (
-    Plan,
-    Progress,
-)
-from n3check.core.record import Record
-from n3check.core.segment import Segment, die
+from n3check.probe.plan import Plan, Progress
+from n3check.probe.record import Record
+from n3check.probe.segment import Segment, die
 from n3check.stacked.loop import Records, TrainingLoop
 from n3check.stacked.recorder import Recorder
 

@@ -6,9 +6,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from n3check.core.job import StoppingRule
 from n3check.core.model import Tensor
-from n3check.core.trace import Losses, Outcome
+from n3check.probe.trace import Losses, Outcome
+from n3check.probe.training import StoppingRule
 from n3check.stacked import backend
 
 NEVER = -1

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from n3check.core.account import Entry
 from n3check.core.environment import available_cores
 from n3check.core.errors import BadInput, suggest
-from n3check.core.job import Job, Mode, Problem, Swap
+from n3check.core.job import Changes, Job, Problem, Swap
 from n3check.core.result import Divergence
-from n3check.diagnose.shrink import Changes
+from n3check.probe.training import Mode
 from n3check.run.pool import Pool
 from n3check.run.settings import default_backend
 from n3check.runcard.options import Options

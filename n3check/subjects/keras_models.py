@@ -13,8 +13,7 @@ import cloudpickle
 
 from n3check.core.check_names import RUN_CHECKS
 from n3check.core.errors import BadInput
-from n3check.core.job import Interpreter, Job, Problem
-from n3check.diagnose.shrink import Changes
+from n3check.core.job import Changes, Interpreter, Job, Problem
 from n3check.models.description import Models
 from n3check.models.keras_fit import KerasFit
 from n3check.models.problem import PLAIN_FIT, UNDESCRIBED, Describing, ModelsProblem

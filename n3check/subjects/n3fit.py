@@ -12,13 +12,12 @@ from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
-from n3check.compare.tolerance import FLOOR
 from n3check.core.account import Entry
 from n3check.core.check_names import RUN_CHECKS
 from n3check.core.errors import BadInput, CouldNotRun
-from n3check.core.job import Interpreter, Job, Problem
+from n3check.core.job import Changes, Interpreter, Job, Problem
 from n3check.core.result import Divergence
-from n3check.diagnose.shrink import Changes
+from n3check.core.rounding import FLOOR
 from n3check.n3fit.problem import N3fitProblem
 from n3check.pdf.installation import find_interpreter
 from n3check.pdf.problem import PdfProblem

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
 
 from n3check.core.account import Entry
-from n3check.core.job import Problem, Swap, Training
+from n3check.core.job import Changes, Problem, Swap
 from n3check.core.quantity import Quantity
 from n3check.core.result import Divergence
-from n3check.diagnose.shrink import Changes
 from n3check.faults import find_fault
 from n3check.pdf.bundle import Bundle
 from n3check.pdf.footprint import require_memory
 from n3check.pdf.problem import PdfProblem
 from n3check.pdf.source import bundle_path, load_data
+from n3check.probe.training import Training
 from n3check.run.pool import Pool
 from n3check.runcard.options import Options
 from n3check.runcard.reader import (

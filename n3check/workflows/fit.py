@@ -7,15 +7,16 @@ from n3check.compare.horizon import TWINS
 from n3check.core.checkpoint import Checkpoint
 from n3check.core.errors import BadInput
 from n3check.core.files import require_writable
-from n3check.core.fit import Fit, Plan, Progress
-from n3check.core.job import Mode
+from n3check.core.fit import Fit
 from n3check.core.limits import TRACE_REPLICAS
-from n3check.core.trace import IGNORED_KEYS, Trace
 from n3check.core.trace_file import write_trace
 from n3check.faults import find_fault
 from n3check.pdf.footprint import require_memory
 from n3check.pdf.problem import PdfProblem
 from n3check.pdf.source import input_files
+from n3check.probe.plan import Plan, Progress
+from n3check.probe.trace import IGNORED_KEYS, Trace
+from n3check.probe.training import Mode
 from n3check.run.finished import FinishedFits
 from n3check.run.pool import Pool
 from n3check.run.sharing import Sharing

@@ -8,10 +8,10 @@ import numpy as np
 from n3check.checks.nan import epoch_of, reference_stops_nans
 from n3check.checks.sides import Sides
 from n3check.core.errors import Crashed
-from n3check.core.fit import Plan, Poison
 from n3check.core.result import Divergence
-from n3check.core.trace import Losses, Trace
 from n3check.diagnose.finding import Finding
+from n3check.probe.plan import Plan, Poison
+from n3check.probe.trace import Losses, Trace
 
 MEANINGS = {
     "nan-stops-all": (

@@ -6,9 +6,9 @@ from n3check.checks import repeat, resume
 from n3check.checks.sides import Sides
 from n3check.compare.bits import BitDifference, differing, relative_difference, same
 from n3check.core.fit import Recording
-from n3check.core.record import Moment, Record
 from n3check.core.result import Divergence
 from n3check.diagnose.finding import Finding
+from n3check.probe.record import Moment, Record
 
 MEANINGS = {
     "seed-zero-ignored": (

@@ -6,8 +6,8 @@ from n3check.checks.inputs import start_divergences
 from n3check.checks.sides import Sides
 from n3check.core.quantity import Kind
 from n3check.core.result import Divergence
-from n3check.core.trace import Start
 from n3check.diagnose.finding import IMITATED, Finding
+from n3check.probe.trace import Start
 
 MEANINGS = {
     "one-seed-for-stack": (

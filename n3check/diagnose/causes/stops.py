@@ -7,11 +7,12 @@ import numpy as np
 
 from n3check.checks.scripts import EPOCHS, RULE, descent, script
 from n3check.checks.sides import Sides
-from n3check.core.fit import Plan, Scripted
+from n3check.core.fit import Scripted
 from n3check.core.quantity import Kind
 from n3check.core.result import Divergence
-from n3check.core.trace import Losses, Outcome, ReplicaTrace, digest
 from n3check.diagnose.finding import Finding
+from n3check.probe.plan import Plan
+from n3check.probe.trace import Losses, Outcome, ReplicaTrace, digest
 from n3check.sequential.stopping import replay
 
 MEANINGS = {

@@ -5,12 +5,12 @@ from itertools import count, takewhile
 
 import numpy as np
 
-from n3check.core.fit import Plan
 from n3check.core.quantity import SCORE, TRAINING_LOSS
-from n3check.core.trace import ReplicaTrace
 from n3check.diagnose.causes.precision import SINGLE_EPS
 from n3check.diagnose.failing_step import FailingStep
 from n3check.diagnose.finding import Finding
+from n3check.probe.plan import Plan
+from n3check.probe.trace import ReplicaTrace
 
 MEANINGS = {
     "first-replica-point-count": (

@@ -1,14 +1,16 @@
 """All that one run of a fit shows, in order, for comparing it with another bit for bit."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from n3check.core.trace import Layout, Losses, Start, Status, Trace, digest
+from .trace import Layout, Losses, Start, Status, Trace, digest
 
 #: A tensor's stage and its name, which may be empty.
 Key = tuple[str, str]
@@ -25,7 +27,7 @@ class Fingerprint(NamedTuple):
     sorted_bits: bytes
 
     @classmethod
-    def of(cls, value: "np.ndarray | Fingerprint") -> Self:
+    def of(cls, value: np.ndarray | Fingerprint) -> Fingerprint:
         if isinstance(value, Fingerprint):
             return cls(*value)
         plain = canonical(value)
@@ -74,8 +76,8 @@ class Record:
 
     def add_forward(self, epoch: int, layout: Layout, terms: np.ndarray, norms: np.ndarray) -> None:
         """Of a stack: what comes before an epoch's update."""
-        losses = zip(layout.training_terms, terms.T, strict=True)
-        gradients = zip(layout.trainable, norms.T, strict=False)  # which may not be shown
+        losses = zip(layout.training_terms, terms.T)
+        gradients = zip(layout.trainable, norms.T)  # which may not be shown
         tensors = {("loss term", name): own for name, own in losses}
         self.add("update", epoch, 0, tensors | {("gradient", f"norm {n}"): g for n, g in gradients})
 
@@ -83,7 +85,7 @@ class Record:
         self, epoch: int, layout: Layout, states: np.ndarray, terms: np.ndarray
     ) -> None:
         """Of a stack: the states after an epoch, and their validation terms."""
-        losses = zip(layout.validation_terms, terms.T, strict=True)
+        losses = zip(layout.validation_terms, terms.T)
         tensors = state_tensors(layout, states) | {("validation", n): own for n, own in losses}
         self.add("epoch", epoch, 0, tensors)
 

@@ -4,6 +4,8 @@ Epoch e is one update, or one for each batch. Its training loss is taken before 
 validation loss after the last.
 """
 
+from __future__ import annotations
+
 import hashlib
 import math
 from collections.abc import Sequence
@@ -13,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from n3check.core.job import Mode, Problem, StoppingRule
+from .training import Mode, StoppingRule, Trainable
 
 Status = Literal["good", "vetoed", "nan", "unfinished"]
 #: Random numbers by name, such as dropout masks. Each array has a row for each update of an epoch.
@@ -71,12 +73,12 @@ class Losses(NamedTuple):
     def epochs(self) -> int:
         return len(self.training)
 
-    def at(self, epochs: Any) -> "Losses":
+    def at(self, epochs: Any) -> Losses:
         return Losses(*(column[epochs] for column in self))
 
     @staticmethod
-    def stack(rows: Sequence["Losses"]) -> "Losses":
-        return Losses(*(np.stack(column) for column in zip(*rows, strict=True)))
+    def stack(rows: Sequence[Losses]) -> Losses:
+        return Losses(*(np.stack(column) for column in zip(*rows)))
 
 
 class Outcome(NamedTuple):
@@ -149,7 +151,7 @@ class Trace:
     rules: dict[int, StoppingRule] | None = None  # of the replicas that have another than `rule`
 
     @staticmethod
-    def of(mode: Mode, problem: Problem, replicas: dict[int, ReplicaTrace], **rest: Any) -> "Trace":
+    def of(mode: Mode, problem: Trainable, replicas: dict[int, ReplicaTrace], **rest: Any) -> Trace:
         """Of a fit of this problem. `rest` are the fields that the problem does not give."""
         rules = {number: problem.training_of(number).rule for number in replicas}
         first = next(iter(rules.values()))

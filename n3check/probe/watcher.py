@@ -1,13 +1,14 @@
 """Follow a stack through its epochs: plant a NaN, keep what is asked for, say when to leave off."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
 
-from n3check.compare.tolerance import gaps
-from n3check.core.fit import Plan, Progress
-from n3check.core.record import Record
-from n3check.core.trace import Layout, Losses, Step, digests_of
+from .plan import Plan, Progress
+from .record import Record
+from .trace import Layout, Losses, Step, digests_of
 
 
 class Epoch(NamedTuple):
@@ -68,7 +69,9 @@ class Watcher:
     def add(self, epoch: Epoch) -> None:
         """A step starts where the last one ended, so whatever a callback changes shows in it."""
         number, audit = self.epochs, self.plan.audit
-        changed = set(np.flatnonzero(gaps(epoch.before, self._last_state).any(axis=1)).tolist())
+        either_finite = np.isfinite(epoch.before) | np.isfinite(self._last_state)
+        differs = (epoch.before != self._last_state) & either_finite
+        changed = set(np.flatnonzero(differs.any(axis=1)).tolist())
         epoch, self._last_state = epoch._replace(before=self._last_state), epoch.after
         label = "stacked fit with a planted NaN" if self.plan.poison else "stacked fit"
         self._progress(label, number, self._total)
@@ -87,7 +90,7 @@ class Watcher:
 
     def revise(self, slot: int, validation: np.ndarray) -> None:
         """Replace a replica's validation losses by those that its stopper must have seen."""
-        for losses, value in zip(self._losses, validation, strict=True):
+        for losses, value in zip(self._losses, validation):
             losses.validation[slot] = value
 
     def history(self, slot: int) -> Losses:

@@ -1,5 +1,7 @@
 """Any stack of replicas that can be watched epoch by epoch, behind the interface of a subject."""
 
+from __future__ import annotations
+
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -7,15 +9,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from n3check.core.fit import (
-    Plan,
-    Progress,
-)
-from n3check.core.job import Problem, most_epochs
-from n3check.core.record import Record
-from n3check.core.segment import Segment
-from n3check.core.trace import Layout, Outcome, ReplicaTrace, Start, Step, Trace
-from n3check.observed.watcher import Epoch, Watcher
+from .plan import Plan, Progress
+from .record import Record
+from .segment import Segment
+from .trace import Layout, Outcome, ReplicaTrace, Start, Step, Trace
+from .training import Trainable, most_epochs
+from .watcher import Epoch, Watcher
 
 
 class Ending(NamedTuple):
@@ -57,7 +56,7 @@ class Stack(Protocol):
 
 
 class ObservedFit(ABC):
-    def __init__(self, problem: Problem, progress: Progress) -> None:
+    def __init__(self, problem: Trainable, progress: Progress) -> None:
         self._problem, self._progress = problem, progress
         self._stacks: dict[tuple[int, ...], Stack] = {}  # building one takes seconds
 
@@ -87,7 +86,7 @@ class ObservedFit(ABC):
         stack = self._stack(replicas)
         for replica, vector in (weights or {}).items():
             stack.set_weights(replicas.index(replica), vector)
-        return dict(zip(replicas, map(Start, stack.inputs(), stack.state()), strict=True))
+        return dict(zip(replicas, map(Start, stack.inputs(), stack.state())))
 
     def record(self, segment: Segment) -> Record:
         self._stacks.clear()
@@ -103,7 +102,7 @@ class ObservedFit(ABC):
         watcher.record = record
         ending = self._train(stack, watcher, plan)
         seconds, inputs, replicas = time.perf_counter() - began, stack.inputs(), {}
-        for slot, (number, outcome) in enumerate(zip(plan.replicas, ending.outcomes, strict=True)):
+        for slot, (number, outcome) in enumerate(zip(plan.replicas, ending.outcomes)):
             whole = plan.past_stops or outcome.stop_epoch is None
             epochs = watcher.epochs if whole else (outcome.stop_epoch or 0) + 1
             replicas[number] = ReplicaTrace(

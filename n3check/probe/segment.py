@@ -1,13 +1,15 @@
 """One process's part of a fit that may be killed and resumed."""
 
+from __future__ import annotations
+
 import os
 import signal
 from pathlib import Path
 from typing import NamedTuple
 
-from n3check.core.record import Record
-from n3check.probe.names import RECORDS
-from n3check.probe.wire import Message
+from .names import RECORDS
+from .record import Record
+from .wire import Message
 
 
 class Kill(NamedTuple):
