@@ -15,7 +15,7 @@ from n3check.checks.inputs import layout_divergences, start_divergences
 from n3check.checks.losses import MOST_UNCHECKED
 from n3check.checks.scripts import RULES, nan_scripts, stopping_scripts
 from n3check.checks.sides import Sides, same_platform
-from n3check.checks.stopping import outcome_divergences
+from n3check.checks.stopping import answer_divergences
 from n3check.compare.step import StepJudge, optimizer_bias
 from n3check.compare.tolerance import Judgement
 from n3check.core.account import left_out
@@ -24,7 +24,6 @@ from n3check.core.environment import changes, differences
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Scripted
 from n3check.core.plot_data import PlotData
-from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.rounding import FLOOR
 from n3check.probe.trace import Start, Step
@@ -239,8 +238,4 @@ def _stop_divergences(sides: Sides, baseline: Baseline) -> Iterator[Divergence]:
     for rule, answers in baseline.stops:
         found = sides.subject_as(Scripted).replay(rule, list(baseline.scripts.values()))
         for name, ours, theirs in zip(baseline.scripts, found, answers, strict=True):
-            where = f"in the script '{name}'"
-            yield from outcome_divergences(None, ours[0], theirs[0], "", where)
-            if ours[1] != theirs[1]:
-                quantity = Quantity(Kind.RETURNED_EPOCH, note=where)
-                yield Divergence.of(None, theirs[1], quantity, ours[1], theirs[1], "")
+            yield from answer_divergences(ours, theirs, "", f"in the script '{name}'")

@@ -113,7 +113,7 @@ class Sides:
 
     def _fit(self, run: Callable[[Plan], Trace | None]) -> Trace | None:
         if self._failure:
-            raise CouldNotRun(str(self._failure))  # its log has been reported
+            raise CouldNotRun(str(self._failure))  # the first check has already shown the log
         step_bytes = 2 * self.starts[self.replicas[0]].state.nbytes
         audit = choose_epochs(self.problem, self.replicas, self.audit_steps, step_bytes)
         if self.until:

@@ -1,4 +1,4 @@
-"""Judge single steps for `losses`, and none twice: they may be met while the fit runs and after."""
+"""Judge single steps for `losses`. A step that was judged while the fit ran is not judged again."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -33,7 +33,7 @@ class StepAuditor:
 
     @classmethod
     def of(cls, sides: Sides) -> Self:
-        """A look at the first epochs shares it with the whole check, if their reference is one."""
+        """The look at the first epochs and the whole check share one, if they share a reference."""
         known = sides.evidence.get("steps")
         if not (known and known._sides.reference is sides.reference):
             sides.evidence["steps"] = known = cls(sides)

@@ -119,14 +119,21 @@ def script_divergences(
     if not sides.offers(Scripted):
         return
     answers = sides.subject_as(Scripted).replay(rule, list(scripts.values()))
-    for (name, script), (outcome, kept) in zip(scripts.items(), answers, strict=True):
+    for (name, script), answer in zip(scripts.items(), answers, strict=True):
         expected = sides.reference.replay(rule, script)
         where = f"in the script '{name}' (patience {rule.patience}, delta {rule.delta:g})"
-        yield from outcome_divergences(None, outcome, expected, advice, where)
         epoch = expected.stop_epoch if expected.best_epoch is None else expected.best_epoch
-        if epoch is not None and kept != epoch:
-            quantity = Quantity(Kind.RETURNED_EPOCH, note=where)
-            yield Divergence.of(None, epoch, quantity, kept, epoch, _WEIGHT_ADVICE)
+        yield from answer_divergences(answer, (expected, epoch), advice, where)
+
+
+def answer_divergences(
+    ours: tuple[Outcome, int], theirs: tuple[Outcome, int | None], advice: str, where: str
+) -> Iterator[Divergence]:
+    """An answer to a script is its outcome, and the epoch whose weights were kept."""
+    yield from outcome_divergences(None, ours[0], theirs[0], advice, where)
+    if (epoch := theirs[1]) not in (None, ours[1]):
+        quantity = Quantity(Kind.RETURNED_EPOCH, note=where)
+        yield Divergence.of(None, epoch, quantity, ours[1], epoch, _WEIGHT_ADVICE)
 
 
 def _result_divergences(sides: Sides, number: int, unchecked: list[int]) -> Iterator[Divergence]:

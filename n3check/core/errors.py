@@ -12,6 +12,10 @@ class BadInput(N3CheckError, ValueError):
     """A file or an option is wrong. The message names it; the exit status is 2."""
 
 
+class OtherKindOfFile(BadInput):
+    """The file is one of n3check's, but not of the kind that was asked for."""
+
+
 class CouldNotRun(N3CheckError, RuntimeError):
     """The input is fine but the work could not be done. The exit status is 125."""
 

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from n3check.core import limits
-from n3check.core.errors import BadInput
+from n3check.core.errors import BadInput, OtherKindOfFile
 from n3check.core.files import replacing
 from n3check.core.upgrades import current_format, upgrades_from
 
@@ -77,7 +77,7 @@ def reading_hdf5(path: Path, kind: str) -> Iterator[h5py.Group]:
             stack.callback(_may_read.reset, _may_read.set(size))
             yield file
     except BadInput as error:
-        raise BadInput(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
     except PermissionError as error:
         raise BadInput(f"{path}: no permission to read it") from error
     except MemoryError:
@@ -116,7 +116,7 @@ def _stored_format(file: h5py.File, kind: str) -> int:
     if not isinstance(found, str):
         raise BadInput(f"not an n3check {kind}: it has no 'n3check' attribute")
     if found != kind:
-        raise BadInput(f"is an n3check {found:.40}, not a {kind}")
+        raise OtherKindOfFile(f"is an n3check {found:.40}, not a {kind}")
     return int(read_attribute(file, "format"))
 
 

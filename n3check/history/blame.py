@@ -9,7 +9,7 @@ from typing import Any
 
 from n3check.core.baseline import read_baseline
 from n3check.core.environment import NUMERICAL_PACKAGES
-from n3check.core.errors import BadInput
+from n3check.core.errors import BadInput, OtherKindOfFile
 from n3check.core.result import CheckResult, Report
 from n3check.core.trace_file import read_trace
 from n3check.core.upgrades import upgraded_json
@@ -63,9 +63,7 @@ def _recorded(path: Path) -> dict[str, Any]:
         raise BadInput(f"{path}: is no report of a fit")
     try:
         return read_baseline(path).environment
-    except BadInput as error:
-        if "not a baseline" not in str(error):
-            raise
+    except OtherKindOfFile:
         return read_trace(path).environment
 
 

@@ -24,7 +24,7 @@ def write_page(report: Report, path: Path) -> None:
         figures, undrawn = _figures(report, shown), ""
     except Exception as error:  # the verdict does not need its pictures
         figures, undrawn = [], f"The pictures could not be drawn: {error!r}"
-    closing = [line for line in context_lines(report) if not line.startswith("smallest")]
+    closing = context_lines(report, reproducer=False)  # the page has a section for that
     notes = list(about.get("notes") or ())
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"and {len(notes) - _MOST_NOTES} more notes, in report.json"]

@@ -92,12 +92,12 @@ def closing_lines(report: Report) -> list[str]:
     return [*account_lines(report), *context_lines(report), verdict_line(report)]
 
 
-def context_lines(report: Report) -> list[str]:
+def context_lines(report: Report, *, reproducer: bool = True) -> list[str]:
     sides = [side for side in ("subject", "reference") if side in report.about]
     lines = ["; ".join(f"{s}: {platform(report.about[s])}" for s in sides)] if sides else []
     if fault := report.about.get("fault"):
         lines.append(f"planted fault: {fault}")
-    if case := report.about.get("reproducer"):
+    if reproducer and (case := report.about.get("reproducer")):
         size = ", ".join(f"{key} {case[key]}" for key in _SIZES if key in case)
         lines.append(printable(f"smallest case that still fails ({size}):\n    {case['command']}"))
     for found, label in ((True, "accepted"), (False, "accepted, but not found")):

@@ -1,4 +1,4 @@
-"""Why accumulated gradients differ: the reference imitates each habit in turn."""
+"""Why accumulated gradients differ: the reference imitates each suspected fault in turn."""
 
 from itertools import product
 
