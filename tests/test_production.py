@@ -1,7 +1,7 @@
 """A stack that is trained in blocks, audited while it runs, or too large for the memory."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pytest
@@ -42,7 +42,7 @@ class InProcess:
     def __getattr__(self, method):
         return getattr(self._fit, method)
 
-    @property
+    @cached_property
     def go_on(self):
         def ahead(epochs):
             self.events.append("training")
@@ -162,6 +162,7 @@ def test_a_difference_that_breaks_a_fit_off_stands_though_it_comes_once(sides, l
         return steps
 
     subject, fits = InProcess(sides.subject), []
+    go_on.ahead = subject.go_on.ahead  # so that only the first stage of each fit is spoiled
     subject.go_on = go_on
     monkeypatch.setattr(runner, "_LONG_FIT", 100)
     divergence = runner.CheckRunner(staged(sides, subject), ()).diagnosed("losses").divergence
@@ -193,6 +194,7 @@ def test_only_a_difference_in_its_first_epochs_breaks_a_long_fit_off(sides, wron
         return trace
 
     subject, looks = InProcess(sides.subject), []
+    go_on.ahead = subject.go_on.ahead
     subject.go_on, subject.run = go_on, run
     monkeypatch.setattr(runner, "_LONG_FIT", 100)
     failed = CheckResult.failed("losses", Divergence(3, 1, "", 0, 1, "", cause="tf32"))
