@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from n3check.core.job import Problem
-from n3check.pdf.problem import PdfProblem, integration_grid
+from n3check.fits.pdf.problem import PdfProblem, integration_grid
 from n3check.probe.plan import Progress
 
 

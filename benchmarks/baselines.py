@@ -69,7 +69,7 @@ def basic(bench: Bench) -> None:
     bench.run("two threads", "pass", *card)
     bench.run("oneDNN off", "pass", *card, cores=1, onednn=0)
     bench.run("JAX", "pass", *card, "--backend", "jax")
-    source = bench.folder / "n3check" / "pdf" / "covariance.py"
+    source = bench.folder / "n3check" / "fits" / "pdf" / "covariance.py"
     text = source.read_text()
     assert text.count(COVARIANCE) == 1
     source.write_text(text.replace(COVARIANCE, f"{COVARIANCE} * 1.01"))

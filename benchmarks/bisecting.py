@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from n3check.core.git import git
-from n3check.history.environments import Environments
+from n3check.workflows.history.environments import Environments
 
 ROOT = Path(__file__).resolve().parents[1]
 LOSSES = ("--checks", "losses")
@@ -58,7 +58,7 @@ def history(scratch: Path) -> tuple[Path, list[str]]:
         title = "Edit the README"
         if number == JUDGE:
             title = "Break the checks and the reference"
-            for name in ("checks/losses.py", "sequential/reference.py", "driver.py"):
+            for name in ("checks/losses.py", "fits/sequential/reference.py", "driver/run.py"):
                 append(f"n3check/{name}", "raise RuntimeError('this judge is broken')\n")
         elif number == UNIMPORTABLE:
             title = "Break the import"
@@ -68,7 +68,7 @@ def history(scratch: Path) -> tuple[Path, list[str]]:
             git(repository, "checkout", commits[0], "--", "n3check/__init__.py")
         elif number == CULPRIT:
             title = "Scale MultiDense.call by 1.01"
-            layer = repository / "n3check/stacked/multidense.py"
+            layer = repository / "n3check/fits/stacked/multidense.py"
             head, call, tail = layer.read_text().partition("    def call(")
             layer.write_text(head + call + tail.replace(" return ", " return 1.01 * ", 1))
         else:

@@ -5,8 +5,8 @@ from typing import Any
 
 from harness import Task, run_checks, seeds
 
-from n3check.faults import FAULTS, find_fault
-from n3check.run.pool import Pool
+from n3check.fits.faults import FAULTS, find_fault
+from n3check.launch.pool import Pool
 
 
 def tasks(sets: range) -> Iterator[Task]:

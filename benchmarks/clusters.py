@@ -20,7 +20,7 @@ from typing import Any
 import h5py
 import psutil
 
-from n3check.core.trace_file import read_trace
+from n3check.formats.trace import read_trace
 
 ROOT = Path(__file__).parents[1]
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]

@@ -12,11 +12,11 @@ import numpy as np
 from harness import Task, fit, problem_of
 
 from n3check.checks import ensemble, trajectory
-from n3check.compare.horizon import TWINS, relative_differences
-from n3check.faults import find_fault
+from n3check.core.horizon import TWINS, relative_differences
+from n3check.fits.faults import find_fault
+from n3check.launch.pool import Pool
 from n3check.probe.plan import Plan
 from n3check.probe.trace import Trace
-from n3check.run.pool import Pool
 
 #: A fit that is chaotic within its length, as real ones are.
 _RUNCARD, _OVERRIDES = (

@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 from n3check.core.fit import Fit
 from n3check.core.job import Swap
 from n3check.core.result import Report
-from n3check.driver import Run
-from n3check.pdf.problem import PdfProblem
+from n3check.driver.request import Request
+from n3check.driver.run import Run
+from n3check.driver.setup import Setup
+from n3check.driver.subjects.case import job_of, quiet
+from n3check.driver.subjects.choice import choose_case
+from n3check.driver.subjects.stacked import read_data
+from n3check.fits.pdf.problem import PdfProblem
+from n3check.formats.runcard.reader import load_runcard
+from n3check.launch.pool import Pool
 from n3check.probe.plan import Plan
 from n3check.probe.trace import Trace
 from n3check.probe.training import Mode
-from n3check.run.pool import Pool
-from n3check.runcard.reader import load_runcard
-from n3check.subjects.case import job_of, quiet
-from n3check.subjects.choice import choose_case
-from n3check.subjects.request import Request
-from n3check.subjects.setup import Setup
-from n3check.subjects.stacked import read_data
 
 _TASKS_A_POOL = 40  # TensorFlow never frees a graph whole, so workers are replaced now and then
 _pool, _served = Pool(), 0

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
-from n3check.logs.inspection import inspect_log
-from n3check.logs.log import Log, Series
+from n3check.checks.logs.inspection import inspect_log
+from n3check.formats.logs.log import Log, Series
 
 LENGTHS = (8, 20, 60, 200, 1000, 5000)
 #: Each takes the share of the run that is done.

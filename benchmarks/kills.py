@@ -18,8 +18,8 @@ from pathlib import Path
 
 import numpy as np
 
-from n3check.core.hdf5 import reading_hdf5
-from n3check.core.trace_file import read_trace
+from n3check.formats.hdf5 import reading_hdf5
+from n3check.formats.trace import read_trace
 
 
 def same(first: Path, second: Path) -> bool:

@@ -24,8 +24,8 @@ import h5py
 import numpy as np
 
 from n3check.core import limits
-from n3check.core.hdf5 import read_about
-from n3check.runcard.reader import SHIPPED
+from n3check.formats.hdf5 import read_about
+from n3check.formats.runcard.reader import SHIPPED
 
 MEMORY_CAP, TIME_CAP, BAR = 2 << 30, 20, 2.0
 TRACE = Path(__file__).resolve().parents[1] / "tests/data/parallel-1.h5"

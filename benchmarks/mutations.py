@@ -17,9 +17,9 @@ import numpy as np
 from harness import Task, fit, problem_of, run_checks
 
 import n3check
+from n3check.launch.pool import Pool
 from n3check.probe.plan import Plan
 from n3check.probe.trace import ReplicaTrace
-from n3check.run.pool import Pool
 
 #: By module and class.
 _FUNCTIONS = {

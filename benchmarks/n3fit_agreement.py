@@ -18,8 +18,8 @@ from harness import problem_of
 
 from n3check.core.fit import Reference
 from n3check.core.job import Job
+from n3check.launch.remote import Worker
 from n3check.probe.plan import Plan
-from n3check.run.remote import Worker
 
 EPOCHS = 10
 LIMIT = 1e-8

@@ -23,13 +23,13 @@ import psutil
 from harness import fit, problem_of
 from ruamel.yaml import YAML
 
-from n3check.core.trace_file import read_trace
-from n3check.pdf.bundle_file import write_bundle
+from n3check.driver.subjects.case import quiet
+from n3check.driver.subjects.stacked import read_data
+from n3check.formats.bundle_file import write_bundle
+from n3check.formats.runcard.reader import content_of, load_runcard
+from n3check.formats.trace import read_trace
+from n3check.launch.pool import Pool
 from n3check.probe.plan import Plan
-from n3check.run.pool import Pool
-from n3check.runcard.reader import content_of, load_runcard
-from n3check.subjects.case import quiet
-from n3check.subjects.stacked import read_data
 
 _NETWORK = {"parameters.nodes_per_layer": [25, 20, 8]}
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from harness import Task, run_checks
 
-from n3check.run.pool import Pool
-from n3check.runcard.reader import content_of, load_runcard
-from n3check.runcard.schema import INITIALIZERS, OPTIMIZERS
+from n3check.formats.runcard.reader import content_of, load_runcard
+from n3check.formats.runcard.schema import INITIALIZERS, OPTIMIZERS
+from n3check.launch.pool import Pool
 
 _ACTIVATIONS = ("tanh", "tanh", "relu", "relu", "sigmoid", "elu", "leaky_relu", "softplus")
 _LONG_EVERY = 20  # such a draw runs for over 2,000 epochs

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from harness import Task, run_checks
 
-from n3check.faults.swap import Planted, swap
-from n3check.run.pool import Pool
+from n3check.fits.faults.swap import Planted, swap
+from n3check.launch.pool import Pool
 
 #: Each search starts at the first error, and goes on down while it is caught.
 _ERRORS = {"float32": (1e-3, 1e-4, 1e-5, 1e-6), "float64": (1e-8, 1e-9, 1e-10, 1e-11, 1e-12)}
@@ -24,9 +24,9 @@ class Scaled:
     def planted(self) -> Planted:
         from keras import ops
 
-        from n3check.pdf.stacked_model import StackedPdfModel
-        from n3check.stacked.multidense import MultiDense
-        from n3check.stacked.optimizer import JoinedOptimizer
+        from n3check.fits.pdf.stacked_model import StackedPdfModel
+        from n3check.fits.stacked.multidense import MultiDense
+        from n3check.fits.stacked.optimizer import JoinedOptimizer
 
         def layer(right: Any, own: Any, inputs: Any, **_: Any) -> Any:
             return right(own, inputs) * (1 + self.error * (own.name == "dense_1"))

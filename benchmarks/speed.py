@@ -30,11 +30,11 @@ from ruamel.yaml import YAML
 from n3check.core.environment import available_cores
 from n3check.core.fit import Fit
 from n3check.core.job import Backend, Device, Job
-from n3check.pdf.installation import find_interpreter
+from n3check.fits.pdf.installation import find_interpreter
+from n3check.formats.runcard.reader import find_runcard, overridden, read_content
+from n3check.launch.remote import Worker
 from n3check.probe.plan import Plan
 from n3check.report.text import platform
-from n3check.run.remote import Worker
-from n3check.runcard.reader import find_runcard, overridden, read_content
 
 EPOCHS = 100  # n3fit runs fewer than this in a slower way
 _WARM_UP = 5

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from n3check.spread import statistics
+from n3check.workflows.spread import statistics
 
 SIMULATIONS = 2000
 RATES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.9)

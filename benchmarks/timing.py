@@ -9,7 +9,7 @@ from typing import Any
 
 from harness import Task
 
-from n3check.run.pool import Pool
+from n3check.launch.pool import Pool
 
 
 def tasks() -> Iterator[Task]:

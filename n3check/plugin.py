@@ -22,12 +22,12 @@ from n3check.core.account import left_out, unexplained
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS, CheckResult, Report
 from n3check.core.signals import unwinding
+from n3check.driver.request import OPTIONS, Request, flag_of
 from n3check.report.progress import StatusLine
 from n3check.report.text import closing_lines, explain, printable
-from n3check.subjects.request import OPTIONS, Request, flag_of
 
 if TYPE_CHECKING:
-    from n3check.driver import Run
+    from n3check.driver.run import Run
 
 _PARSING: dict[str, dict[str, Any]] = {
     "assignments": {"action": "append", "default": []},
@@ -198,10 +198,10 @@ class Runcards:
             self._config.args = []  # no path was given, so collect nothing else
 
     def _read_runcards(self) -> None:
-        from n3check.driver import Run
+        from n3check.driver.run import Run
+        from n3check.driver.setup import Setup, labelled_runcards
+        from n3check.formats.runcard.reader import find_runcard
         from n3check.report.earlier import list_folders, without_earlier_results
-        from n3check.runcard.reader import find_runcard
-        from n3check.subjects.setup import Setup, labelled_runcards
 
         for host in self._hosts:
             if not re.fullmatch(r"(\d+\*)?popen", host):

@@ -16,10 +16,12 @@ from toy_measurements import Entry
 from toy_pdf import predict
 from toy_tables import Point, Process
 
-from n3check.pdf.bundle import Bundle, Dataset, Observable
-from n3check.pdf.bundle_file import write_bundle
+from n3check.formats.bundle import Bundle, Dataset, Observable
+from n3check.formats.bundle_file import write_bundle
 
-DESTINATION = Path(__file__).resolve().parents[1] / "n3check" / "pdf" / "bundles" / "toy-lo.h5"
+DESTINATION = (
+    Path(__file__).resolve().parents[1] / "n3check" / "fits" / "pdf" / "bundles" / "toy-lo.h5"
+)
 Q2_MIN = 3.49  # GeV²
 W2_MIN = 12.5
 

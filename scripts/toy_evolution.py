@@ -13,7 +13,7 @@ import numpy as np
 from eko.basis_rotation import flavor_basis_pids
 from eko.io.runcards import OperatorCard, TheoryCard
 
-from n3check.pdf.bundle import FLAVOURS
+from n3check.formats.bundle import FLAVOURS
 
 Q0 = 1.65  # GeV
 Q_MAX = 180.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import beta
 
-from n3check.pdf.bundle import FLAVOURS, Observable, Table
+from n3check.formats.bundle import FLAVOURS, Observable, Table
 
 
 @dataclass(frozen=True)

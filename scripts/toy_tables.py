@@ -22,7 +22,7 @@ from toy_evolution import (
     interpolation,
 )
 
-from n3check.pdf.bundle import FLAVOURS, Table
+from n3check.formats.bundle import FLAVOURS, Table
 
 Point = dict[str, float]
 Process = Callable[[Evolution, Point], np.ndarray]

@@ -4,12 +4,17 @@ import json
 import subprocess
 import sys
 from contextlib import nullcontext
+from pathlib import Path
+
+from hypothesis import HealthCheck, settings
 
 from n3check.checks.sides import Sides
-from n3check.pdf.problem import PdfProblem
-from n3check.pdf.source import load_data
-from n3check.runcard.reader import SHIPPED, load_runcard
+from n3check.fits.pdf.problem import PdfProblem
+from n3check.fits.pdf.source import load_data
+from n3check.formats.runcard.reader import SHIPPED, load_runcard
 
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
 BASIC = (SHIPPED / "basic.yml").read_text()
 COMMAND = [sys.executable, "-m", "n3check"]
 
@@ -44,8 +49,8 @@ def problem_of(runcard="basic.yml", overrides=None):
 
 def sides_of(problem, reference=None, subject=None, **options):
     """Both sides in this process, where a test can reach into the subject."""
-    from n3check.sequential.fit import SequentialFit
-    from n3check.stacked.fit import StackedFit
+    from n3check.fits.sequential.fit import SequentialFit
+    from n3check.fits.stacked.fit import StackedFit
 
     reference, subject = reference or SequentialFit(problem), subject or StackedFit(problem)
     return Sides(
@@ -57,4 +62,24 @@ def sides_of(problem, reference=None, subject=None, **options):
         problem=problem,
         replicas=tuple(problem.card.n3check.replicas),
         **{"audit_steps": 10_000} | options,
+    )
+
+
+class Altered:
+    """A right subject, whose runs go through `run(right_run, plan)`."""
+
+    def __init__(self, right, run):
+        self._right, self.run = right, lambda plan: run(right.run, plan)
+
+    def __getattr__(self, name):
+        return getattr(self._right, name)
+
+
+def seeded(examples):
+    return settings(
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
     )

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from n3check.checks.numerics.tolerance import Fixed, Judge, Judgement, Quantities
 from n3check.checks.sides import Sides
-from n3check.compare.tolerance import Fixed, Judge, Judgement, Quantities
 from n3check.core.accumulation import Accumulator, Habits, Windows
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult

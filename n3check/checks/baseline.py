@@ -13,19 +13,19 @@ import numpy as np
 
 from n3check.checks.inputs import layout_divergences, start_divergences
 from n3check.checks.losses import MOST_UNCHECKED
+from n3check.checks.numerics.step import StepJudge, optimizer_bias
+from n3check.checks.numerics.tolerance import Judgement
 from n3check.checks.scripts import RULES, nan_scripts, stopping_scripts
 from n3check.checks.sides import Sides, same_platform
 from n3check.checks.stopping import answer_divergences
-from n3check.compare.step import StepJudge, optimizer_bias
-from n3check.compare.tolerance import Judgement
 from n3check.core.account import left_out
-from n3check.core.baseline import Baseline, Stops
 from n3check.core.environment import changes, differences
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Scripted
 from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.rounding import FLOOR
+from n3check.formats.baseline import Baseline, Stops
 from n3check.probe.trace import Start, Step
 
 NAME = "baseline"

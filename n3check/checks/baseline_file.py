@@ -8,11 +8,11 @@ from typing import Self
 from n3check.checks import baseline as check
 from n3check.checks.sides import Sides
 from n3check.checks.suite import attempt
-from n3check.core.baseline import read_baseline, write_baseline
 from n3check.core.errors import BadInput
-from n3check.core.files import require_writable
-from n3check.core.hdf5 import reading_hdf5
 from n3check.core.result import CheckResult
+from n3check.formats.baseline import read_baseline, write_baseline
+from n3check.formats.files import require_writable
+from n3check.formats.hdf5 import reading_hdf5
 
 NAME = check.NAME
 

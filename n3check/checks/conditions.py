@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from n3check.checks.numerics.bits import first_difference, relative_difference
 from n3check.checks.sides import Sides
-from n3check.compare.bits import first_difference, relative_difference
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Recording
+from n3check.launch.conditions import changed_by
 from n3check.probe.record import Record
-from n3check.run.conditions import changed_by
 
 _HEADINGS = ("condition", "repeats", "result", "time")
 

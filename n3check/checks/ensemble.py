@@ -79,7 +79,7 @@ def of_members(ours: list[Member], theirs: list[Member]) -> CheckResult:
     """Judge the subject's members against the reference's, which are in the same order."""
     if len(ours) < FEWEST_REPLICAS:
         return _too_few(len(ours))
-    from n3check.compare import paired  # SciPy's statistics are slow to import
+    from n3check.checks.numerics import paired  # SciPy's statistics are slow to import
 
     names = [{*member.figures, *member.curves} for member in (*ours, *theirs)]
     shared = set.intersection(*names)
@@ -175,7 +175,7 @@ def _not_finite(ours: list[Member], theirs: list[Member], tests: list[_Test]) ->
 def _distances(
     ours: list[Member], theirs: list[Member], sound: list[bool]
 ) -> dict[str, dict[str, list[float]]]:
-    from n3check.compare.paired import distances
+    from n3check.checks.numerics.paired import distances
 
     a, b = _stacked_curves(ours, sound), _stacked_curves(theirs, sound)
     pairs = {name: distances(a[name], b[name]) for name in b}

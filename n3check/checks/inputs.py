@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 import numpy as np
 
+from n3check.checks.numerics.tolerance import gaps
 from n3check.checks.sides import Sides, same_platform
-from n3check.compare.tolerance import gaps
 from n3check.core.account import unexplained
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult, Divergence

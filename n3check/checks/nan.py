@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 
+from n3check.checks.numerics.tolerance import gaps
 from n3check.checks.scripts import RULE, nan_scripts, script
 from n3check.checks.sides import Sides
 from n3check.checks.stopping import (
@@ -14,15 +15,14 @@ from n3check.checks.stopping import (
     script_divergences,
     weight_divergences,
 )
-from n3check.compare.horizon import FOLLOWED
-from n3check.compare.tolerance import gaps
 from n3check.core.errors import CouldNotRun, Crashed
 from n3check.core.fit import Scripted
+from n3check.core.horizon import FOLLOWED
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult, Divergence
+from n3check.fits.sequential.stopping import replay
 from n3check.probe.plan import Plan, Poison
 from n3check.probe.trace import Losses, ReplicaTrace, Trace
-from n3check.sequential.stopping import replay
 
 NAME = "nan"
 _LATEST = 700  # no NaN is planted after this epoch,

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from n3check.checks import conditions
+from n3check.checks.numerics.bits import BitDifference, first_difference
 from n3check.checks.sides import Sides
-from n3check.compare.bits import BitDifference, first_difference
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Recording
 from n3check.core.result import CheckResult

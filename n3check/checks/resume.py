@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from n3check.checks.numerics.bits import BitDifference, differing, first_difference
 from n3check.checks.repeat import difference_between, record
 from n3check.checks.sides import Sides
-from n3check.compare.bits import BitDifference, differing, first_difference
 from n3check.core.errors import BadInput, CouldNotRun, Crashed
 from n3check.core.fit import Recording
 from n3check.core.result import CheckResult, Divergence

@@ -9,8 +9,8 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from n3check.checks.audit import choose_epochs, run_in_stages
-from n3check.compare.step import StepJudge, optimizer_bias
-from n3check.compare.tolerance import Fixed
+from n3check.checks.numerics.step import StepJudge, optimizer_bias
+from n3check.checks.numerics.tolerance import Fixed
 from n3check.core.accumulation import Accumulator
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import (

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from n3check.checks.numerics.step import StepJudge
+from n3check.checks.numerics.tolerance import Judgement
 from n3check.checks.sides import Sides
-from n3check.compare.step import StepJudge
-from n3check.compare.tolerance import Judgement
 from n3check.probe.trace import Step
 
 

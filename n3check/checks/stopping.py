@@ -6,18 +6,18 @@ from itertools import chain
 
 import numpy as np
 
+from n3check.checks.numerics.tolerance import Judge, Quantities
 from n3check.checks.scripts import RULE, RULES, descent, stopping_scripts
 from n3check.checks.sides import Sides
-from n3check.compare.tolerance import Judge, Quantities
 from n3check.core.account import left_out
 from n3check.core.fit import Scripted
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
+from n3check.fits.sequential.stopping import replay
 from n3check.probe.plan import Twin
 from n3check.probe.trace import Losses, Outcome, ReplicaTrace, Trace, digest
 from n3check.probe.training import StoppingRule
-from n3check.sequential.stopping import replay
 
 NAME = "stopping"
 _ODD_BUDGET = 131  # no multiple of any likely block of epochs

@@ -7,10 +7,12 @@ from functools import partial
 import numpy as np
 
 from n3check.checks.inputs import start_divergences
+from n3check.checks.numerics.tolerance import Fixed, gaps
 from n3check.checks.sides import Sides
 from n3check.checks.steps import StepAuditor, unchecked_in_float64
 from n3check.checks.stopping import Replay, outcome_divergences
-from n3check.compare.horizon import (
+from n3check.core.account import Entry, compared, left_out, unexplained
+from n3check.core.horizon import (
     DEPARTURE,
     FIRST_TWINS,
     FOLLOWED,
@@ -18,15 +20,13 @@ from n3check.compare.horizon import (
     TWINS,
     relative_differences,
 )
-from n3check.compare.tolerance import Fixed, gaps
-from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.rounding import FLOOR
+from n3check.fits.sequential.stopping import replay
 from n3check.probe.plan import Plan
 from n3check.probe.trace import Outcome, ReplicaTrace, Start, Trace
-from n3check.sequential.stopping import replay
 
 NAME = "trajectory"
 _ADVICE = (

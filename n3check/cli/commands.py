@@ -17,10 +17,10 @@ from n3check.cli.options import (
     rtol_option,
 )
 from n3check.core.result import CheckResult, Report
-from n3check.faults import FAULTS
+from n3check.driver.request import Request
+from n3check.fits.faults import FAULTS
 from n3check.probe.training import Mode
 from n3check.report.text import platform, printable
-from n3check.subjects.request import Request
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -44,14 +44,14 @@ def run(**options: Any) -> int:
 
 
 def run_checks(request: Request) -> Report:
-    from n3check import driver
+    from n3check.driver.run import run
 
     def show_at_once(result: CheckResult) -> None:
         status.clear()
         show(result)
 
     with status_line() as status:
-        return driver.run(request, status, note, show_at_once)
+        return run(request, status, note, show_at_once)
 
 
 @commands.command()
@@ -84,7 +84,7 @@ def fit(mode: Mode, out: Path, checkpoint: Path | None, **options: Any) -> int:
 @request_options("out")
 def compare(first: Path, second: Path, out: Path | None, **options: Any) -> int:
     """Compare A and B: two logs of any program, two traces, or two output folders of n3fit."""
-    from n3check.logs.demands import Demands
+    from n3check.checks.logs.demands import Demands
     from n3check.workflows.compare import compare
 
     reading = reading_of(options)
@@ -97,8 +97,8 @@ def compare(first: Path, second: Path, out: Path | None, **options: Any) -> int:
 @request_options("out")
 def inspect(log: Path, out: Path | None, **options: Any) -> int:
     """Find NaN, infinities, spikes, collapses and broken steps in a LOG of any program."""
-    from n3check.logs.inspection import inspect_log
-    from n3check.logs.reader import read_log
+    from n3check.checks.logs.inspection import inspect_log
+    from n3check.formats.logs.reader import read_log
     from n3check.report.store import require_storable, stored
 
     content = read_log(log, reading_of(options))
@@ -112,10 +112,10 @@ def inspect(log: Path, out: Path | None, **options: Any) -> int:
 @click.option("--out", type=PATH, required=True, metavar="BUNDLE", help="The file to write.")
 def bundle(runcard: str, assignments: tuple[str, ...], out: Path) -> int:
     """Store the data of RUNCARD, for a machine without NNPDF."""
-    from n3check.core.files import require_writable
-    from n3check.pdf.bundle_file import write_bundle
-    from n3check.pdf.source import input_files, load_data
-    from n3check.runcard.reader import load_runcard, parse_overrides
+    from n3check.fits.pdf.source import input_files, load_data
+    from n3check.formats.bundle_file import write_bundle
+    from n3check.formats.files import require_writable
+    from n3check.formats.runcard.reader import load_runcard, parse_overrides
 
     loaded = load_runcard(runcard, parse_overrides(assignments))
     require_writable(out, input_files(loaded))

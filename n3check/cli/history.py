@@ -13,12 +13,12 @@ from n3check.cli.common import conclude, note, say, show, status_line
 from n3check.cli.options import FOR_CHECKS, FOR_RUNS, PATH, request_options
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.result import EXIT_STATUS, Report
+from n3check.driver.request import Request
 from n3check.report.text import printable
-from n3check.subjects.request import Request
 
 if TYPE_CHECKING:
-    from n3check.history.environments import Environments
-    from n3check.history.trials import TrialRunner
+    from n3check.workflows.history.environments import Environments
+    from n3check.workflows.history.trials import TrialRunner
 
 repo_option = click.option("--repo", type=PATH, metavar="DIR", help="By default this folder's.")
 
@@ -33,9 +33,9 @@ def nightly(runcards: tuple[str, ...], out: Path, history: Path | None, **option
 
     Writes junit.xml, report.json, report.html and summary.md, and adds to a history.
     """
-    from n3check.history.journal import Journal
-    from n3check.history.nightly import run_nightly
-    from n3check.subjects.setup import labelled_runcards
+    from n3check.driver.setup import labelled_runcards
+    from n3check.workflows.history.journal import Journal
+    from n3check.workflows.history.nightly import run_nightly
 
     paths = (path for name in runcards for path in _runcards(name))
     labelled = labelled_runcards(paths, options["baseline"])
@@ -59,7 +59,7 @@ def nightly(runcards: tuple[str, ...], out: Path, history: Path | None, **option
 
 def _runcards(name: str) -> list[Path]:
     """One that is missing fails in its turn, and stops no other."""
-    from n3check.runcard.reader import find_runcard
+    from n3check.formats.runcard.reader import find_runcard
 
     with suppress(BadInput):
         return [find_runcard(name)]
@@ -80,9 +80,9 @@ def bisect(
 
     Exit status: 0 if one is blamed, 125 if none is, 2 for bad input.
     """
-    from n3check.history.bisect import Search, bisect, blameless
-    from n3check.history.commits import Commits, checkout_of
-    from n3check.history.releases import Releases
+    from n3check.workflows.history.bisect import Search, bisect, blameless
+    from n3check.workflows.history.commits import Commits, checkout_of
+    from n3check.workflows.history.releases import Releases
 
     if package and repo:
         raise BadInput("--repo: applies to commits, and --package to releases; give one of them")
@@ -126,8 +126,8 @@ def blame(
     An ENV is a Python or its folder, releases such as keras==3.3.3,numpy==2.1.0, or a baseline,
     trace or report.json, whose recorded releases are then installed.
     """
-    from n3check.history.blame import blame, environment_of
-    from n3check.history.commits import checkout_of
+    from n3check.workflows.history.blame import blame, environment_of
+    from n3check.workflows.history.commits import checkout_of
 
     repository, commits = _commits(repo, old, new, options)
     with _trial_runner(out, options) as runner, checkout_of(repository) as checkout:
@@ -141,7 +141,7 @@ def _commits(
     repo: Path | None, older: str, newer: str, options: dict[str, Any]
 ) -> tuple[Path, list[str]]:
     """Without --subject, the repository tells which it is."""
-    from n3check.history.commits import find_repository, holds, resolve
+    from n3check.workflows.history.commits import find_repository, holds, resolve
 
     repository = find_repository(repo or Path())
     commits = [resolve(repository, name) for name in (older, newer)]
@@ -164,9 +164,9 @@ def _commits(
 
 @contextmanager
 def _trial_runner(out: Path | None, options: dict[str, Any]) -> Iterator["TrialRunner"]:
-    from n3check.history.trials import TrialRunner
+    from n3check.driver.setup import Setup
     from n3check.report.store import require_storable
-    from n3check.subjects.setup import Setup
+    from n3check.workflows.history.trials import TrialRunner
 
     def notify(message: str) -> None:
         status.clear()
@@ -180,8 +180,8 @@ def _trial_runner(out: Path | None, options: dict[str, Any]) -> Iterator["TrialR
 
 def _environments(runner: "TrialRunner") -> "Environments":
     """Each is built on top of the subject's own environment."""
-    from n3check.history.environments import Environments
-    from n3check.subjects.n3fit import N3fit
+    from n3check.driver.subjects.n3fit import N3fit
+    from n3check.workflows.history.environments import Environments
 
     case = runner.setup.case
     python = case.installation.interpreter.executable if isinstance(case, N3fit) else sys.executable

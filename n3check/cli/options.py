@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from n3check.core.job import Backend, Device
-from n3check.subjects.request import OPTIONS, flag_of
+from n3check.driver.request import OPTIONS, flag_of
 
 if TYPE_CHECKING:
-    from n3check.logs.log import Reading
+    from n3check.formats.logs.log import Reading
 
 Command = Callable[..., int]
 PATH = click.Path(path_type=Path, readable=False)
@@ -82,6 +82,6 @@ log_options = together(
 
 def reading_of(options: dict[str, Any]) -> "Reading":
     """Take those of `log_options` out of a command's options."""
-    from n3check.logs.log import Reading
+    from n3check.formats.logs.log import Reading
 
     return Reading(*map(options.pop, ("patterns", "step", "metrics", "ignore")))

@@ -21,7 +21,7 @@ from n3check.core.result import Report
 from n3check.report.progress import StatusLine
 
 if TYPE_CHECKING:
-    from n3check.rerun.workspace import Request
+    from n3check.workflows.commands.workspace import Request
 
 
 def _command_options(command: Callable[..., int]) -> click.Command:
@@ -55,7 +55,7 @@ def repeat(out: Path | None, **options: Any) -> int:
     Each run gets a copy of this folder. If COMMAND holds {out}, it runs here instead, and {out}
     is a fresh folder for what it writes.
     """
-    from n3check.rerun.repeat import repeat
+    from n3check.workflows.commands.repeat import repeat
 
     return _check(repeat, out, options)
 
@@ -76,7 +76,7 @@ def resume(out: Path | None, share: float, resume_with: str, **options: Any) -> 
     Each run gets a copy of this folder. If COMMAND holds {out}, it runs here instead, and {out}
     is a fresh folder for what it writes.
     """
-    from n3check.rerun.resume import resume
+    from n3check.workflows.commands.resume import resume
 
     if not 0 < share < 1:
         raise BadInput(f"--at {share:g}: must lie between 0 and 1")
@@ -91,7 +91,7 @@ def _check(
     check: Callable[["Request", StatusLine], Report], out: Path | None, options: dict[str, Any]
 ) -> int:
     from n3check.report.store import require_storable, stored
-    from n3check.rerun.workspace import Request
+    from n3check.workflows.commands.workspace import Request
 
     require_storable(out)
     reading = reading_of(options)

@@ -10,10 +10,10 @@ import click
 from n3check.cli.common import conclude, note, say, show, status_line
 from n3check.cli.options import FOR_FITS, PATH, pattern_option, request_options, step_option
 from n3check.core.errors import BadInput, N3CheckError
-from n3check.subjects.request import Request, flag_of
+from n3check.driver.request import Request, flag_of
 
 if TYPE_CHECKING:
-    from n3check.spread.setting import Sample
+    from n3check.workflows.spread.setting import Sample
 
 _FOR_RUNCARDS = {name: flag_of(name) for name in ("vary", "assignments", "wait_limit", *FOR_FITS)}
 _FOR_LOGS = {"patterns": "pattern"} | {name: name for name in ("step", "by", "take", "paired")}
@@ -41,11 +41,11 @@ def spread(settings: tuple[str, ...], effect: str | None, out: Path | None, **op
     each seed, one run's log, or a runcard, whose replicas are then trained.
     The first is the baseline.
     """
-    from n3check.core.files import require_writable
+    from n3check.formats.files import require_writable
     from n3check.report.json_file import report_path
     from n3check.report.store import stored
-    from n3check.spread.study import Effect, Study
-    from n3check.spread.text import seeds_line, table_lines
+    from n3check.workflows.spread.study import Effect, Study
+    from n3check.workflows.spread.text import seeds_line, table_lines
 
     smallest = None if effect is None else Effect.parse(effect)
     for path in (report_path(out), out / "spread.png") if out else ():
@@ -54,7 +54,7 @@ def spread(settings: tuple[str, ...], effect: str | None, out: Path | None, **op
     report = study.report
     if out:
         from n3check.core.plot_data import PlotData
-        from n3check.spread.plot import write_plot
+        from n3check.workflows.spread.plot import write_plot
 
         try:
             write_plot(study, out / "spread.png")
@@ -95,15 +95,15 @@ def _sample(sources: dict[str, str], options: dict[str, Any]) -> "Sample":
         if options[key]:
             raise BadInput(f"--{flag}: applies only to {'logs' if runcards else 'runcards'}")
     if not runcards:
-        from n3check.logs.log import Reading
-        from n3check.spread.from_logs import read_sample
+        from n3check.formats.logs.log import Reading
+        from n3check.workflows.spread.from_logs import read_sample
 
         reading = Reading(options["patterns"], options["step"], by=options["by"])
         take = options["take"] or "last"
         return read_sample(sources, reading, options["metric"], take, options["paired"])
 
-    from n3check.run.waiting import WaitLimit
-    from n3check.spread.from_fits import cases_of, train_sample
+    from n3check.launch.waiting import WaitLimit
+    from n3check.workflows.spread.from_fits import cases_of, train_sample
 
     request = Request.from_flags(**{name: options[name] for name in FOR_FITS})
     cases, limit = cases_of(sources, options["vary"], request), WaitLimit.of(request.wait_limit)

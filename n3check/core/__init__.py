@@ -1,1 +1,1 @@
-"""What every part agrees on: errors, jobs, traces and the interface of a fit."""
+"""What every part agrees on: errors, limits, jobs, results and the interfaces of a fit."""

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from n3check.checks.sides import Sides
 from n3check.checks.suite import attempt, run_check
-from n3check.compare.horizon import FOLLOWED
 from n3check.core.check_names import RUN_CHECKS
+from n3check.core.horizon import FOLLOWED
 from n3check.core.quantity import Kind
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose import steps

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from n3check.checks.numerics.tolerance import Judge, Quantities
 from n3check.checks.sides import Sides
-from n3check.compare.tolerance import Judge, Quantities
 from n3check.core.fit import Imitation
 from n3check.core.job import Problem
 from n3check.core.quantity import Kind, Quantity

@@ -19,7 +19,7 @@ def main() -> None:
         spec = util.spec_from_file_location(package := ALONE, folder / "__init__.py")
         assert spec
         sys.modules[package] = util.module_from_spec(spec)
-    host = sys.argv[1] if sys.argv[1:] else "n3check.run.worker:KerasHost"
+    host = sys.argv[1] if sys.argv[1:] else "n3check.launch.worker:KerasHost"
     import_module(".server", package).serve(lambda: resolve_name(host)())
 
 

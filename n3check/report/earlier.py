@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from n3check.core.errors import BadInput
-from n3check.core.files import write_text
-from n3check.core.upgrades import upgraded_json
+from n3check.formats.files import write_text
+from n3check.formats.upgrades import upgraded_json
 from n3check.report.json_file import report_path
 from n3check.report.store import PAGE
 
@@ -121,7 +121,7 @@ def _names(given: str, path: Path) -> bool:
     for name in (given, given.partition("=")[2]):
         with suppress(OSError, ValueError):
             if path.suffix == ".yml" and name == path.name:
-                from n3check.runcard.reader import find_runcard  # which is slow to import
+                from n3check.formats.runcard.reader import find_runcard  # which is slow to import
 
                 name = str(find_runcard(name))
             if path.samefile(name):

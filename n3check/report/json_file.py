@@ -6,9 +6,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from n3check.core.files import write_text
 from n3check.core.result import Report
-from n3check.core.upgrades import current_format
+from n3check.formats.files import write_text
+from n3check.formats.upgrades import current_format
 
 
 def report_path(folder: Path) -> Path:

@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 import jinja2
 
-from n3check.core.files import write_text
 from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Report
+from n3check.formats.files import write_text
 from n3check.report.text import context_lines, explain, leading, meaning, printable
 
 _LONGEST_TEXT = 20_000

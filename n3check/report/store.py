@@ -7,8 +7,8 @@ from pathlib import Path
 
 from n3check.core.environment import provenance
 from n3check.core.errors import N3CheckError
-from n3check.core.files import require_writable
 from n3check.core.result import Report
+from n3check.formats.files import require_writable
 from n3check.report.json_file import report_path, write_report
 
 PAGE = "report.html"

@@ -1,1 +1,1 @@
-"""What is built on the driver, or stands beside it: the Python API, `fit` and `compare`."""
+"""What is built on the driver or stands beside it: the Python API, and commands of many runs."""

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from n3check import driver
 from n3check.core.job import Backend, Device
 from n3check.core.result import Report
-from n3check.models.description import Models
-from n3check.models.keras_fit import KerasFit
+from n3check.driver.request import Request
+from n3check.driver.run import run
+from n3check.fits.keras.description import Models
+from n3check.fits.keras.keras_fit import KerasFit
 from n3check.report.earlier import without_earlier_results
 from n3check.report.text import closing_lines, result_lines
-from n3check.subjects.request import Request
 
 
 def check(
@@ -67,7 +67,7 @@ def check(
         subject, runcard = runcard, None
     request = Request(**locals())  # each argument is an option of the same name
     with without_earlier_results([out], [runcard]):
-        return driver.run(request)
+        return run(request)
 
 
 def assert_agrees(*arguments: Any, **options: Any) -> Report:

@@ -4,18 +4,18 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from n3check.checks.folders.comparison import compare_folders
+from n3check.checks.logs.comparison import compare_logs
+from n3check.checks.logs.demands import Demands
 from n3check.checks.sides import outcomes
 from n3check.checks.suite import check_traces
 from n3check.core.errors import BadInput
 from n3check.core.plot_data import PlotData
 from n3check.core.result import Report
-from n3check.core.trace_file import read_trace
-from n3check.folders.comparison import compare_folders
-from n3check.folders.folder import is_fit_folder
-from n3check.logs.comparison import compare_logs
-from n3check.logs.demands import Demands
-from n3check.logs.log import Reading
-from n3check.logs.reader import is_hdf5, may_be_a_log, read_log
+from n3check.formats.folders.folder import is_fit_folder
+from n3check.formats.logs.log import Reading
+from n3check.formats.logs.reader import is_hdf5, may_be_a_log, read_log
+from n3check.formats.trace import read_trace
 from n3check.report.store import require_storable, stored
 
 

@@ -3,28 +3,28 @@
 from dataclasses import replace
 from pathlib import Path
 
-from n3check.compare.horizon import TWINS
-from n3check.core.checkpoint import Checkpoint
 from n3check.core.errors import BadInput
-from n3check.core.files import require_writable
 from n3check.core.fit import Fit
+from n3check.core.horizon import TWINS
 from n3check.core.limits import TRACE_REPLICAS
-from n3check.core.trace_file import write_trace
-from n3check.faults import find_fault
-from n3check.pdf.footprint import require_memory
-from n3check.pdf.problem import PdfProblem
-from n3check.pdf.source import input_files
+from n3check.driver.request import Request
+from n3check.driver.subjects.case import Notify, job_of
+from n3check.driver.subjects.choice import runcard_keys
+from n3check.driver.subjects.stacked import read_data
+from n3check.fits.faults import find_fault
+from n3check.fits.pdf.footprint import require_memory
+from n3check.fits.pdf.problem import PdfProblem
+from n3check.fits.pdf.source import input_files
+from n3check.formats.checkpoint import Checkpoint
+from n3check.formats.files import require_writable
+from n3check.formats.runcard.reader import load_runcard
+from n3check.formats.trace import write_trace
+from n3check.launch.finished import FinishedFits
+from n3check.launch.pool import Pool
+from n3check.launch.sharing import Sharing
 from n3check.probe.plan import Plan, Progress
 from n3check.probe.trace import IGNORED_KEYS, Trace
 from n3check.probe.training import Mode
-from n3check.run.finished import FinishedFits
-from n3check.run.pool import Pool
-from n3check.run.sharing import Sharing
-from n3check.runcard.reader import load_runcard
-from n3check.subjects.case import Notify, job_of
-from n3check.subjects.choice import runcard_keys
-from n3check.subjects.request import Request
-from n3check.subjects.stacked import read_data
 
 
 def fit(

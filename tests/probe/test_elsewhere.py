@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import command, read_report
+from support import ROOT, command, read_report
 
-ROOT, RELEASE = Path(__file__).parents[2], "130f586"
+RELEASE = "130f586"
 
 
 def test_the_probe_passes_its_tests_with_old_python_and_numpy():

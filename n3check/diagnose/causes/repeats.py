@@ -3,8 +3,8 @@
 import numpy as np
 
 from n3check.checks import repeat, resume
+from n3check.checks.numerics.bits import BitDifference, differing, relative_difference, same
 from n3check.checks.sides import Sides
-from n3check.compare.bits import BitDifference, differing, relative_difference, same
 from n3check.core.fit import Recording
 from n3check.core.result import Divergence
 from n3check.diagnose.finding import Finding

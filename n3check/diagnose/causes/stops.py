@@ -11,9 +11,9 @@ from n3check.core.fit import Scripted
 from n3check.core.quantity import Kind
 from n3check.core.result import Divergence
 from n3check.diagnose.finding import Finding
+from n3check.fits.sequential.stopping import replay
 from n3check.probe.plan import Plan
 from n3check.probe.trace import Losses, Outcome, ReplicaTrace, digest
-from n3check.sequential.stopping import replay
 
 MEANINGS = {
     "stopped-replica-revives": (

@@ -1,0 +1,1 @@
+"""Compare and inspect the logs of any program."""

@@ -1,0 +1,67 @@
+"""Write the smallest runcard that still shows a failure."""
+
+import io
+import shlex
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from n3check.core.errors import BadInput
+from n3check.core.job import Changes
+from n3check.core.result import CheckResult, Divergence
+from n3check.diagnose.causes import COUPLING
+from n3check.diagnose.shrink import shrink
+from n3check.driver.subjects.case import Case
+from n3check.formats.files import write_text
+
+FILE_NAME = "reproducer.yml"
+
+
+def write_reproducer(
+    case: Case, failure: CheckResult, run_check: Callable[[Case], CheckResult], path: Path
+) -> dict[str, Any]:
+    """Returns its command and its size. The case was seen to fail in the same way."""
+    divergence = failure.divergence
+    assert divergence
+    alone = {"n3check.checks": [failure.name]}
+
+    def fails(changes: Changes) -> bool:
+        try:
+            found = run_check(case.changed({**alone, **changes})).divergence
+        except BadInput:  # too small to be a fit
+            return False
+        return found is not None and _alike(found, divergence)
+
+    cuts = [list(_replicas(case.options.replicas, divergence)), *case.cuts(divergence)]
+    smallest = case.changed({**alone, **shrink(cuts, fails)})
+    content: dict[str, Any] = smallest.content | {
+        "description": f"Fails the check '{failure.name}'."
+    }
+    text = io.StringIO()
+    yaml = YAML(typ="safe", pure=True)
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump({"description": None} | content, text)
+    write_text(path, text.getvalue())
+    size = {"replicas": len(smallest.options.replicas)}
+    if "dataset_inputs" in content:
+        size |= {
+            "datasets": len(content["dataset_inputs"]),
+            "epochs": content["parameters"]["epochs"],
+        }
+    command = shlex.join(["n3check", "run", str(path), *(case.flags or [])])
+    return {"command": command, "runcard": str(path), **size}
+
+
+def _alike(one: Divergence, other: Divergence) -> bool:
+    return one.cause == other.cause and bool(one.cause or one.typed.is_like(other.typed))
+
+
+def _replicas(stack: list[int], divergence: Divergence) -> Iterator[Changes]:
+    """The replica alone, then with the first of the others."""
+    failing = divergence.replica if divergence.replica in stack else stack[0]
+    neighbours = [number for number in stack if number != failing]
+    for chosen in ([failing], [failing, *neighbours[:1]])[divergence.cause in COUPLING :]:
+        if len(chosen) < len(stack):
+            yield {"n3check.replicas": [number for number in stack if number in chosen]}

@@ -1,0 +1,164 @@
+"""A user's Keras models. Their code runs in the workers alone."""
+
+import os
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+import cloudpickle
+
+from n3check.core.check_names import RUN_CHECKS
+from n3check.core.errors import BadInput
+from n3check.core.job import Changes, Interpreter, Job, Problem
+from n3check.driver.request import Request
+from n3check.driver.subjects.case import Case, Jobs, Notify, job_of, with_reference
+from n3check.fits.keras.description import Models
+from n3check.fits.keras.keras_fit import KerasFit
+from n3check.fits.keras.problem import PLAIN_FIT, UNDESCRIBED, Describing, ModelsProblem
+from n3check.formats.runcard.options import Options
+from n3check.formats.runcard.other_keys import review
+from n3check.formats.runcard.reader import blaming, find_runcard, overridden, read_content
+from n3check.formats.runcard.section import Section
+from n3check.launch.pool import Pool
+from n3check.launch.settings import default_backend, import_path
+from n3check.launch.source import HERE, Source
+
+
+class _Keys(Section):
+    n3check: Options = Options()
+
+
+@dataclass
+class KerasModels(Case):
+    source: str | bytes
+    path: Path | None
+    content: dict[str, Any]  # only its `n3check` section
+    notes: tuple[str, ...] = ()
+    origin: Source = HERE
+
+    @classmethod
+    def of(cls, request: Request, overrides: dict[str, Any]) -> Self:
+        subject, runcard = request.subject, request.runcard
+        path = None if runcard is None else find_runcard(runcard)
+        if key := next((key for key in overrides if key.partition(".")[0] != "n3check"), None):
+            raise BadInput(f"cannot set {key}: your own models take only n3check keys")
+        with blaming(path or "the options"):
+            content = overridden(read_content(path) if path else {}, overrides)
+            section = {"n3check": content.get("n3check") or {}}
+            list(review(section))
+            if _Keys.model_validate(section).n3check.data:
+                raise BadInput("n3check.data: your own models bring their own data")
+        unread = set(content) - {"n3check", "description"}
+        notes = (f"{path}: only its n3check section applies to your own models",) if unread else ()
+        return cls(subject if isinstance(subject, str) else _pickled(subject), path, section, notes)
+
+    @property
+    def options(self) -> Options:
+        """The user's code is written for the backend that it has without n3check."""
+        options = _Keys.model_validate(self.content).n3check
+        keras = sys.modules.get("keras")
+        own = keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND")
+        on_jax = own == "jax" and not options.backend
+        return options.model_copy(update={"backend": "jax"}) if on_jax else options
+
+    @property
+    def flags(self) -> list[str] | None:
+        if not isinstance(self.source, str):
+            return None
+        return ["--subject", self.source, *self.origin.flags]
+
+    def problem(self, pool: Pool, notify: Notify) -> ModelsProblem:
+        """Without other word, it checks a replica for each seed."""
+        for note in self.notes:
+            notify(note)
+        keras = sys.modules.get("keras")
+        floatx = keras.config.floatx() if keras and isinstance(self.source, bytes) else "float32"
+        jobs = self.jobs(ModelsProblem(self.source, replace(UNDESCRIBED, dtype=floatx)))
+        describer = replace(jobs.reference, fit="n3check.fits.keras.fit:Describer")
+        pool.progress("building the model", 0, 0)
+        with pool.fit(describer, Describing) as worker:
+            problem, seeds = worker.describe()
+        if self.content["n3check"].get("replicas") is None:
+            self.content = overridden(self.content, {"n3check.replicas": f"1-{seeds}"})
+        if self.content["n3check"].get("checks") is None and not problem.abilities.stacks:
+            able = problem.abilities
+            checks = compress(RUN_CHECKS, (able.repeats, able.resumes, able.accumulates))
+            self.content = overridden(self.content, {"n3check.checks": list(checks)})
+        return problem
+
+    def jobs(self, problem: Problem) -> Jobs:
+        if not problem.abilities.stacks:
+            return self._plain_jobs(problem)
+        subject = job_of(problem, self.options, "parallel", None)
+        jobs, origin = (
+            with_reference(replace(subject, fit="n3check.fits.keras.fit:ModelsFit")),
+            self.origin,
+        )
+        reference = origin._replace(python=None).judge(jobs.reference, model=True)
+        return Jobs(origin.subject(jobs.subject), reference, origin.judge(jobs.stock, model=True))
+
+    def _plain_jobs(self, problem: Problem) -> Jobs:
+        """Such a fit must repeat with the settings that it has without n3check."""
+        job = Job(
+            problem,
+            "parallel",
+            self.options.backend or default_backend(),
+            self.options.device,
+            fit=PLAIN_FIT,
+            python=Interpreter(sys.executable, import_path()),
+        )
+        return Jobs(*[self.origin.subject(job)] * 3)
+
+    def at(self, source: Source) -> Self:
+        """Both sides get their model from that checkout. Only the subject changes its packages."""
+        name = source.moved(self.source) if isinstance(self.source, str) else self.source
+        return replace(self, source=name, origin=source)
+
+    def changed(self, changes: Changes) -> Self:
+        return replace(self, content=overridden(self.content, changes))
+
+
+def _pickled(models: Models | KerasFit) -> bytes:
+    """The user's own modules go whole, with their globals as they are now.
+
+    If that fails, those that a worker can import go by name.
+    """
+    functions = (getattr(function, "func", function) for function in models.functions.values())
+    homes = {getattr(function, "__module__", "") for function in functions}
+    known = {"__main__", *cloudpickle.list_registry_pickle_by_value(), *sys.stdlib_module_names}
+    modules = [sys.modules[name] for name in homes - known if name in sys.modules]
+    own = [m for m in modules if "-packages" not in (getattr(m, "__file__", None) or "-packages")]
+    with suppress(Exception):
+        return _dumps(models, own)
+    try:
+        return _dumps(models, [module for module in modules if not _importable(module)])
+    except Exception as error:
+        raise BadInput(
+            f"the subject cannot be sent to a worker ({error}); define its functions at the top of "
+            "a module, and let them build whatever they use"
+        ) from None
+
+
+def _dumps(models: Models | KerasFit, whole: list[ModuleType]) -> bytes:
+    """A class that goes whole is not registered with Keras again, so the registry goes too."""
+    keras, names = sys.modules.get("keras"), {"__main__", *(module.__name__ for module in whole)}
+    registry = keras.saving.get_custom_objects() if keras else {}
+    classes = {k: v for k, v in registry.items() if getattr(v, "__module__", "") in names}
+    for module in whole:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps((models, classes)))
+    finally:
+        for module in whole:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _importable(module: ModuleType) -> bool:
+    file, parts = getattr(module, "__file__", None), module.__name__.split(".")
+    stem = file and Path(file).absolute().with_suffix("")
+    places = (Path(entry, *parts) for entry in sys.path if entry)
+    return not stem or any(stem in (place, place / "__init__") for place in places)

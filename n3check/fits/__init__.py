@@ -1,0 +1,1 @@
+"""All that trains. Only workers import the modules that need Keras."""

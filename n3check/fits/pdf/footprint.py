@@ -1,0 +1,40 @@
+"""Refuse a stacked fit that cannot fit in memory, before anything is computed."""
+
+from collections import Counter
+from itertools import pairwise
+
+from n3check.core.errors import BadInput
+from n3check.core.memory import available_memory, gigabytes
+from n3check.fits.pdf.problem import integration_grid
+from n3check.formats.bundle import Bundle
+from n3check.formats.runcard.reader import LoadedRuncard
+
+_WORKER = 1 << 29  # with Keras imported
+
+
+def require_memory(runcard: LoadedRuncard, bundle: Bundle) -> None:
+    """It counts only what the fit is sure to hold, so that none is refused that could have run."""
+    card = runcard.card
+    replicas, size = len(card.n3check.replicas), 8 if card.double_precision else 4
+    groups = Counter[str]()
+    for dataset in bundle.datasets:
+        groups["" if card.diagonal_basis else dataset.experiment] += dataset.central.size
+    matrices = sum(points**2 for points in groups.values())
+    widths = card.parameters.nodes_per_layer
+    weights = sum((inputs + 1) * units for inputs, units in pairwise([2, *widths]))
+    rule = card.parameters.training(card.double_precision).rule
+    epochs = min(rule.epochs, rule.patience)
+    parts = {
+        "the covariances": 3 * 8 * matrices
+        + replicas * size * matrices * (not card.diagonal_basis),
+        "the layers' outputs": replicas * size * len(integration_grid()[0]) * 2 * max(widths),
+        "the weights and their copies": replicas * size * weights * 10,
+        "the losses of all epochs": replicas * epochs * 2 * (3 * size + 9),
+    }
+    if (needed := _WORKER + sum(parts.values())) > (available := available_memory()):
+        raise BadInput(
+            f"{runcard.path}: this fit of {replicas:,} replicas needs at least {gigabytes(needed)} "
+            f"of memory, mostly for {max(parts, key=parts.__getitem__)}, and "
+            f"{gigabytes(available)} is available; replicas are independent, so check them in "
+            "ranges with --replicas"
+        )

@@ -1,0 +1,212 @@
+"""The NNPDF fit as a `Problem`: a runcard joined to its data. Nothing here imports Keras."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from n3check.core.errors import BadInput
+from n3check.core.job import UNREACHED_NORM, Abilities
+from n3check.fits.pdf.covariance import Group, build_groups
+from n3check.fits.pdf.replica import Sample, draw_sample, replica_seed
+from n3check.formats.bundle import Bundle, Observable
+from n3check.formats.runcard.reader import LoadedRuncard, blaming
+from n3check.formats.runcard.schema import GROWTH_PERIOD, SEEDS, Multiplier, PenaltySet, Runcard
+from n3check.probe.training import Mode, Training
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """A positivity or integrability set. At epoch e, λ = initial × growth^⌊e / 100⌋."""
+
+    name: str
+    observable: Observable
+    initial: float
+    growth: float
+
+
+@dataclass(frozen=True, eq=False)
+class PdfProblem:
+    card: Runcard
+    origin: dict[str, Any]
+    groups: tuple[Group, ...]
+    positivity: tuple[Penalty, ...]
+    integrability: tuple[Penalty, ...]
+
+    @classmethod
+    def of(cls, runcard: LoadedRuncard, bundle: Bundle) -> Self:
+        card, parameters = runcard.card, runcard.card.parameters
+
+        def penalties(entries: list[PenaltySet], given: Multiplier) -> tuple[Penalty, ...]:
+            return tuple(
+                Penalty(entry.dataset, observable, *_schedule(entry, given, parameters.epochs))
+                for entry in entries
+                if (observable := bundle.penalties[entry.dataset]).points
+            )
+
+        with blaming(runcard.path):
+            problem = cls(
+                card,
+                bundle.origin,
+                build_groups(card, bundle.datasets),
+                penalties(card.positivity.posdatasets, parameters.positivity),
+                penalties(card.integrability.integdatasets, parameters.integrability),
+            )
+            samples = problem.samples(card.n3check.replicas[0])  # which may be impossible
+            if not any(sample.training.any() for sample in samples):
+                keys = "diagonal_frac, threshold" if card.diagonal_basis else "dataset_inputs.frac"
+                raise BadInput(f"{keys}: the split leaves no point to train on")
+        return problem
+
+    @property
+    def models(self) -> dict[Mode, str]:
+        return {
+            "parallel": "n3check.fits.pdf.stacked_model:StackedPdfModel",
+            "sequential": "n3check.fits.pdf.single_model:SinglePdfModel",
+        }
+
+    @property
+    def training(self) -> Training:
+        return self.card.parameters.training(self.card.double_precision)
+
+    def training_of(self, replica: int) -> Training:
+        return self.training
+
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(resumes=True)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        settings = dict(_flatten(self.card.model_dump(mode="json", exclude={"n3check"})))
+        settings["theory.theoryid"] = str(self.origin.get("theoryid"))
+        settings["datacuts.t0pdfset"] = self.origin.get("t0pdfset")
+        settings["parameters.optimizer.learning_rate"] = self.card.parameters.optimizer.rate
+        if self.card.diagonal_basis:
+            return {key: value for key, value in settings.items() if not key.endswith(".frac")}
+        return {k: v for k, v in settings.items() if k not in ("diagonal_frac", "threshold")}
+
+    @property
+    def data_digest(self) -> str:
+        """Of the tables and the measurements. Nothing in it is computed, so any machine agrees."""
+        data = [dataset for group in self.groups for dataset in group.datasets]
+        arrays = [table.values for own in self.observables.values() for table in own.tables]
+        arrays += [array for d in data for array in (d.central, d.stat, d.systematics)]
+        digest = hashlib.blake2b(digest_size=8)
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    @property
+    def term_names(self) -> tuple[str, ...]:
+        return (
+            *(f"chi2 {group.name}" for group in self.groups),
+            *(f"positivity {penalty.name}" for penalty in self.positivity),
+            *(f"integrability {penalty.name}" for penalty in self.integrability),
+        )
+
+    @property
+    def observables(self) -> dict[str, Observable]:
+        """Everything that is predicted, by a name of its own: data first, then penalties."""
+        data = [dataset for group in self.groups for dataset in group.datasets]
+        return (
+            {f"data {d.name}": d.observable for d in data if d.observable.points}
+            | {f"positivity {p.name}": p.observable for p in self.positivity}
+            | {f"integrability {p.name}": p.observable for p in self.integrability}
+        )
+
+    def unclipped(self) -> Self:
+        return self._with_optimizer(clipnorm=UNREACHED_NORM)
+
+    def in_float64(self) -> Self:
+        return replace(self, card=self.card.model_copy(update={"double_precision": True}))
+
+    def lasting(self, epochs: int) -> Self:
+        return self._with_parameters(epochs=epochs, stopping_patience=1.0)
+
+    def reseeded(self) -> Self | None:
+        seeds = {key: 1 for key in SEEDS if getattr(self.card, key) == 0}
+        return replace(self, card=self.card.model_copy(update=seeds)) if seeds else None
+
+    def in_one_batch(self) -> Self:
+        return self
+
+    def imitations(self, stage: str) -> Iterator[tuple[str, Self]]:
+        if stage == "inputs" and not self.card.diagonal_basis:
+            groups = tuple(map(_training_on_lone_points, self.groups))
+            yield "one-point-set-always-trained", replace(self, groups=groups)
+        if stage == "prediction":
+            yield "swapped-x-axes", replace(self, groups=tuple(map(_transposed, self.groups)))
+        if stage == "update" and self.card.double_precision:
+            rate = float(np.float32(self.card.parameters.optimizer.rate))
+            yield "float32-leak", self._with_optimizer(learning_rate=rate)
+            norm = float(np.float32(self.card.parameters.optimizer.clipnorm))
+            yield "float32-leak", self._with_optimizer(clipnorm=norm)
+
+    def _with_optimizer(self, **changes: float) -> Self:
+        optimizer = self.card.parameters.optimizer.model_copy(update=changes)
+        return self._with_parameters(optimizer=optimizer)
+
+    def _with_parameters(self, **changes: Any) -> Self:
+        parameters = self.card.parameters.model_copy(update=changes)
+        return replace(self, card=self.card.model_copy(update={"parameters": parameters}))
+
+    def network_seed(self, replica: int) -> int:
+        return replica_seed(self.card.nnseed, replica)
+
+    def samples(self, replica: int) -> list[Sample]:
+        """One for each group."""
+        return [draw_sample(self.card, group, replica) for group in self.groups]
+
+
+def integration_grid() -> tuple[np.ndarray, np.ndarray]:
+    """The nodes and trapezoid weights of the sum rules."""
+    x = np.concatenate([np.logspace(-9, -1, 1001)[:-1], np.linspace(0.1, 1, 1000)])
+    gaps = np.diff(x, prepend=x[0], append=x[-1])
+    return x, (gaps[:-1] + gaps[1:]) / 2
+
+
+def _training_on_lone_points(group: Group) -> Group:
+    almost_one = np.nextafter(1, 0)  # it draws its random number like any other fraction
+    pairs = zip(group.datasets, group.fractions, strict=True)
+    fractions = tuple(max(frac, almost_one) if d.central.size == 1 else frac for d, frac in pairs)
+    return replace(group, fractions=fractions)
+
+
+def _transposed(group: Group) -> Group:
+    """With the two x axes of each hadronic table exchanged."""
+    datasets = []
+    for dataset in group.datasets:
+        tables = tuple(
+            replace(table, values=table.values.swapaxes(2, 3)) if table.hadronic else table
+            for table in dataset.observable.tables
+        )
+        datasets.append(replace(dataset, observable=replace(dataset.observable, tables=tables)))
+    return replace(group, datasets=tuple(datasets))
+
+
+def _schedule(entry: PenaltySet, given: Multiplier, epochs: int) -> tuple[float, float]:
+    """Derive whichever of λ's first value and growth is missing, so that it reaches `maxlambda`."""
+    steps = epochs // GROWTH_PERIOD
+    with np.errstate(over="ignore", divide="ignore"):
+        if given.multiplier is None:
+            initial = given.initial or 1.0
+            growth = (entry.maxlambda / initial) ** (1 / max(steps, 1))
+        else:
+            growth = given.multiplier
+            initial = given.initial or float(entry.maxlambda / np.float64(growth) ** steps)
+        # n3fit on TensorFlow rounds the first value to single precision, in a float64 fit too.
+        return float(np.float32(initial)), growth
+
+
+def _flatten(content: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(content, dict):
+        for name, value in content.items():
+            yield from _flatten(value, f"{key}.{name}" if key else name)
+    elif isinstance(content, list) and content and isinstance(content[0], dict):
+        for index, value in enumerate(content):
+            yield from _flatten(value, f"{key}[{index}]")
+    else:
+        yield key, content

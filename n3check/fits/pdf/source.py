@@ -1,0 +1,128 @@
+"""Find the data that a runcard asks for: in a bundle, or in the user's NNPDF installation."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from n3check.core.errors import BadInput, suggest
+from n3check.fits.pdf.installation import load_from_installation
+from n3check.formats.bundle import Bundle, Dataset
+from n3check.formats.bundle_file import read_bundle
+from n3check.formats.runcard.reader import LoadedRuncard, blaming
+from n3check.formats.runcard.schema import DatasetInput, Runcard
+
+_BUILT_IN = Path(__file__).with_name("bundles")
+#: The runcard key behind each entry of a bundle's origin.
+_KEYS = {
+    "theoryid": "theory.theoryid",
+    "t0pdfset": "datacuts.t0pdfset",
+    "q2min": "datacuts.q2min",
+    "w2min": "datacuts.w2min",
+    "added_filter_rules": "added_filter_rules",
+    "drop_internal_rules": "drop_internal_rules",
+}
+
+
+def load_data(
+    runcard: LoadedRuncard, notify: Callable[[str], None], python: str | None = None
+) -> Bundle:
+    """Return the runcard's sets and no others, with the datasets in its order."""
+    card = runcard.card
+    with blaming(runcard.path):
+        if card.n3check.data is None:
+            return load_from_installation(_request(card), notify, python)
+        name = card.n3check.data
+        with blaming("n3check.data"):
+            bundle = read_bundle(_locate(name, runcard.path.parent))
+        return _select(card, bundle, name)
+
+
+def bundle_path(runcard: LoadedRuncard) -> Path | None:
+    """The user's bundle file, if the runcard names one that exists."""
+    name = runcard.card.n3check.data
+    try:
+        path = _locate(name, runcard.path.parent) if name else None
+    except BadInput:  # `load_data` explains it
+        return None
+    return None if path and path.parent == _BUILT_IN else path
+
+
+def input_files(runcard: LoadedRuncard) -> list[Path]:
+    return [path for path in (runcard.path, bundle_path(runcard)) if path]
+
+
+def _origin(card: Runcard) -> dict[str, Any]:
+    rules = card.model_dump(mode="json", include={"added_filter_rules", "drop_internal_rules"})
+    return card.theory.model_dump() | card.datacuts.model_dump() | rules
+
+
+def _request(card: Runcard) -> dict[str, Any]:
+    return {
+        "origin": _origin(card),
+        "datasets": [
+            {"name": entry.dataset, "variant": entry.variant, "cfac": entry.cfac}
+            for entry in card.dataset_inputs
+        ],
+        "positivity": card.set_names["positivity.posdatasets"],
+        "integrability": card.set_names["integrability.integdatasets"],
+    }
+
+
+def _locate(name: str, beside: Path) -> Path:
+    built_in = {path.stem: path for path in _BUILT_IN.glob("*.h5")}
+    if name in built_in:
+        return built_in[name]
+    try:
+        given = Path(name).expanduser()
+        for path in (beside / given, given):
+            if path.exists():
+                return path
+    except (OSError, RuntimeError, ValueError) as error:
+        raise BadInput(f"{name}: cannot be read: {error}") from None
+    raise BadInput(
+        f"{name}: no such bundle beside the runcard or in the current folder; "
+        f"for a built-in one, {suggest(name, built_in)}"
+    )
+
+
+def _select(card: Runcard, bundle: Bundle, name: str) -> Bundle:
+    """A bundle never stands in for another theory, other cuts or another variant."""
+    for field, wanted in _origin(card).items():
+        held = bundle.origin.get(field)
+        if wanted is not None and wanted != held and str(wanted) != str(held):
+            raise BadInput(
+                f"{_KEYS[field]}: is {wanted!r}, but the bundle {name} was made with {held!r}; "
+                "change this key, or n3check.data"
+            )
+    datasets = tuple(
+        _dataset(bundle, name, entry, f"dataset_inputs[{index}]")
+        for index, entry in enumerate(card.dataset_inputs)
+    )
+    penalties = {}
+    for key in ("positivity.posdatasets", "integrability.integdatasets"):
+        for index, wanted in enumerate(card.set_names[key]):
+            if wanted not in bundle.penalties:
+                hint = suggest(wanted, bundle.penalties) if bundle.penalties else "it has none"
+                raise BadInput(
+                    f"{key}[{index}].dataset: the bundle {name} has no set '{wanted}'; {hint}"
+                )
+            penalties[wanted] = bundle.penalties[wanted]
+    return replace(bundle, datasets=datasets, penalties=penalties)
+
+
+def _dataset(bundle: Bundle, name: str, entry: DatasetInput, key: str) -> Dataset:
+    held = {dataset.name: dataset for dataset in bundle.datasets}
+    if entry.dataset not in held:
+        raise BadInput(
+            f"{key}.dataset: the bundle {name} has no dataset '{entry.dataset}'; "
+            f"{suggest(entry.dataset, held)}"
+        )
+    dataset = held[entry.dataset]
+    for field, found in (("variant", dataset.variant), ("cfac", list(dataset.cfac))):
+        if getattr(entry, field) != found:
+            raise BadInput(
+                f"{key}.{field}: is {getattr(entry, field) or 'absent'}, but the bundle {name} "
+                f"holds {dataset.name} with {found or 'none'}"
+            )
+    return dataset

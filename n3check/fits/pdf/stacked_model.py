@@ -1,0 +1,193 @@
+"""The NNPDF fit of all replicas at once: predictions and losses. Replicas are the first axis."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from typing import Self
+
+import numpy as np
+from keras import ops
+
+from n3check.fits.model import Data, Tensor, Validation
+from n3check.fits.pdf.problem import PdfProblem
+from n3check.fits.pdf.replica import Sample
+from n3check.fits.pdf.stacked_pdf import StackedPdf
+from n3check.fits.pdf.stacked_tables import EXPANSION, StackedTables
+from n3check.fits.stacked.rows import pieces
+from n3check.formats.bundle import INDEPENDENT
+from n3check.formats.runcard.schema import GROWTH_PERIOD
+from n3check.probe.trace import Invariant
+
+#: With a multiple of this many rows, TensorFlow slices a replica's matrix out without a copy.
+_ALIGNED = 16
+
+
+class StackedPdfModel:
+    def __init__(self, problem: PdfProblem, replicas: Sequence[int]) -> None:
+        self.problem, self._dtype = problem, problem.training.dtype
+        self.training_terms = self.validation_terms = problem.term_names
+        self.penalty_count = len(problem.positivity)
+        self._tables = StackedTables(problem.observables)
+        self.pdf = StackedPdf(problem, replicas, self._tables.nodes)
+        self.weights = self.pdf.weights
+        sets = (*problem.positivity, *problem.integrability)
+        #: The index of each penalised point's set.
+        self._sets = np.repeat(np.arange(len(sets)), [own.observable.points for own in sets])
+
+        arrays = self._stack_samples(replicas)
+        self.own_data = tuple(arrays)
+        arrays |= self.pdf.constants() | self._tables.constants() | self._multipliers()
+        if problem.card.diagonal_basis:  # all replicas share the eigenmodes
+            arrays["whitening/0"] = problem.groups[0].whitening.T
+        with np.errstate(over="ignore"):  # a multiplier may outgrow single precision
+            self.data = {  # one by one, so that no more than one array is held twice
+                key: ops.convert_to_tensor(np.asarray(arrays.pop(key), self._dtype), self._dtype)
+                for key in list(arrays)
+            }
+
+    def narrowed(self, replicas: int) -> Self:
+        model = copy(self)
+        model.pdf = StackedPdf(self.problem, [1] * replicas, self._tables.nodes)
+        model.weights = model.pdf.weights
+        return model
+
+    def _samples(self, replicas: Sequence[int]) -> Iterator[list[Sample]]:
+        return map(self.problem.samples, replicas)
+
+    def _stack_samples(self, replicas: Sequence[int]) -> dict[str, np.ndarray]:
+        arrays: dict[str, np.ndarray] = {}
+        for slot, samples in enumerate(self._samples(replicas)):
+            own = {"counts": np.sum([(s.training_count, s.validation_count) for s in samples], 0)}
+            for index, sample in enumerate(samples):
+                own[f"pseudodata/{index}"] = sample.pseudodata
+                own[f"masks/{index}"] = np.stack([sample.training, sample.validation])
+                if not self.problem.card.diagonal_basis:
+                    spare = -len(sample.whitening) % _ALIGNED
+                    own[f"whitening/{index}"] = np.pad(sample.whitening, [(0, spare), (0, 0)])
+            for key, array in own.items():
+                if not slot:
+                    arrays[key] = np.empty((len(replicas), *array.shape), self._dtype)
+                arrays[key][slot] = array
+        return arrays
+
+    def _multipliers(self) -> dict[str, np.ndarray]:
+        """Each penalty's λ for every period of the fit, and its fixed value in validation."""
+        penalties = (*self.problem.positivity, *self.problem.integrability)
+        initial, growth = np.array([(p.initial, p.growth) for p in penalties]).reshape(-1, 2).T
+        periods = np.arange(self.problem.card.parameters.epochs // GROWTH_PERIOD + 1)
+        with np.errstate(over="ignore"):
+            grown = initial * growth ** periods[:, None]
+        return {
+            "lambdas": grown,
+            "validation lambdas": initial * (np.arange(len(penalties)) < self.penalty_count),
+            "members": self._sets[:, None] == np.arange(len(penalties)),
+        }
+
+    def losses(self, data: Data, updates: Tensor) -> tuple[Tensor, Validation]:
+        predictions = self._predict(data)
+        training_chi2, validation_chi2, points = self._chi2(data, predictions)
+        score = ops.sum(validation_chi2, axis=1) / points[:, 1]
+        if not (self.problem.positivity or self.problem.integrability):
+            return training_chi2, Validation(validation_chi2, score, validation_chi2[:, :0])
+
+        now, before = (self._lambdas(data, e) for e in (updates, ops.maximum(updates - 1, 0)))
+        fixed = ops.where(data["counts"][:, 1:] > 0, data["validation lambdas"][None], before)
+        names = self.training_terms[len(self.problem.groups) :]
+        points = ops.concatenate([predictions[name] for name in names], axis=1)
+        penalties = self._penalties(data, points, fixed)
+        training = ops.concatenate([training_chi2, self._penalties(data, points, now)], axis=1)
+        validation = ops.concatenate([validation_chi2, penalties], axis=1)
+        return training, Validation(validation, score, penalties[:, : self.penalty_count])
+
+    def _lambdas(self, data: Data, epoch: Tensor) -> Tensor:
+        """(1, sets)"""
+        return ops.take(data["lambdas"], epoch // GROWTH_PERIOD, axis=0)[None]
+
+    def _predict(self, data: Data) -> dict[str, Tensor]:
+        return self._tables(data, self.pdf(data))
+
+    def _by_group(self, predictions: dict[str, Tensor]) -> list[Tensor]:
+        names = [[f"data {d.name}" for d in group.datasets] for group in self.problem.groups]
+        return [
+            ops.concatenate([predictions[name] for name in own if name in predictions], axis=1)
+            for own in names
+        ]
+
+    def _chi2(self, data: Data, predictions: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """Training and validation χ², (replicas, groups), and their points, (replicas, 2)."""
+        sums = []
+        for index, predicted in enumerate(self._by_group(predictions)):
+            pulls = _whitened(data[f"pseudodata/{index}"] - predicted, data[f"whitening/{index}"])
+            masked = ops.expand_dims(pulls, 1) * data[f"masks/{index}"]
+            sums.append(ops.sum(ops.square(masked), axis=2))
+        training, validation = ops.unstack(ops.stack(sums, axis=2), axis=1)
+        counts = data["counts"]
+        validates = counts[:, 1:] > 0  # a replica with no validation point uses its training points
+        points = ops.maximum(ops.where(validates, counts, counts[:, :1]), 1)
+        return training, ops.where(validates, validation, training), points
+
+    def _penalties(self, data: Data, points: Tensor, lambdas: Tensor) -> Tensor:
+        """(replicas, sets), for multipliers of shape (replicas or 1, sets)."""
+        scaled = points * ops.take(lambdas, self._sets, axis=1)
+        positive = int(np.sum(self._sets < self.penalty_count))  # these points come first
+        signed, integrals = pieces(scaled, [positive, len(self._sets) - positive])
+        barriers = ops.relu(-signed) + 1e-7 * ops.expm1(-ops.maximum(signed, 0))
+        values = ops.concatenate([barriers, ops.square(integrals)], axis=1)
+        return ops.matmul(values, data["members"])
+
+    def set_replica_weights(self, slot: int, weights: Mapping[str, np.ndarray]) -> None:
+        self.pdf.set_replica_weights(slot, weights)
+
+    def inputs(self) -> dict[str, np.ndarray]:
+        pseudodata, masks = (
+            np.concatenate([self.data[f"{key}/{i}"] for i in range(len(self.problem.groups))], -1)
+            for key in ("pseudodata", "masks")
+        )
+        return {
+            "pseudodata": pseudodata,
+            "training mask": masks[:, 0] != 0,
+            "validation mask": masks[:, 1] != 0,
+        }
+
+    def results(self) -> dict[str, np.ndarray]:
+        predictions = self._predict(self.data)
+        training, validation, points = map(np.array, self._chi2(self.data, predictions))
+        pairs = zip(self.problem.groups, self._by_group(predictions), strict=True)
+        with np.errstate(all="ignore"):  # a replica may have stopped on a NaN
+            pulls = np.hstack([(g.central - np.array(p)) @ g.whitening.T for g, p in pairs])
+            return {
+                "experimental chi2": np.mean(pulls**2, axis=1),
+                "training chi2": training.sum(axis=1) / points[:, 0],
+                "validation chi2": validation.sum(axis=1) / points[:, 1],
+            }
+
+    def intermediates(self) -> dict[str, np.ndarray]:
+        layers, predictions = self.pdf.layer_outputs(self.data), self._predict(self.data)
+        return {
+            **{
+                f"layer output: {k}": np.array(values).swapaxes(1, 2)
+                for k, values in layers.items()
+            },
+            "PDF": EXPANSION.T.astype(self._dtype) @ np.array(self.pdf(self.data)),
+            **{f"prediction: {name}": np.array(values) for name, values in predictions.items()},
+        }
+
+    def curves(self) -> dict[str, np.ndarray]:
+        pdf = np.array(self.pdf(self.data))
+        grid = np.broadcast_to(self._tables.nodes, pdf[:, 0].shape)
+        return {"x": grid} | dict(zip(INDEPENDENT, pdf.swapaxes(0, 1), strict=True))
+
+    def invariants(self) -> list[dict[str, Invariant]]:
+        return self.pdf.sum_rules(self.data)
+
+
+def _whitened(residuals: Tensor, whitening: Tensor | tuple[Tensor, ...]) -> Tensor:
+    """(replicas, points). One matrix serves all replicas, or each has its own."""
+    columns = ops.expand_dims(residuals, 2)
+    if isinstance(whitening, tuple):
+        pairs = zip(whitening, ops.unstack(columns), strict=True)
+        pulls = ops.stack([ops.matmul(matrix, column) for matrix, column in pairs])
+    elif len(whitening.shape) == 3:
+        pulls = ops.matmul(whitening, columns)
+    else:
+        return ops.matmul(residuals, whitening)
+    return pulls[:, : residuals.shape[1], 0]

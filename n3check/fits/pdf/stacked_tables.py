@@ -1,0 +1,105 @@
+"""All FK tables of a fit, prepared on the host so that a few products give every prediction.
+
+They read one vector: the eight independent flavours, each on the union of the tables' nodes.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from keras import ops
+
+from n3check.fits.model import Data, Tensor
+from n3check.fits.stacked.rows import pieces
+from n3check.formats.bundle import FLAVOURS, INDEPENDENT, Observable, Table
+
+#: The photon is zero at the fitting scale.
+COPIES = {"v15": "v", "v24": "v", "v35": "v", "t24": "sng", "t35": "sng"}
+#: (independent flavours, 14)
+EXPANSION = np.array([[COPIES.get(f, f) == own for f in FLAVOURS] for own in INDEPENDENT], float)
+
+
+class StackedTables:
+    def __init__(self, observables: Mapping[str, Observable]) -> None:
+        self._observables = observables
+        tables = [table for observable in observables.values() for table in observable.tables]
+        self.nodes = np.array(sorted({x for table in tables for x in table.x}))
+        self._linear = [table for table in tables if not table.hadronic]
+        self._hadronic = [table for table in tables if table.hadronic]
+        #: The entries of the vector that each hadronic table reads, and then all the others.
+        self._reads = [np.unique(self._places(table)[0]) for table in self._hadronic]
+        places = [self._places(table)[0].ravel() for table in self._linear]
+        self._reads.append(np.unique(np.concatenate([np.zeros(0, int), *places])))
+
+    def _places(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        """Where in the vector the channels read, (channels, hadrons, x); and their values."""
+        kept = EXPANSION.sum(axis=0)[table.channels].all(axis=1)
+        flavours = EXPANSION.argmax(axis=0)[table.channels[kept]]
+        places = flavours[:, :, None] * len(self.nodes) + np.searchsorted(self.nodes, table.x)
+        return places, table.values[:, kept]
+
+    def constants(self) -> dict[str, np.ndarray]:
+        arrays = {
+            f"hadronic/{index}": self._quadratic_form(table, reads)
+            for index, (table, reads) in enumerate(zip(self._hadronic, self._reads, strict=False))
+        }
+        if self._linear:
+            arrays["linear"] = np.hstack([self._matrix(table) for table in self._linear])
+        return arrays
+
+    def _matrix(self, table: Table) -> np.ndarray:
+        """(reads, points)"""
+        places, values = self._places(table)
+        matrix = np.zeros((len(self._reads[-1]), len(values)))
+        np.add.at(
+            matrix, np.searchsorted(self._reads[-1], places[:, 0]), np.moveaxis(values, 0, -1)
+        )
+        return matrix
+
+    def _quadratic_form(self, table: Table, reads: np.ndarray) -> np.ndarray:
+        """A symmetric matrix for each point, side by side: (reads, points × reads)."""
+        places, values = self._places(table)
+        first, second = np.searchsorted(reads, places).swapaxes(0, 1)
+        form = np.zeros((len(reads), len(reads), len(values)))
+        np.add.at(form, (first[:, :, None], second[:, None, :]), np.moveaxis(values, 0, -1))
+        symmetric = (form + form.swapaxes(0, 1)) / 2
+        return symmetric.swapaxes(1, 2).reshape(len(reads), len(values) * len(reads))
+
+    def __call__(self, data: Data, pdf: Tensor) -> dict[str, Tensor]:
+        """From (replicas, flavours, nodes) to each observable's (replicas, points)."""
+        entries = ops.transpose(ops.reshape(pdf, (pdf.shape[0], -1)))
+        taken = ops.transpose(ops.take(entries, np.concatenate(self._reads), axis=0))
+        *vectors, rest = pieces(taken, list(map(len, self._reads)))
+        hadronic = [
+            _quadratic(vector, data[f"hadronic/{index}"], len(self._hadronic[index].values))
+            for index, vector in enumerate(vectors)
+        ]
+        sizes = [len(table.values) for table in self._linear]
+        linear = pieces(ops.matmul(rest, data["linear"]), sizes) if sizes else []
+        results = iter(linear), iter(hadronic)
+        return {
+            name: _combine(own.operation, [next(results[table.hadronic]) for table in own.tables])
+            for name, own in self._observables.items()
+        }
+
+
+def _quadratic(vector: Tensor, forms: Tensor, points: int) -> Tensor:
+    """The gradient of v·Sv is 2Sv, which is at hand. So each table is read only once."""
+    images = ops.matmul(ops.stop_gradient(vector), forms)
+    images = ops.reshape(images, (vector.shape[0], points, vector.shape[1]))
+    values = ops.sum(images * vector[:, None, :], axis=2)
+    return 2 * values - ops.stop_gradient(values)
+
+
+def _combine(operation: str, operands: list[Tensor]) -> Tensor:
+    def total(parts: list[Tensor]) -> Tensor:
+        return sum(parts[1:], start=parts[0])
+
+    if operation in ("NULL", "ADD", "SMT"):
+        return total(operands)
+    half = len(operands) // 2
+    first, second = total(operands[:half]), total(operands[half:])
+    if operation in ("RATIO", "SMN", "COM"):
+        return first / second
+    if operation == "ASY":
+        return (first - second) / (first + second)
+    return first - ops.abs(second)  # SUBTRACT_ABS and SUBTRACT_ABSPAIR

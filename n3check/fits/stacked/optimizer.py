@@ -1,0 +1,132 @@
+"""A stock Keras optimizer on stacked weights, with clipping and freezing for each replica."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from n3check.fits.model import Tensor, moments_of
+from n3check.fits.stacked import backend
+from n3check.fits.stacked.rows import as_rows, from_rows
+from n3check.probe.training import Training
+
+
+def per_replica(values: Tensor, like: Tensor) -> Tensor:
+    """Shape one value for each replica so that it broadcasts against a stacked tensor."""
+    return ops.reshape(values, (-1,) + (1,) * (len(like.shape) - 1))
+
+
+def replica_norms(gradient: Tensor) -> Tensor:
+    return ops.sqrt(ops.sum(ops.square(gradient), axis=tuple(range(1, len(gradient.shape)))))
+
+
+def clip(gradients: Sequence[Tensor], clipnorm: float) -> list[Tensor]:
+    """Clip each replica's slice as Keras clips a whole variable, rounding and overflow alike."""
+    limit = ops.convert_to_tensor(clipnorm, gradients[0].dtype)
+    return [g * limit / per_replica(ops.maximum(replica_norms(g), limit), g) for g in gradients]
+
+
+def clip_together(gradients: Sequence[Tensor], clipnorm: float) -> list[Tensor]:
+    """Keras's `global_clipnorm`, for each replica."""
+    norms = replica_norms(ops.stack([replica_norms(gradient) for gradient in gradients], axis=1))
+    limit = ops.convert_to_tensor(clipnorm, norms.dtype)
+    scales = limit / ops.maximum(norms, limit) + (norms - norms)  # an overflow gives NaN
+    return [gradient * per_replica(scales, gradient) for gradient in gradients]
+
+
+def _scalars(variables: Sequence[Any]) -> list[Any]:
+    return [variable for variable in variables if variable.ndim == 0]
+
+
+class StackedOptimizer:
+    """The stock update rules act on each element alone, so only their clipping is replaced."""
+
+    def __init__(self, training: Training, weights: Mapping[str, Any]) -> None:
+        self._training = training
+        self._optimizer = keras.optimizers.get(training.optimizer)
+        self.trainable = {name: weight for name, weight in weights.items() if weight.trainable}
+        self._optimizer.build(list(self.trainable.values()))
+        self.variables = list(self._optimizer.variables)
+        own = zip(self.trainable, moments_of(self.trainable.values(), self._optimizer), strict=True)
+        self.moments = {f"{name} {kind}": m for name, kinds in own for kind, m in kinds.items()}
+
+    def apply(self, gradients: Sequence[Tensor], active: Tensor) -> None:
+        """Update the active replicas, and leave every bit of the others.
+
+        A zero gradient would not freeze a replica, since momentum moves it on. Nor would a
+        multiplied mask, since NaN times zero is NaN.
+        """
+        weights = list(self.trainable.values())
+        state = [*weights, *self.moments.values()]
+        before = [ops.copy(variable) for variable in state]
+        self._optimizer.apply(self._clipped(gradients), weights)
+        for variable, old in zip(state, before, strict=True):
+            variable.assign(ops.where(per_replica(active, old), ops.copy(variable), old))
+
+    def _clipped(self, gradients: Sequence[Tensor]) -> list[Tensor]:
+        if math.isinf(self._training.clipnorm):
+            return list(gradients)
+        method = clip_together if self._training.global_clipnorm else clip
+        return method(gradients, self._training.clipnorm)
+
+    def skip_to(self, updates: int) -> None:
+        """Set the step count, and what else belongs to no weight, as so many updates leave them."""
+        spare, initial, loop = self._spare
+        for variable, value in zip(spare.variables, initial, strict=True):
+            variable.assign(value)
+        if updates:
+            loop((), updates)
+        ours, theirs = (_scalars(own.variables) for own in (self, spare))
+        for variable, source in zip(ours, theirs, strict=True):
+            variable.assign(source.numpy())
+
+    @cached_property
+    def _spare(self) -> tuple["StackedOptimizer", list[np.ndarray], backend.Loop]:
+        """Another optimizer, its initial values, and a loop in which it updates a dummy weight."""
+        dtype = self._training.dtype
+        dummy = keras.Variable(np.zeros((1, 1), dtype), dtype=dtype)
+        spare = StackedOptimizer(self._training, {"dummy": dummy})
+
+        def update(_: Any) -> tuple[()]:
+            spare.apply([ops.zeros((1, 1), dtype)], ops.ones(1, "bool"))
+            return ()
+
+        loop = backend.compile_loop(update, [dummy, *spare.variables], [], dtype)
+        return spare, [np.array(variable.numpy()) for variable in spare.variables], loop
+
+
+class JoinedOptimizer(StackedOptimizer):
+    """For many small weights: the stock rule runs once, on all of them side by side.
+
+    That halves the time to compile. The weights and their moments stay variables of their own.
+    """
+
+    def __init__(self, training: Training, weights: Mapping[str, Any]) -> None:
+        super().__init__(training, weights)
+        own = list(self.trainable.values())
+        joined = keras.Variable(as_rows(own), dtype=training.dtype)
+        self._optimizer = keras.optimizers.get(self._training.optimizer)
+        self._optimizer.build([joined])
+        (kinds,) = moments_of([joined], self._optimizer)
+        #: Each joined variable with those that it stands for, the weights first.
+        self._joins = [(joined, own)] + [
+            (moment, [self.moments[f"{name} {kind}"] for name in self.trainable])
+            for kind, moment in kinds.items()
+        ]
+        self.variables = [*_scalars(self._optimizer.variables), *self.moments.values()]
+
+    def apply(self, gradients: Sequence[Tensor], active: Tensor) -> None:
+        before = [as_rows(parts) for _, parts in self._joins]
+        for (joined, _), rows in zip(self._joins, before, strict=True):
+            joined.assign(rows)
+        self._optimizer.apply([as_rows(self._clipped(gradients))], [self._joins[0][0]])
+        for (joined, parts), old in zip(self._joins, before, strict=True):
+            rows = ops.where(active[:, None], ops.copy(joined), old)
+            for part, new in zip(parts, from_rows(rows, [p.shape[1:] for p in parts]), strict=True):
+                if part.constraint:
+                    new = ops.where(per_replica(active, new), part.constraint(new), new)
+                part.assign(new)

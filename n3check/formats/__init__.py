@@ -1,0 +1,1 @@
+"""All that is read or written: runcards, logs, traces, checkpoints, bundles and fit folders."""

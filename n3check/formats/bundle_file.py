@@ -1,0 +1,82 @@
+"""Store a bundle as one HDF5 file. docs/formats.md describes the layout."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from n3check.formats import hdf5
+from n3check.formats.bundle import Bundle, Dataset, Observable, Table
+
+_LABELS = ("name", "variant", "cfac", "seed_name", "experiment", "process_type", "correlations")
+_NUMBERS = ("central", "t0", "stat", "systematics")
+_TABLE = ("x", "channels", "values")
+
+
+def write_bundle(bundle: Bundle, path: Path) -> None:
+    about = {
+        "origin": bundle.origin,
+        "credit": bundle.credit,
+        "datasets": [{key: getattr(d, key) for key in _LABELS} for d in bundle.datasets],
+        "penalties": list(bundle.penalties),
+    }
+    datasets = {
+        index: _content(d.observable) | {k: getattr(d, k) for k in (*_NUMBERS, "multiplicative")}
+        for index, d in enumerate(bundle.datasets)
+    }
+    penalties = dict(enumerate(map(_content, bundle.penalties.values())))
+    hdf5.write_hdf5(path, "bundle", about, {"datasets": datasets, "penalties": penalties})
+
+
+def read_bundle(path: Path) -> Bundle:
+    with hdf5.reading_hdf5(path, "bundle") as file:
+        about = hdf5.read_about(file)
+        datasets = []
+        for index, labels in enumerate(about["datasets"]):
+            with _entry(file, f"datasets/{index}", labels["name"]) as group:
+                fields: dict[str, Any] = {
+                    k: tuple(v) if isinstance(v, list) else v for k, v in labels.items()
+                }
+                _require_texts(labels)
+                fields |= {key: hdf5.read_array(group, key).astype(float) for key in _NUMBERS}
+                fields["multiplicative"] = hdf5.read_array(group, "multiplicative").astype(bool)
+                datasets.append(Dataset(**fields, observable=_read_observable(group)))
+        penalties = {}
+        for index, name in enumerate(about["penalties"]):
+            with _entry(file, f"penalties/{index}", name) as group:
+                _require_texts({"name": name})
+                penalties[name] = _read_observable(group)
+        return Bundle(dict(about["origin"]), str(about["credit"]), tuple(datasets), penalties)
+
+
+def _require_texts(labels: dict[str, Any]) -> None:
+    for key, value in labels.items():
+        listed = key in ("cfac", "correlations")
+        if (key, value) != ("variant", None) and (
+            listed != isinstance(value, list)
+            or not all(isinstance(text, str) for text in (value if listed else [value]))
+        ):
+            raise ValueError(f"'{key}' must be {'a list of names' if listed else 'a name'}")
+
+
+@contextmanager
+def _entry(file: h5py.Group, key: str, name: str) -> Iterator[h5py.Group]:
+    try:
+        yield file[key]
+    except (KeyError, ValueError) as error:
+        raise ValueError(f"{key} ({name}): {error}") from error
+
+
+def _content(observable: Observable) -> dict[str, Any]:
+    tables = [{key: getattr(table, key) for key in _TABLE} for table in observable.tables]
+    return {"operation": observable.operation, "tables": dict(enumerate(tables))}
+
+
+def _read_observable(group: h5py.Group) -> Observable:
+    tables = []
+    for index in range(len(group["tables"])):
+        x, channels, values = hdf5.read_arrays(group, f"tables/{index}", _TABLE).values()
+        tables.append(Table(x.astype(float), channels, values.astype(float, copy=False)))
+    return Observable(str(hdf5.read_attribute(group, "operation")), tuple(tables))

@@ -1,0 +1,1 @@
+"""Read the training log of any program."""

@@ -1,0 +1,136 @@
+"""Decide about the keys that the schema does not hold: ignore them, or refuse them by name."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any
+
+from n3check.core.errors import BadInput, suggest
+from n3check.formats.runcard import schema
+from n3check.formats.runcard.ignored import IgnoredKey, Kind
+from n3check.formats.runcard.options import Options, Tolerances
+from n3check.formats.runcard.schema import subsection
+from n3check.formats.runcard.section import Section
+
+#: Keys that n3fit reads only under `--hyperopt`.
+HYPEROPT = ("kfold", "hyperscan_config", "hyperscan")
+
+#: Keys of n3fit that leave a replica's training as it is.
+IGNORED = {
+    "description", "maxcores", "debug", "tensorboard", "save", "savepseudodata", "sampling",
+    "parallel_models", "custom_group", "meta", "lhagrid", "pos", "mutsize", "mutprob", *HYPEROPT,
+}  # fmt: skip
+
+#: Keys that change n3fit's covariance unless they have these values. Runcards with them have
+#: always been accepted, so they make the verdict `untested` instead of being refused.
+UNFOLLOWED = {
+    "norm_threshold": None,
+    "use_weights_in_covmat": True,
+    "t0theoryid": None,
+    "use_t0": True,
+}
+
+#: Keys that look as if they change the training, but that n3fit 4.1.5 drops.
+DROPPED = {"regularizer", "regularizer_args", "momentum", "nesterov", "threshold_positivity"}
+
+#: Keys that change the training in a way that n3check does not follow.
+UNSUPPORTED = {
+    "theorycovmatconfig": "theory covariances are",
+    "fiatlux": "QED fits are",
+    "closuretest": "closure tests are",
+    "positivity_bound": "polarised fits are",
+    "trial_specs": "hyperopt trials are",
+    "hyperopt": "hyperopt is",
+    "load": "loading weights is",
+    "load_weights_from_fit": "loading weights is",
+    "feature_scaling_points": "feature scaling is",
+    "interpolation_points": "feature scaling is",
+    "allow_legacy_names": "old dataset names are",
+    "sys": "old dataset names are",
+    "metadata_group": "grouping other than by experiment is",
+    "data_grouping": "grouping other than by experiment is",
+    "use_cuts": "cuts other than 'internal' are",
+    "maxTau": "this cut is",
+    **dict.fromkeys(
+        ("filter_rules", "default_filter_rules", "filter_defaults", "default_filter_settings"),
+        "replacing the cut rules is",
+    ),
+}
+
+#: Keys of the `n3check` section that earlier releases ignored elsewhere, so they still are.
+_ONCE_IGNORED = ("xfail", "fit", "conditions")
+
+#: n3fit looks a key up at the top level and in each of these, and the last that has it wins.
+#: So a key in the wrong one still takes effect.
+SCOPES: dict[str, type[Section]] = {
+    "datacuts": schema.DataCuts,
+    "theory": schema.Theory,
+    "fitting": schema.Fitting,
+}
+_SHARED_SCOPE: dict[str, type[Section]] = {"the top level": schema.Runcard, **SCOPES}
+
+
+def review(
+    content: Any, section: type[Section] = schema.Runcard, path: str = ""
+) -> Iterator[IgnoredKey]:
+    """Raise `BadInput` for a key that must not be ignored; yield those worth a word."""
+    if isinstance(content, list) and path:
+        for index, item in enumerate(content):
+            if isinstance(item, dict):
+                yield from review(item, section, f"{path[:-1]}[{index}].")
+    elif isinstance(content, dict):
+        for key, value in content.items():
+            if key not in section.model_fields:
+                if kind := _other_key(str(key), value, section, f"{path}{key}"):
+                    yield IgnoredKey(f"{path}{key}", kind)
+            elif inner := subsection(section, key):
+                yield from review(value, inner, f"{path}{key}.")
+
+
+def _other_key(key: str, value: Any, section: type[Section], path: str) -> Kind | None:
+    known = section.model_fields
+    if section in (Options, Tolerances):
+        raise BadInput(f"{path}: unknown key; {suggest(key, known)}")
+    if key in HYPEROPT and value:
+        return "hyperopt"
+    if key in IGNORED or (key, value) == ("use_cuts", "internal"):
+        return None
+    if key in UNSUPPORTED:
+        if value is None or value is False:
+            return None
+        raise BadInput(f"{path}: changes the fit, and {UNSUPPORTED[key]} not supported")
+    if key in DROPPED:
+        return "dropped"
+    if section in _SHARED_SCOPE.values():
+        if key in UNFOLLOWED:
+            return None if value is UNFOLLOWED[key] else "unfollowed"
+        for place, other in (_SHARED_SCOPE | {"n3check": Options}).items():
+            if key in other.model_fields and key not in _ONCE_IGNORED:
+                raise BadInput(f"{path}: this key belongs in {place}")
+    if close := get_close_matches(key, [*known, *UNSUPPORTED], n=1, cutoff=0.82):
+        raise BadInput(f"{path}: unknown key; did you mean '{close[0]}'?")
+    return "unknown"
+
+
+def hyperopt_keys(content: dict[str, Any]) -> list[IgnoredKey]:
+    """Of any runcard that n3fit takes."""
+    scopes = {"": content} | {f"{name}.": content.get(name) for name in _SHARED_SCOPE}
+    return [
+        IgnoredKey(path + key, "hyperopt")
+        for path, scope in scopes.items()
+        for key in HYPEROPT
+        if isinstance(scope, dict) and scope.get(key)
+    ]
+
+
+def require_known(keys: list[str], section: type[Section] | None, any_key: bool) -> None:
+    """Refuse to `--set` a key that nothing would read."""
+    for key in keys:
+        if section is None or key in (*IGNORED, *DROPPED, *UNFOLLOWED, *UNSUPPORTED):
+            return
+        if key.isdecimal():
+            continue
+        if key not in section.model_fields:
+            if any_key and not get_close_matches(key, section.model_fields, cutoff=0.82):
+                return
+            raise BadInput(f"unknown key '{key}'; {suggest(key, section.model_fields)}")
+        section = subsection(section, key)

@@ -1,0 +1,179 @@
+"""Start a worker, and use a fit in it as if it were in this process."""
+
+import io
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any, Self
+
+from n3check.core.environment import PACKAGE
+from n3check.core.errors import CouldNotRun, Crashed
+from n3check.core.fit import Interface, no_progress
+from n3check.core.job import Job
+from n3check.launch.pipe import WatchedPipe
+from n3check.launch.proxy import Channel, stand_in
+from n3check.launch.settings import variables
+from n3check.launch.waiting import DEFAULT_LIMIT, GivenUp, Silence, WaitLimit, activity
+from n3check.launch.worker import ERRORS, VOCABULARY
+from n3check.probe.plan import Progress
+from n3check.probe.wire import Message, WireError
+
+_LINES_SHOWN = 6
+_WAIT_SECONDS, _DYING_SECONDS = 600, 10
+#: The signals with which a program dies of its own fault. Any other came from outside.
+_OWN_FAULT = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGILL", "SIGBUS")
+
+
+class Worker:
+    """A process with the settings of one job. It starts importing Keras at once."""
+
+    def __init__(
+        self, job: Job, progress: Progress = no_progress, limit: WaitLimit = DEFAULT_LIMIT
+    ) -> None:
+        self._name = "subject" if job.mode == "parallel" else "reference"
+        self._progress, self._keys = progress, count()
+        self._death: CouldNotRun | None = None
+        self._unanswered = 0
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
+        self._process = subprocess.Popen(
+            _command(job),
+            bufsize=0,
+            cwd=job.folder,
+            env=variables(job),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends us
+        )
+        assert self._process.stdin and self._process.stdout
+        pid = self._process.pid
+        problem = f"the {self._name}'s worker (process {pid}) is stopped or frozen"
+        silence = partial(Silence, limit, _WAIT_SECONDS, partial(activity, pid), problem)
+        self._requests = WatchedPipe(self._process.stdin, silence)
+        self._replies = io.BufferedReader(WatchedPipe(self._process.stdout, silence))
+        self._killed = False
+        try:
+            self._send(job.portable)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._kill()
+        for file in (self._requests, self._replies, self._log):
+            with suppress(OSError):
+                file.close()
+
+    def _kill(self) -> None:
+        """What the fit has started ends with it, and only once, as its number may be used again."""
+        if not self._killed:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._killed = True
+            with suppress(subprocess.TimeoutExpired):  # one that hangs in the kernel cannot die
+                self._process.wait(_DYING_SECONDS)
+
+    def fit(self, job: Job, interface: type[Interface]) -> Interface:
+        """A stand-in for the job's fit, which is built at the first call of one of its methods."""
+        return stand_in(interface, partial(self.channel, job))
+
+    def channel(self, job: Job) -> Channel:
+        return _Channel(self, next(self._keys), job.portable)
+
+    @property
+    def dead(self) -> bool:
+        return self._death is not None
+
+    def ask(self, key: int, job: Job | None, method: str, arguments: tuple[Any, ...]) -> None:
+        """Send a call and go on. Unless `answer` comes next, its result or error is dropped."""
+        self._send((key, job, method, arguments))
+        self._unanswered += 1
+
+    def answer(self) -> Any:
+        """That of the latest call."""
+        if self._death:
+            raise self._death
+        assert self._unanswered, "another call has taken this answer"
+        while True:
+            try:
+                kind, content = VOCABULARY.decode(Message.read(self._replies))
+            except GivenUp as silence:
+                self._give_up(silence)
+                raise
+            except (EOFError, WireError):
+                self._death = self._explain_death()
+                raise self._death from None
+            if kind == "progress":
+                self._progress(*content)
+                continue
+            self._unanswered -= 1
+            if self._unanswered:
+                continue
+            if kind == "result":
+                return content
+            name, message, notes = content
+            error_class = ERRORS.get(name, CouldNotRun)
+            error = error_class(f"the {self._name} crashed: " * (error_class is Crashed) + message)
+            error.__notes__ = notes
+            raise error
+
+    def _send(self, request: Any) -> None:
+        try:
+            with suppress(BrokenPipeError):  # reading the answer will tell how it died
+                if not self._death:
+                    VOCABULARY.encode(request).write(self._requests)
+        except GivenUp as error:
+            self._give_up(error)
+
+    def _give_up(self, error: GivenUp) -> None:
+        self._death = error
+        self._kill()
+
+    def _explain_death(self) -> CouldNotRun:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_DYING_SECONDS)
+        self._kill()
+        status = self._process.wait()
+        name = next((known.name for known in signal.Signals if known == -status), "")
+        how = f"was killed by {name}" if name else f"ended with status {status}"
+        hint = "; memory may have run out" if name == "SIGKILL" else ""
+        kind = Crashed if status >= 0 or name in _OWN_FAULT else CouldNotRun
+        death = kind(f"the {self._name}'s worker {how}{hint}")
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        death.add_note("\n".join(lines[-_LINES_SHOWN:]))
+        return death
+
+
+class _Channel:
+    def __init__(self, worker: Worker, key: int, job: Job) -> None:
+        self._worker, self._key = worker, key
+        self._unsent: Job | None = job
+
+    def ask(self, method: str, arguments: tuple[Any, ...]) -> Callable[[], Any]:
+        job, self._unsent = self._unsent, None
+        self._worker.ask(self._key, job, method, arguments)
+        return self._worker.answer
+
+
+def _command(job: Job) -> list[str]:
+    """A checkout from before the wire has no probe, and is served by ours."""
+    python = job.executable or (job.python.executable if job.python else sys.executable)
+    packages = (Path(entry, "n3check") for entry in job.path or ())
+    package = next((own for own in packages if (own / "__init__.py").is_file()), PACKAGE)
+    if (package / "probe" / "__main__.py").is_file():
+        return [python, "-P", "-m", "n3check.probe"]
+    return [python, "-P", str(PACKAGE / "probe"), "n3check_probe.before_wire:OlderHost"]

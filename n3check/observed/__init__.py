@@ -1,1 +1,0 @@
-"""A subject whose loop returns to the host after each epoch, whoever wrote that loop."""

@@ -1,0 +1,101 @@
+"""Check one subject in many versions, always with the running checks and reference."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Literal, NamedTuple, Self
+
+from n3check.core.errors import BadInput
+from n3check.core.result import CheckResult, Report
+from n3check.driver.run import Run
+from n3check.driver.setup import Setup
+from n3check.driver.subjects.case import Notify
+from n3check.launch.pool import Pool
+from n3check.launch.source import Source
+from n3check.probe.plan import Progress
+from n3check.workflows.history.environments import same
+
+Status = Literal["good", "bad", "skip"]
+
+
+class Version(NamedTuple):
+    name: str  # a commit's hash, or a release's number
+    title: str  # for people
+    source: Source
+    pins: Mapping[str, str] = {}  # the releases that its subject must really import
+
+
+class Trial(NamedTuple):
+    status: Status
+    report: Report
+
+    @classmethod
+    def impossible(cls, reason: object) -> Self:
+        return cls("skip", Report((CheckResult("run", "error", str(reason)),)))
+
+    @property
+    def decisive(self) -> CheckResult | None:
+        """The check that failed, or else the first that could not run."""
+        checks = self.report.checks
+        return next((c for status in ("fail", "error") for c in checks if c.status == status), None)
+
+    @property
+    def words(self) -> str:
+        if self.status == "good":
+            return ""
+        check = self.decisive
+        return f"{check.name}: {check.summary}" if check else "no check passed"
+
+
+class TrialRunner:
+    """`rows` lists each trial so far, for the report."""
+
+    def __init__(self, setup: Setup, progress: Progress, notify: Notify) -> None:
+        self.setup, self.notify, self._notify_once = setup, notify, cache(notify)
+        self._pool = Pool(progress, setup.sharing.limit)
+        self.rows: list[dict[str, str]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._pool.close()
+
+    def judge(
+        self, version: Version, check: str | None = None, *, only: bool = False, why: bool = False
+    ) -> Trial:
+        """Run the checks up to the first failure, or `only` this one; `why` diagnoses it.
+
+        Without a failure, a version is good if that `check` passes, whatever could not run beside
+        it. Bad input is the user's at the first trial. Later it is the version's, and skips it.
+        """
+        try:
+            report = self._run(version.source, check if only else None, why)
+        except BadInput as error:
+            if not self.rows:
+                raise
+            return self.noted(version, Trial.impossible(error))
+        finally:
+            self._pool.close_foreign()
+        found = (report.about.get("subject") or {}).get("packages") or version.pins
+        if wrong := [name for name, own in version.pins.items() if not same(found.get(name), own)]:
+            reason = f"the subject imported {wrong[0]} {found.get(wrong[0])} instead"
+            return self.noted(version, Trial.impossible(reason))
+        passed = [own.name for own in report.checks if own.status == "pass"]
+        good = check in passed if check else report.verdict == "agree"
+        status: Status = "bad" if report.verdict == "disagree" else "good" if good else "skip"
+        return self.noted(version, Trial(status, report))
+
+    def noted(self, version: Version, trial: Trial) -> Trial:
+        row = {"name": version.name, "title": version.title, "status": trial.status}
+        self.rows.append(row | {"summary": trial.words})
+        self.notify(f"{trial.status:4}  {version.title}" + f"\n      {trial.words}".rstrip())
+        return trial
+
+    def _run(self, source: Source, only: str | None, diagnose: bool) -> Report:
+        setup = replace(self.setup, case=self.setup.case.at(source), writes_reproducer=False)
+        with Run(setup, notify=self._notify_once, pool=self._pool) as run:
+            for name in [only] if only else setup.checks:
+                if run.check(name, diagnose=diagnose).status == "fail":
+                    break
+            return replace(run.finish(), checks=tuple(run.results.values()))
