@@ -65,4 +65,5 @@ class Pool:
             connect()
         yield stand_in(interface, connect)
         if connect.cache_info().currsize and kind in self._workers:
-            connect().ask("forget", ())
+            ask = connect()
+            ask("forget", ())

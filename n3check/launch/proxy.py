@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, cast
 
 from n3check.core.fit import Interface
 
-
-class Channel(Protocol):
-    def ask(self, method: str, arguments: tuple[Any, ...]) -> Callable[[], Any]:
-        """Send a call and go on. Returns what waits for its answer, unless another call follows."""
+#: Sends a call and goes on. It returns what waits for the answer, unless another call follows.
+Channel = Callable[[str, tuple[Any, ...]], Callable[[], Any]]
 
 
 def stand_in(interface: type[Interface], connect: Callable[[], Channel]) -> Interface:
@@ -33,4 +31,5 @@ class _Method(NamedTuple):
         return self.ahead(*arguments)()
 
     def ahead(self, *arguments: Any) -> Callable[[], Any]:
-        return self.connect().ask(self.name, arguments)
+        ask = self.connect()
+        return ask(self.name, arguments)

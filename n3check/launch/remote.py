@@ -91,19 +91,22 @@ class Worker:
         return stand_in(interface, partial(self.channel, job))
 
     def channel(self, job: Job) -> Channel:
-        return _Channel(self, next(self._keys), job.portable)
+        """To a new fit. Its job goes along with the first call."""
+        key, jobs = next(self._keys), iter([job.portable])
+
+        def ask(method: str, arguments: tuple[Any, ...]) -> Callable[[], Any]:
+            self._send((key, next(jobs, None), method, arguments))
+            self._unanswered += 1
+            return self._answer
+
+        return ask
 
     @property
     def dead(self) -> bool:
         return self._death is not None
 
-    def ask(self, key: int, job: Job | None, method: str, arguments: tuple[Any, ...]) -> None:
-        """Send a call and go on. Unless `answer` comes next, its result or error is dropped."""
-        self._send((key, job, method, arguments))
-        self._unanswered += 1
-
-    def answer(self) -> Any:
-        """That of the latest call."""
+    def _answer(self) -> Any:
+        """That of the latest call. The results and errors of earlier ones are dropped."""
         if self._death:
             raise self._death
         assert self._unanswered, "another call has taken this answer"
@@ -156,17 +159,6 @@ class Worker:
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         death.add_note("\n".join(lines[-_LINES_SHOWN:]))
         return death
-
-
-class _Channel:
-    def __init__(self, worker: Worker, key: int, job: Job) -> None:
-        self._worker, self._key = worker, key
-        self._unsent: Job | None = job
-
-    def ask(self, method: str, arguments: tuple[Any, ...]) -> Callable[[], Any]:
-        job, self._unsent = self._unsent, None
-        self._worker.ask(self._key, job, method, arguments)
-        return self._worker.answer
 
 
 def _command(job: Job) -> list[str]:

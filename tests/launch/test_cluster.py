@@ -151,7 +151,7 @@ def test_a_full_disk_costs_no_finished_replica(workers, tmp_path, monkeypatch):
         raise CouldNotRun("no space left")
 
     monkeypatch.setattr("n3check.launch.pool.Worker", workers)
-    workers.dead, workers.channel = False, lambda job: workers
+    workers.dead, workers.channel = False, lambda job: workers.ask
     workers.ask = lambda method, arguments: lambda: getattr(workers, method)(*arguments)
     words = "fit", "quick.yml", "--mode=sequential", "--jobs=1", "--out", tmp_path / "t.h5"
     with monkeypatch.context() as patch:
