@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple, Self
 
@@ -20,7 +21,7 @@ class _Kind(NamedTuple):
 
 class Pool:
     def __init__(self, progress: Progress = no_progress, limit: WaitLimit = DEFAULT_LIMIT) -> None:
-        self.progress, self.limit = progress, limit.reporting_to(progress)
+        self.progress, self.limit = progress, replace(limit, progress=progress)
         self._workers: dict[_Kind, Worker] = {}
 
     def __enter__(self) -> Self:

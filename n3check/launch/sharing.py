@@ -6,11 +6,12 @@ Each job runs in a worker with the same settings, so on like processors no bit d
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 from n3check.core.errors import BadInput
 from n3check.core.fit import Fit
 from n3check.core.job import Job
+from n3check.launch.cluster import Cluster, require_usable
 from n3check.launch.cores import Cores
 from n3check.launch.finished import FinishedFits
 from n3check.launch.waiting import DEFAULT_LIMIT, WaitLimit
@@ -18,11 +19,6 @@ from n3check.probe.plan import Plan, Progress
 from n3check.probe.trace import Trace
 
 Remote = TypeVar("Remote", bound=Fit)
-
-
-class Executor(Protocol):
-    def run(self, plans: Mapping[int, Plan], finished: Callable[[int, Trace], None]) -> None:
-        """Call `finished` once for each plan, in any order, but for one at a time."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +34,6 @@ class Sharing:
         if jobs is not None and not re.fullmatch(r"0*[1-9][0-9]{0,8}", str(jobs)):
             raise BadInput(f"--jobs: must be a whole number of at least 1, not {jobs!r}")
         if cluster is not None:
-            from n3check.launch.cluster import require_usable
-
             require_usable(cluster, jobs)
         return cls(None if jobs is None else int(jobs), cluster, WaitLimit.of(wait_limit))
 
@@ -69,17 +63,13 @@ def _is_own(job: Job) -> bool:
     return job.mode == "sequential" and job.fit is None
 
 
+@dataclass
 class _SharedOut:
-    def __init__(
-        self,
-        sharing: Sharing,
-        fit: Fit,
-        job: Job,
-        progress: Progress,
-        done: Callable[[FinishedFits], None],
-    ) -> None:
-        self._sharing, self._fit, self._job, self._progress = sharing, fit, job, progress
-        self._done = done
+    _sharing: Sharing
+    _fit: Fit
+    _job: Job
+    _progress: Progress
+    _done: Callable[[FinishedFits], None]
 
     def __getattr__(self, method: str) -> Any:
         return getattr(self._fit, method)
@@ -103,17 +93,17 @@ class _SharedOut:
             self._progress("sequential fits", len(traces), len(plans))
 
         if todo := {n: own for n, own in plans.items() if n not in traces}:
-            self._executor().run(todo, finished)
+            self._share_out(todo, finished)
         self._done(kept)
         return _joined([traces[n] for n in plan.replicas], reused)
 
-    def _executor(self) -> Executor:
-        limit = self._sharing.limit.reporting_to(self._progress)
-        if not self._sharing.cluster:
-            return Cores(self._job, self._fit, self._sharing.jobs, limit)
-        from n3check.launch.cluster import Cluster
-
-        return Cluster(self._job, self._sharing.cluster, self._sharing.jobs, limit)
+    def _share_out(self, plans: Mapping[int, Plan], finished: Callable[[int, Trace], None]) -> None:
+        """Call `finished` once for each plan, in any order, but for one at a time."""
+        limit = replace(self._sharing.limit, progress=self._progress)
+        if address := self._sharing.cluster:
+            Cluster(self._job, address, self._sharing.jobs, limit).run(plans, finished)
+        else:
+            Cores(self._job, self._fit, self._sharing.jobs, limit).run(plans, finished)
 
 
 def _joined(traces: list[Trace], reused: list[int]) -> Trace:

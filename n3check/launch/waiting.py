@@ -33,9 +33,6 @@ class WaitLimit:
                 return cls(seconds)
         raise BadInput(f"--wait-limit: must be a number of seconds above 0, or inf, not {given!r}")
 
-    def reporting_to(self, progress: Progress) -> Self:
-        return type(self)(self.seconds, progress)
-
 
 DEFAULT_LIMIT = WaitLimit()
 
