@@ -17,10 +17,9 @@ from n3check.core.environment import PACKAGE
 from n3check.core.errors import CouldNotRun, Crashed
 from n3check.core.fit import Interface, no_progress
 from n3check.core.job import Job
-from n3check.launch.pipe import WatchedPipe
 from n3check.launch.proxy import Channel, stand_in
 from n3check.launch.settings import variables
-from n3check.launch.waiting import DEFAULT_LIMIT, GivenUp, Silence, WaitLimit, activity
+from n3check.launch.waiting import DEFAULT_LIMIT, GivenUp, Silence, WaitLimit, WatchedPipe, activity
 from n3check.launch.worker import ERRORS, VOCABULARY
 from n3check.probe.plan import Progress
 from n3check.probe.wire import Message, WireError

@@ -1,16 +1,20 @@
 """Wait for as long as the other party shows signs of life, and otherwise say so and give up."""
 
+import io
 import math
+import os
+import select
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.fit import no_progress
 from n3check.probe.plan import Progress
 
 _QUIET_SECONDS = 5
+_POLL_SECONDS = 0.5
 
 
 class GivenUp(CouldNotRun):
@@ -69,3 +73,36 @@ def activity(pid: int) -> list[object]:
             with suppress(psutil.Error):
                 found.append((process.pid, process.cpu_times(), process.num_ctx_switches()))
     return found
+
+
+class WatchedPipe(io.RawIOBase):
+    """A worker's pipe. Each wait is counted in a new `silence()`, which raises at its limit."""
+
+    def __init__(self, pipe: IO[bytes], silence: Callable[[], Silence]) -> None:
+        self._pipe, self._silence = pipe, silence
+        os.set_blocking(pipe.fileno(), False)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any, /) -> int:
+        self._wait(select.POLLIN)
+        return os.readv(self._pipe.fileno(), [buffer])
+
+    def write(self, content: Any, /) -> int:
+        """Writes all of it, unlike other raw files."""
+        rest = whole = memoryview(content)
+        while rest:
+            self._wait(select.POLLOUT)
+            rest = rest[os.write(self._pipe.fileno(), rest) :]
+        return len(whole)
+
+    def close(self) -> None:
+        self._pipe.close()
+        super().close()
+
+    def _wait(self, event: int) -> None:
+        poll, silence = select.poll(), self._silence()
+        poll.register(self._pipe, event)
+        while not poll.poll(1000 * _POLL_SECONDS):
+            silence.add(_POLL_SECONDS)

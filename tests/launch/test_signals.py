@@ -15,7 +15,7 @@ from support import COMMAND, problem_of, read_report
 import n3check
 from n3check.core.errors import CouldNotRun
 from n3check.core.job import Job
-from n3check.launch import pipe
+from n3check.launch import waiting
 from n3check.launch.remote import Worker
 from n3check.launch.waiting import WaitLimit
 
@@ -168,7 +168,7 @@ class Fit:
 
 @pytest.fixture
 def worker(monkeypatch):
-    monkeypatch.setattr(pipe, "_POLL_SECONDS", 0.1)
+    monkeypatch.setattr(waiting, "_POLL_SECONDS", 0.1)
     said = []
     job = Job(problem_of("quick.yml"), "parallel", "tensorflow", fit=f"{__name__}:Fit")
     with Worker(job, limit=WaitLimit(1, lambda label, *_: said.append(label))) as running:
