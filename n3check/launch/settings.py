@@ -35,17 +35,18 @@ def import_path() -> tuple[str, ...]:
     return tuple(entry for entry in sys.path if entry)
 
 
-def package_alone() -> str:
-    """A folder that offers this n3check to another Python, and no other package of ours."""
-    return _linked_package().name
+def folder_until_exit() -> Path:
+    folder = tempfile.TemporaryDirectory(prefix="n3check-")
+    atexit.register(folder.cleanup)
+    return Path(folder.name)
 
 
 @cache
-def _linked_package() -> tempfile.TemporaryDirectory[str]:
-    folder = tempfile.TemporaryDirectory(prefix="n3check-")
-    atexit.register(folder.cleanup)
-    Path(folder.name, "n3check").symlink_to(PACKAGE)
-    return folder
+def package_alone() -> str:
+    """A folder that offers this n3check to another Python, and no other package of ours."""
+    folder = folder_until_exit()
+    (folder / "n3check").symlink_to(PACKAGE)
+    return str(folder)
 
 
 def find_python(given: str) -> str | None:

@@ -1,8 +1,6 @@
 """Where a subject's code and packages come from, if not from where the judge's do."""
 
-import atexit
 import os
-import tempfile
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -10,10 +8,10 @@ from typing import NamedTuple
 
 from n3check.core.errors import CouldNotRun
 from n3check.core.job import Job
-from n3check.launch.settings import import_path, package_alone
+from n3check.launch.settings import folder_until_exit, import_path, package_alone
 
 #: A checkout of n3check holds one of these: the probe, or the worker from before the wire.
-WORKERS = ("n3check/probe/__main__.py", "n3check/run/worker.py")
+_WORKERS = ("n3check/probe/__main__.py", "n3check/run/worker.py")
 #: An editable installation offers the user's tree to every process, whatever its PYTHONPATH.
 _FENCE = """
 import os, sys
@@ -51,7 +49,7 @@ class Source(NamedTuple):
 
     def require_n3check(self) -> None:
         """Without it, the import would find the running n3check, and check that instead."""
-        if self.checkout and not holds_n3check(self.checkout):
+        if self.checkout and not any((self.checkout / name).is_file() for name in _WORKERS):
             raise CouldNotRun("the checkout does not hold n3check's stacked fit")
 
     def subject(self, job: Job) -> Job:
@@ -93,7 +91,7 @@ class Source(NamedTuple):
         entries = [str(Path(e).absolute()) for e in given if e] if self.python else import_path()
         kept = [e for e in entries if "-packages" in e or not self._inside(Path(e))]
         if self.checkout and self.repository:
-            kept.insert(0, _fence(self.repository, self.checkout).name)
+            kept.insert(0, _fence(self.repository, self.checkout))
         return [package_alone(), *kept]
 
     def _inside(self, path: Path) -> Path | None:
@@ -107,14 +105,9 @@ HERE = Source()
 
 
 @cache
-def _fence(repository: Path, checkout: Path) -> tempfile.TemporaryDirectory[str]:
+def _fence(repository: Path, checkout: Path) -> str:
     """A folder for the PYTHONPATH, with which Python imports nothing from the user's tree."""
-    folder = tempfile.TemporaryDirectory(prefix="n3check-")
-    atexit.register(folder.cleanup)
+    folder = folder_until_exit()
     places = f"TREE, CHECKOUT = {str(repository)!a}, {str(checkout)!a}"
-    Path(folder.name, "sitecustomize.py").write_text(places + _FENCE)
-    return folder
-
-
-def holds_n3check(checkout: Path) -> bool:
-    return any((checkout / name).is_file() for name in WORKERS)
+    (folder / "sitecustomize.py").write_text(places + _FENCE)
+    return str(folder)
