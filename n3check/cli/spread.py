@@ -42,8 +42,7 @@ def spread(settings: tuple[str, ...], effect: str | None, out: Path | None, **op
     The first is the baseline.
     """
     from n3check.formats.files import require_writable
-    from n3check.report.json_file import report_path
-    from n3check.report.store import stored
+    from n3check.report.store import report_path, stored
     from n3check.workflows.spread.study import Effect, Study
     from n3check.workflows.spread.text import seeds_line, table_lines
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from n3check.core.errors import BadInput
 from n3check.formats.files import write_text
 from n3check.formats.upgrades import upgraded_json
-from n3check.report.json_file import report_path
-from n3check.report.store import PAGE
+from n3check.report.store import PAGE, report_path
 
 _ASIDE = ".n3check-earlier-"
 _PLOT, _INDEX = "spread.png", ".n3check-folders"

@@ -1,15 +1,18 @@
 """Write a report's files."""
 
+import json
+import math
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from n3check.core.environment import provenance
 from n3check.core.errors import N3CheckError
 from n3check.core.result import Report
-from n3check.formats.files import require_writable
-from n3check.report.json_file import report_path, write_report
+from n3check.formats.files import require_writable, write_text
+from n3check.formats.upgrades import current_format
 
 PAGE = "report.html"
 
@@ -39,3 +42,34 @@ def stored(report: Report, out: Path | None) -> Report:
             report_path(out).unlink(missing_ok=True)  # it may be an earlier one
             write_report(report, out)
     return report
+
+
+def report_path(folder: Path) -> Path:
+    return folder / "report.json"
+
+
+def write_report(report: Report, folder: Path) -> None:
+    """docs/formats.md describes `report.json`."""
+    content = {
+        "format": current_format("report"),
+        "verdict": report.verdict,
+        "checks": [{k: v for k, v in asdict(c).items() if k != "account"} for c in report.checks],
+        "account": [{"check": name} | asdict(entry) for name, entry in report.account],
+        **report.about,
+    }
+    write_text(report_path(folder), as_json(content, indent=2))
+
+
+def as_json(content: Any, indent: int | None = None) -> str:
+    return json.dumps(_plain(content), indent=indent, allow_nan=False) + "\n"
+
+
+def _plain(content: Any) -> Any:
+    """JSON has no NaN or infinity, so they become text."""
+    if isinstance(content, dict):
+        return {key: _plain(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [_plain(value) for value in content]
+    if isinstance(content, float) and not math.isfinite(content):
+        return str(content)
+    return content

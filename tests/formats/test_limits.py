@@ -162,7 +162,7 @@ from n3check.core.errors import CouldNotRun
 from n3check.core.result import Report
 from n3check.core.trace_file import read_trace, write_trace
 from n3check.pdf.bundle_file import read_bundle, write_bundle
-from n3check.report.json_file import write_report
+from n3check.report.store import write_report
 
 trace, bundle = read_trace(Path(sys.argv[1])), read_bundle(Path(sys.argv[2]))
 writers = {

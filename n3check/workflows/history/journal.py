@@ -13,7 +13,7 @@ from n3check.core.plot_data import Curve, Night, PlotData
 from n3check.core.result import EXIT_STATUS, Report
 from n3check.formats.files import require_writable
 from n3check.formats.upgrades import current_format, upgraded_json
-from n3check.report.json_file import as_json
+from n3check.report.store import as_json
 
 _START = b'{"format": '
 _PLACE = (

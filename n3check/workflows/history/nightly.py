@@ -14,10 +14,9 @@ from n3check.core.plot_data import PlotData
 from n3check.core.result import EXIT_BAD_INPUT, CheckResult, Report
 from n3check.formats.files import require_writable, write_text
 from n3check.report.earlier import nightly_folder, without_earlier_results
-from n3check.report.json_file import report_path
 from n3check.report.junit import junit_xml
 from n3check.report.markdown import summary_markdown
-from n3check.report.store import PAGE, stored
+from n3check.report.store import PAGE, report_path, stored
 from n3check.report.text import overview
 from n3check.workflows.history.journal import Journal
 
