@@ -1,8 +1,8 @@
-"""Write the smallest runcard that still shows a failure."""
+"""Search for the smallest runcard that still shows a failure, and write it."""
 
 import io
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ from n3check.core.errors import BadInput
 from n3check.core.job import Changes
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose.causes import COUPLING
-from n3check.diagnose.shrink import shrink
 from n3check.driver.subjects.case import Case
 from n3check.formats.files import write_text
 
 FILE_NAME = "reproducer.yml"
+#: Each trial compiles a fit, which takes seconds.
+MOST_TRIALS = 8
 
 
 def write_reproducer(
@@ -52,6 +53,32 @@ def write_reproducer(
         }
     command = shlex.join(["n3check", "run", str(path), *(case.flags or [])])
     return {"command": command, "runcard": str(path), **size}
+
+
+def shrink(cuts: Sequence[Sequence[Changes]], fails: Callable[[Changes], bool]) -> Changes:
+    """`cuts` holds, for each way of being smaller, its options from the smallest on.
+
+    The smallest of everything often fails, so that is tried first, with each option of the first
+    way. After that, each way keeps its first option that still fails.
+    """
+    tried: list[Changes] = []
+
+    def attempt(changes: Changes) -> bool:
+        if changes in tried or len(tried) == MOST_TRIALS:
+            return False
+        tried.append(changes)
+        return fails(changes)
+
+    cuts = [options for options in cuts if options]
+    rest = {key: value for options in cuts[1:] for key, value in options[0].items()}
+    for option in cuts[0] if cuts else ():
+        if attempt({**option, **rest}):
+            return tried[-1]
+
+    kept: Changes = {}
+    for options in reversed(cuts):
+        kept = next(filter(attempt, ({**kept, **option} for option in options)), kept)
+    return kept
 
 
 def _alike(one: Divergence, other: Divergence) -> bool:
