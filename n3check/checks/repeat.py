@@ -1,21 +1,23 @@
 """`repeat`: the same fit, in two fresh processes and twice in one, gives the same bits."""
 
+import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from n3check.checks import conditions
-from n3check.checks.numerics.bits import BitDifference, first_difference
+from n3check.checks.numerics.bits import BitDifference, first_difference, relative_difference
 from n3check.checks.sides import Sides
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Recording
 from n3check.core.result import CheckResult
+from n3check.launch.conditions import changed_by
 from n3check.probe.record import Record
 from n3check.probe.segment import Segment
 
 NAME = "repeat"
 NEEDS = "repeats", "this KerasFit has no `train`"
+_HEADINGS = ("condition", "repeats", "result", "time")
 _ADVICE = (
     "All that came before this tensor was the same, so look at what computes it: a generator "
     "without a seed, the order of a set or of a folder's files, threads, or an atomic sum."
@@ -57,7 +59,7 @@ def run(sides: Sides) -> CheckResult:
     result = result or CheckResult(NAME, "pass", summary, details={"tensors": tensors})
     if not sides.conditions:
         return result
-    table = conditions.survey(sides, first, result.status == "pass", record)
+    table = _under_conditions(sides, first, result.status == "pass")
     return replace(result, details=result.details | table)
 
 
@@ -70,3 +72,40 @@ def _compare(sides: Sides, first: Record, again: Record, where: str) -> CheckRes
     order = ", but holds the same values in another order" if difference.permuted else ""
     summary = f"{divergence.headline} {where}{order}"
     return CheckResult(NAME, "fail", summary, divergence, {"same_values": difference.permuted})
+
+
+def _under_conditions(sides: Sides, base: Record, repeats: bool) -> dict[str, Any]:
+    """Change one setting of the process at a time. Returns each condition's row, and a table."""
+    rows: list[dict[str, Any]] = [
+        {"condition": "as it is", "repeats": repeats, "seconds": base.seconds}
+    ]
+    for name in sides.conditions:
+        sides.progress(f"repeating the fit with other {name}", 0, 0)
+        row: dict[str, Any] = {"condition": name}
+        try:
+            row["condition"], change = changed_by(name, base.environment)
+            with sides.fresh_subject(change) as one, sides.fresh_subject(change) as other:
+                first, second = (record(subject, sides.replicas) for subject in (one, other))
+        except CouldNotRun as error:
+            rows.append(row | {"not_tried": str(error)})
+            continue
+        difference = first_difference(first.moments, base.moments)
+        row["repeats"] = not first_difference(second.moments, first.moments)
+        row["first_differs"] = difference and difference.theirs.epoch
+        row["change"] = relative_difference(first.moments[-1], base.moments[-1], "weights")
+        rows.append(row | {"seconds": first.seconds})
+    cells = [_HEADINGS, *(_cells(row, base.seconds) for row in rows)]
+    widths = [max(len(row[i]) for row in cells if len(row) > 2 or not i) for i in range(4)]
+    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return {"conditions": rows, "table": table}
+
+
+def _cells(row: dict[str, Any], base_seconds: float) -> tuple[str, ...]:
+    if "not_tried" in row:
+        return row["condition"], f"not tried: {row['not_tried']}"
+    result = "the same bits" if "change" in row else ""
+    if row.get("first_differs") is not None:
+        result = f"differs from epoch {row['first_differs']}"
+        result += "" if math.isnan(row["change"]) else f"; final weights by {row['change']:.1e}"
+    time = f"{row['seconds']:.1f} s ({row['seconds'] / base_seconds:.2f}x)"
+    return row["condition"], "exactly" if row["repeats"] else "no", result, time
