@@ -14,6 +14,7 @@ from n3check.diagnose.finding import Finding
 from n3check.fits.sequential.stopping import replay
 from n3check.probe.plan import Plan
 from n3check.probe.trace import Losses, Outcome, ReplicaTrace, digest
+from n3check.probe.training import StoppingRule
 
 MEANINGS = {
     "stopped-replica-revives": (
@@ -62,18 +63,16 @@ def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     any(test(sides, finding) for test in tests)
 
 
-def _first(sides: Sides, *scripts: Losses) -> Outcome:
+def _first(sides: Sides, *scripts: Losses, rule: StoppingRule = RULE) -> Outcome:
     """The outcome of the first script, with the others as its neighbours."""
-    return sides.subject_as(Scripted).replay(RULE, scripts)[0][0]
+    return sides.subject_as(Scripted).replay(rule, scripts)[0][0]
 
 
 def _ensemble_stop(sides: Sides, finding: Finding) -> bool:
     dtype = sides.training.dtype
     early, later = script(dtype, _EARLY_BEST), script(dtype, [12, 11, 10, 9, 8, 7, 8])
-    alone, (beside, neighbour) = (
-        _first(sides, early),
-        sides.subject_as(Scripted).replay(RULE, [early, later]),
-    )
+    alone = _first(sides, early)
+    beside, neighbour = sides.subject_as(Scripted).replay(RULE, [early, later])
     return finding.confirms(
         "ensemble-stop-epoch",
         beside[0].stop_epoch == neighbour[0].stop_epoch != alone.stop_epoch,
@@ -85,9 +84,7 @@ def _ensemble_stop(sides: Sides, finding: Finding) -> bool:
 def _patience(sides: Sides, finding: Finding) -> bool:
     losses, offsets = script(sides.training.dtype, _EARLY_BEST), set()
     for patience in (3, 11):
-        ((outcome, _),) = sides.subject_as(Scripted).replay(
-            replace(RULE, patience=patience), [losses]
-        )
+        outcome = _first(sides, losses, rule=replace(RULE, patience=patience))
         offsets.add((outcome.best_epoch, (outcome.stop_epoch or 0) - (patience + 2)))
     return finding.confirms(
         "patience-off-by-one",
@@ -140,12 +137,8 @@ def _rounded_budget(sides: Sides, finding: Finding) -> bool:
     """The budget may be rounded in the stopper, which scripts show, or in the loop around it."""
 
     def last_epoch(epochs: int) -> int | None:
-        scripts = [descent(sides.training.dtype, epochs)]
-        return (
-            sides.subject_as(Scripted)
-            .replay(replace(RULE, epochs=epochs), scripts)[0][0]
-            .stop_epoch
-        )
+        endless = descent(sides.training.dtype, epochs)
+        return _first(sides, endless, rule=replace(RULE, epochs=epochs)).stop_epoch
 
     if finding.confirms(
         "epochs-rounded-down",
