@@ -36,13 +36,15 @@ def run_check(name: str, sides: Sides) -> CheckResult:
     return attempt(name, partial(_module(name).run, sides))
 
 
+def in_common(subject: Trace, reference: Trace) -> list[Trace]:
+    """Both, with only the replicas that the other has too."""
+    common = [number for number in subject.replicas if number in reference.replicas]
+    return [replace(t, replicas={n: t.replicas[n] for n in common}) for t in (subject, reference)]
+
+
 def check_traces(subject: Trace, reference: Trace) -> list[CheckResult]:
     """The checks that two traces allow. Those of one side read its unpaired replicas too."""
-    common = [number for number in subject.replicas if number in reference.replicas]
-    paired = [
-        replace(trace, replicas={number: trace.replicas[number] for number in common})
-        for trace in (subject, reference)
-    ]
+    paired = in_common(subject, reference)
 
     def of_traces(name: str, *traces: Trace) -> CheckResult:
         return attempt(name, partial(_module(name).of_traces, *traces))

@@ -1,14 +1,13 @@
 """Compare two stored results: logs, traces, or folders of n3fit."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from n3check.checks.folders.comparison import compare_folders
 from n3check.checks.logs.comparison import compare_logs
 from n3check.checks.logs.demands import Demands
 from n3check.checks.sides import outcomes
-from n3check.checks.suite import check_traces
+from n3check.checks.suite import check_traces, in_common
 from n3check.core.errors import BadInput
 from n3check.core.plot_data import PlotData
 from n3check.core.result import Report
@@ -39,20 +38,16 @@ def compare(
 def _compare_traces(first: Path, second: Path) -> Report:
     sides = [(path, read_trace(path)) for path in (first, second)]
     sides.sort(key=lambda side: side[1].mode == "sequential")
-    common = [number for number in sides[0][1].replicas if number in sides[1][1].replicas]
-    if not common:
+    subject, reference = in_common(sides[0][1], sides[1][1])
+    if not subject.replicas:
         raise BadInput(f"{first} and {second}: 'replicas' have no number in common")
     notes = [
         f"{path}: replica {', '.join(alone)} is not in the other trace, and is not compared"
         for path, trace in sides
-        if (alone := [str(number) for number in trace.replicas if number not in common])
+        if (alone := [str(number) for number in trace.replicas if number not in subject.replicas])
     ]
     if sides[1][1].mode != "sequential":
         notes.append("neither trace is sequential, so a fault that both hold goes unseen")
-    subject, reference = (
-        replace(trace, replicas={number: trace.replicas[number] for number in common})
-        for _, trace in sides
-    )
     about = {
         "notes": notes,
         "subject": subject.environment | {"trace": str(sides[0][0])},
