@@ -88,9 +88,8 @@ def _require_true_steps(sides: Sides, epochs: list[int], outcome: str) -> None:
         judge = StepJudge(
             sides.trace.layout, len(taken.losses.penalties), sides.training.dtype, sides.fixed, 0.0
         )
-        if found := _judged(
-            sides, judge, number, epoch, taken, fitted[number].steps[epoch]
-        ).failure:
+        in_the_fit = fitted[number].steps[epoch]
+        if found := _judged(sides, judge, number, epoch, taken, in_the_fit).failure:
             raise CouldNotRun(
                 f"{outcome}: taken on its own, epoch {epoch} of replica {number} gives another "
                 f"{found.quantity} than in the fit"
@@ -178,10 +177,8 @@ def _start_divergences(
         current, backend = backend, sides.reference.environment()["backend"]
         outcome = "those are not compared"
         if backend in baseline.initial:
-            drawn, outcome = (
-                sides.reference.start(list(baseline.inputs)),
-                "the reference's are compared",
-            )
+            drawn = sides.reference.start(list(baseline.inputs))
+            outcome = "the reference's are compared"
         unseen.append(f"it holds no initial weights of {current}, so {outcome}")
     for slot, (number, inputs) in enumerate(baseline.inputs.items()):
         ours = Start(starts[number].inputs, drawn[number].state)

@@ -110,13 +110,9 @@ def of_traces(subject: Trace, reference: Trace) -> CheckResult:
 
 def layout_divergences(subject: Layout, reference: Layout) -> Iterator[Divergence]:
     advice = "Both sides must hold the same weights, optimizer state and loss terms, in one order."
-    for (name, ours), theirs in zip(
-        asdict(subject).items(), asdict(reference).values(), strict=True
-    ):
-        if str(ours) != str(theirs):
-            yield Divergence.of(
-                None, 0, Quantity(Kind.LAYOUT, name), str(ours), str(theirs), advice
-            )
+    for name, ours in asdict(subject).items():
+        if (found := str(ours)) != (wanted := str(asdict(reference)[name])):
+            yield Divergence.of(None, 0, Quantity(Kind.LAYOUT, name), found, wanted, advice)
 
 
 def start_divergences(

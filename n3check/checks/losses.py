@@ -46,9 +46,8 @@ def run(sides: Sides) -> CheckResult:
     if reason := sides.problem.abilities.random_steps:
         return CheckResult(NAME, "error", reason)
     bias, auditor = sides.optimizer_bias, StepAuditor.of(sides)
-    if divergence := next(
-        layout_divergences(sides.subject.layout(), sides.reference.layout()), None
-    ):
+    layouts = sides.subject.layout(), sides.reference.layout()
+    if divergence := next(layout_divergences(*layouts), None):
         return CheckResult.failed(NAME, divergence)
     if not (trace := sides.follow(auditor.follow)):
         assert auditor.broken_off_by
@@ -165,10 +164,8 @@ def _changed_inputs(sides: Sides) -> Iterator[Divergence]:
     for number, replica in sides.trace.replicas.items():
         for name, array in sides.starts[number].inputs.items():
             advice = "A fit must leave its inputs as they are."
-            quantity, after = (
-                Quantity(Kind.INPUT, name, "after the fit"),
-                replica.start.inputs[name],
-            )
+            quantity = Quantity(Kind.INPUT, name, "after the fit")
+            after = replica.start.inputs[name]
             yield from array_divergences(number, quantity, after, array, advice)
 
 

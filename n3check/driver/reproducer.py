@@ -37,9 +37,8 @@ def write_reproducer(
 
     cuts = [list(_replicas(case.options.replicas, divergence)), *case.cuts(divergence)]
     smallest = case.changed({**alone, **shrink(cuts, fails)})
-    content: dict[str, Any] = smallest.content | {
-        "description": f"Fails the check '{failure.name}'."
-    }
+    description = f"Fails the check '{failure.name}'."
+    content: dict[str, Any] = smallest.content | {"description": description}
     text = io.StringIO()
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]

@@ -104,10 +104,8 @@ def _coverage(report: Report) -> Iterator[tuple[str, str]]:
         if margins := details.get("margins"):
             yield "Difference over tolerance", ", ".join(f"{k} {v:.2g}" for k, v in margins.items())
         if horizons := list(details.get("horizons", {}).values()):
-            yield (
-                "Horizon of the free fits",
-                "epoch " + " to ".join(map(str, sorted({min(horizons), max(horizons)}))),
-            )
+            span = " to ".join(map(str, sorted({min(horizons), max(horizons)})))
+            yield "Horizon of the free fits", f"epoch {span}"
         if planted := details.get("planted"):
             places = (f"replica {own['replica']} at epoch {own['epoch']}" for own in planted)
             yield "NaNs planted", ", ".join(places)

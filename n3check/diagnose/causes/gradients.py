@@ -35,13 +35,10 @@ def _clipping(failing: FailingStep, finding: Finding) -> bool:
     shared = np.linalg.norm(np.array(list(failing.gradient_norms.values()), float), axis=0)
     if failing.training.global_clipnorm:
         shared = np.full(len(norms), np.linalg.norm(shared))
+    overall = np.full(len(norms), np.linalg.norm(norms))
     suspects = [
         ("shared-clip-norm", clipping_scales(shared, limit), True),
-        (
-            "global-clip-norm",
-            clipping_scales(np.full(len(norms), np.linalg.norm(norms)), limit),
-            False,
-        ),
+        ("global-clip-norm", clipping_scales(overall, limit), False),
     ]
     if not failing.recorded.gradient_norms.size:  # then an average of the losses has gone unseen
         suspects.append(("shared-clip-norm", clipping_scales(shared / count, limit) / count, True))

@@ -56,10 +56,8 @@ def leak(failing: FailingStep, finding: Finding) -> bool:
         return False
     names = failing.sides.reference.constants(failing.replica)
     for rounded in (*((name,) for name in names), tuple(names)):
-        holds = (
-            failing.status(imitation=Imitation(single_precision=rounded), only=failing.kin)
-            == "equal"
-        )
+        imitation = Imitation(single_precision=rounded)
+        holds = failing.status(imitation=imitation, only=failing.kin) == "equal"
         which = f"'{rounded[0]}'" if len(rounded) == 1 else "its constants"
         evidence = f"when the reference rounds {which} to float32, the difference vanishes"
         if finding.confirms("float32-leak", holds, evidence):

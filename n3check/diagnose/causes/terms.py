@@ -73,9 +73,8 @@ def _with_first_steps(failing: FailingStep) -> ReplicaTrace:
     if first <= replica.steps.keys():
         return replica
     audit = dict.fromkeys(sides.replicas, frozenset[int]()) | {failing.replica: first}
-    return sides.subject.run(Plan(sides.replicas, len(first), audit=audit)).replicas[
-        failing.replica
-    ]
+    short = sides.subject.run(Plan(sides.replicas, len(first), audit=audit))
+    return short.replicas[failing.replica]
 
 
 def running_means(failing: FailingStep, finding: Finding) -> bool:

@@ -94,10 +94,8 @@ class KerasModels(Case):
         if not problem.abilities.stacks:
             return self._plain_jobs(problem)
         subject = job_of(problem, self.options, "parallel", None)
-        jobs, origin = (
-            with_reference(replace(subject, fit="n3check.fits.keras.fit:ModelsFit")),
-            self.origin,
-        )
+        jobs = with_reference(replace(subject, fit="n3check.fits.keras.fit:ModelsFit"))
+        origin = self.origin
         reference = origin._replace(python=None).judge(jobs.reference, model=True)
         return Jobs(origin.subject(jobs.subject), reference, origin.judge(jobs.stock, model=True))
 
