@@ -24,7 +24,7 @@ from n3check.core.result import EXIT_BAD_INPUT, EXIT_STATUS, CheckResult, Report
 from n3check.core.signals import unwinding
 from n3check.driver.request import OPTIONS, Request, flag_of
 from n3check.report.progress import StatusLine
-from n3check.report.text import closing_lines, explain, printable
+from n3check.report.text import closing_lines, explain, printable, result_lines
 
 if TYPE_CHECKING:
     from n3check.driver.run import Run
@@ -303,10 +303,8 @@ class Runcards:
         for label, report in self._reports.items():
             terminalreporter.section(f"n3check: {printable(label)}")
             for check in report.checks:
-                summary = printable(check.summary)
-                terminalreporter.line(f"{check.name:10}  {check.status:5}  {summary}")
-                for line in explain(check) if check.status == "pass" else ():
-                    terminalreporter.line(f"    {line}")
+                lines = result_lines(check)  # pytest has already shown why a check did not pass
+                terminalreporter.line("\n".join(lines if check.status == "pass" else lines[:1]))
             for line in closing_lines(report):
                 terminalreporter.line(line)
 
