@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from n3check.core.fit import Interface, no_progress
 from n3check.core.job import Job
-from n3check.launch.proxy import Channel, stand_in
-from n3check.launch.remote import Worker
+from n3check.launch.remote import Channel, Worker, stand_in
 from n3check.launch.waiting import DEFAULT_LIMIT, WaitLimit
 from n3check.probe.plan import Progress
 

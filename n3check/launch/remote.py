@@ -8,16 +8,15 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, cast
 
 from n3check.core.environment import PACKAGE
 from n3check.core.errors import CouldNotRun, Crashed
 from n3check.core.fit import Interface, no_progress
 from n3check.core.job import Job
-from n3check.launch.proxy import Channel, stand_in
 from n3check.launch.settings import variables
 from n3check.launch.waiting import DEFAULT_LIMIT, GivenUp, Silence, WaitLimit, WatchedPipe, activity
 from n3check.launch.worker import ERRORS, VOCABULARY
@@ -28,6 +27,9 @@ _LINES_SHOWN = 6
 _WAIT_SECONDS, _DYING_SECONDS = 600, 10
 #: The signals with which a program dies of its own fault. Any other came from outside.
 _OWN_FAULT = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGILL", "SIGBUS")
+
+#: Sends a call and goes on. It returns what waits for the answer, unless another call follows.
+Channel = Callable[[str, tuple[Any, ...]], Callable[[], Any]]
 
 
 class Worker:
@@ -158,6 +160,31 @@ class Worker:
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         death.add_note("\n".join(lines[-_LINES_SHOWN:]))
         return death
+
+
+def stand_in(interface: type[Interface], connect: Callable[[], Channel]) -> Interface:
+    """For a fit in a worker, with the interface's methods. It calls `connect` at its first use."""
+    return cast(Interface, _StandIn(interface, cache(connect)))
+
+
+class _StandIn:
+    def __init__(self, interface: type, connect: Callable[[], Channel]) -> None:
+        self._interface, self._connect = interface, connect
+
+    def __getattr__(self, name: str) -> "_Method":
+        return _Method(self._connect, getattr(self._interface, name).__name__)
+
+
+class _Method(NamedTuple):
+    connect: Callable[[], Channel]
+    name: str
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.ahead(*arguments)()
+
+    def ahead(self, *arguments: Any) -> Callable[[], Any]:
+        ask = self.connect()
+        return ask(self.name, arguments)
 
 
 def _command(job: Job) -> list[str]:
