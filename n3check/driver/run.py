@@ -12,9 +12,9 @@
 
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from n3check.checks.baseline_file import NAME as BASELINE
 from n3check.checks.suite import could_not_run
@@ -48,7 +48,7 @@ def run(
         return current.finish()
 
 
-class Run:
+class Run(AbstractContextManager["Run"]):
     """A run that goes one check at a time, as pytest's items and the trials of a bisection do.
 
     Its workers start with the first check and serve them all. Those of a given `pool` outlive it.
@@ -139,9 +139,6 @@ class Run:
             self._pool.close()
         self._fits.close()
         self._runner = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -1,10 +1,10 @@
 """Keep one worker for each kind of process, so that later fits need not import Keras again."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from n3check.core.fit import Interface, no_progress
 from n3check.core.job import Job
@@ -18,13 +18,10 @@ class _Kind(NamedTuple):
     source: tuple[Any, ...]  # of code that is not the running n3check's
 
 
-class Pool:
+class Pool(AbstractContextManager["Pool"]):
     def __init__(self, progress: Progress = no_progress, limit: WaitLimit = DEFAULT_LIMIT) -> None:
         self.progress, self.limit = progress, replace(limit, progress=progress)
         self._workers: dict[_Kind, Worker] = {}
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -7,11 +7,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache, partial
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, cast
 
 from n3check.core.environment import PACKAGE
 from n3check.core.errors import CouldNotRun, Crashed
@@ -32,7 +32,7 @@ _OWN_FAULT = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGILL", "SIGBUS")
 Channel = Callable[[str, tuple[Any, ...]], Callable[[], Any]]
 
 
-class Worker:
+class Worker(AbstractContextManager["Worker"]):
     """A process with the settings of one job. It starts importing Keras at once."""
 
     def __init__(
@@ -65,9 +65,6 @@ class Worker:
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -1,6 +1,7 @@
 """Check one subject in many versions, always with the running checks and reference."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache
 from typing import Literal, NamedTuple, Self
@@ -47,16 +48,13 @@ class Trial(NamedTuple):
         return f"{check.name}: {check.summary}" if check else "no check passed"
 
 
-class TrialRunner:
+class TrialRunner(AbstractContextManager["TrialRunner"]):
     """`rows` lists each trial so far, for the report."""
 
     def __init__(self, setup: Setup, progress: Progress, notify: Notify) -> None:
         self.setup, self.notify, self._notify_once = setup, notify, cache(notify)
         self._pool = Pool(progress, setup.sharing.limit)
         self.rows: list[dict[str, str]] = []
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self._pool.close()
