@@ -30,11 +30,11 @@ _ADVICE = (
 )
 
 
-def bias_divergences(sides: Sides, judge: StepJudge, rows: list[Judged]) -> Iterator[Divergence]:
+def bias_divergences(sides: Sides, rows: list[Judged]) -> Iterator[Divergence]:
     """All replicas together, then each alone, whose own rounding does not average out."""
     if sides.fixed:
         return
-    least = SMALLEST[sides.training.dtype]
+    judge, least = sides.step_judge(rows[0].step), SMALLEST[sides.training.dtype]
     alone = [list(group) for _, group in groupby(rows, lambda row: row.replica)]
     if len(alone) > 1:
         yield from _biases(sides, judge, rows, least)

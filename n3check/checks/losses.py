@@ -87,7 +87,7 @@ def run(sides: Sides) -> CheckResult:
         "optimizer_bias": bias,
         "margins": _quantiles([own.judgement.margin for own in judged]),
     }
-    biases = bias_divergences(sides, auditor.judge, judged)
+    biases = bias_divergences(sides, judged)
     others = chain(_changed_inputs(sides), _broken_invariants(trace), biases)
     if first := first or next(others, None):
         return CheckResult.failed(NAME, first, **details)

@@ -39,15 +39,10 @@ class StepAuditor:
             sides.evidence["steps"] = known = cls(sides)
         return known
 
-    @property
-    def judge(self) -> StepJudge:
-        assert self._judge
-        return self._judge
-
     def __call__(self, replica: int, epoch: int, step: Step) -> Judged:
         self._judge = judge = self._judge or self._sides.step_judge(step)
         known = self._judged.get((replica, epoch))
-        if known and all(map(_same, self._numbers(known.step), self._numbers(step))):
+        if known and _same(judge, known.step, step):
             return known
         plain = self._sides.reference_step(replica, epoch, step)
         judgement = judge(step, reference := cache(plain))
@@ -57,9 +52,6 @@ class StepAuditor:
         shown.margins.setdefault(replica, {})[epoch] = judgement.margin
         shown.stepped.setdefault(replica, {})[epoch] = float(reference(None).losses.validation)
         return judged
-
-    def _numbers(self, step: Step) -> tuple[np.ndarray, ...]:
-        return step.before, self.judge.values(step)
 
     def follow(self, steps: Mapping[int, Mapping[int, Step]]) -> bool:
         """Judge a running fit's latest steps, and say whether the fit should go on.
@@ -101,5 +93,6 @@ def unchecked_in_float64(sides: Sides, places: list[dict[str, Any]]) -> list[dic
     return [place for place, found in zip(places, statuses, strict=True) if found != "equal"]
 
 
-def _same(first: np.ndarray, second: np.ndarray) -> bool:
-    return np.array_equal(first, second, equal_nan=True)
+def _same(judge: StepJudge, first: Step, second: Step) -> bool:
+    pairs = (first.before, second.before), (judge.values(first), judge.values(second))
+    return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
