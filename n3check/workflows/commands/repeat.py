@@ -11,7 +11,7 @@ from n3check.core.result import Report
 from n3check.probe.plan import Progress
 from n3check.workflows.commands.outputs import Outputs
 from n3check.workflows.commands.process import execute
-from n3check.workflows.commands.sameness import OutputComparison, compare_outputs
+from n3check.workflows.commands.sameness import compare_outputs
 from n3check.workflows.commands.workspace import Request, Workspace, workspace
 
 #: Runs start this far apart, so that a seed taken from the clock differs.
@@ -23,7 +23,7 @@ _ADVICE = (
 
 
 def repeat(request: Request, progress: Progress) -> Report:
-    def run_twice(space: Workspace) -> OutputComparison:
+    def run_twice(space: Workspace) -> Report:
         began = time.monotonic()
         first = straight_run(space, "first", progress)
         time.sleep(max(began + APART_SECONDS - time.monotonic(), 0))
@@ -40,17 +40,14 @@ def straight_run(space: Workspace, name: str, progress: Progress) -> Outputs:
 
 
 def report_of(
-    request: Request,
-    compare: Callable[[Workspace], OutputComparison],
-    failure: str,
-    names: dict[str, str],
+    request: Request, compare: Callable[[Workspace], Report], failure: str, names: dict[str, str]
 ) -> Report:
     """`failure` says what a disagreement means, and `names` label the two sides' curves."""
     with workspace(request) as space:
         try:
-            checks, notes, shown = compare(space)
+            found = compare(space)
         except CouldNotRun as error:
-            checks, notes, shown = [could_not_run("run", error)], [], None
-    command = shlex.join(request.words)
+            found = Report((could_not_run("run", error),))
+    command, notes = shlex.join(request.words), found.about.get("notes", [])
     about = {"command": command, "notes": notes, "meanings": {"disagree": failure}}
-    return Report(tuple(checks), about, shown and replace(shown, names=names))
+    return Report(found.checks, about, found._plot_data and replace(found._plot_data, names=names))

@@ -14,7 +14,7 @@ from n3check.workflows.commands.pace import ProgressWatcher
 from n3check.workflows.commands.process import execute
 from n3check.workflows.commands.repeat import report_of, straight_run
 from n3check.workflows.commands.restart import RestartWatcher
-from n3check.workflows.commands.sameness import OutputComparison, compare_outputs
+from n3check.workflows.commands.sameness import compare_outputs
 from n3check.workflows.commands.workspace import CONSOLE, Request, Run, Workspace
 
 _FAILURE = "the resumed run is not the uninterrupted one"
@@ -37,9 +37,7 @@ def resume(request: Request, share: float, more: Sequence[str], progress: Progre
     return report_of(request, lambda space: _check(space, share, more, progress), _FAILURE, _NAMES)
 
 
-def _check(
-    space: Workspace, share: float, more: Sequence[str], progress: Progress
-) -> OutputComparison:
+def _check(space: Workspace, share: float, more: Sequence[str], progress: Progress) -> Report:
     request = space.request
     with space.run("straight") as run:
         pace = ProgressWatcher(run)
@@ -48,36 +46,37 @@ def _check(
     straight = Outputs.of(run, request.reading)
     itself = compare_outputs(straight, straight, request, _ADVICE)
     if any(check.status == "error" for check in itself.checks):
-        return itself._replace(shown=None)
+        return Report(itself.checks, itself.about)
     straight_writes = pace.writes
 
     with space.run("resumed") as run, ExitStack() as stack:
         pace = ProgressWatcher(run, pace.goal(straight, share))
         if not execute(space, run, progress, pace):
-            return OutputComparison([CheckResult("restart", "error", _TOO_FAST)], [], None)
+            return Report((CheckResult("restart", "error", _TOO_FAST),))
         _drop_unfinished_lines(run)
         killed = Outputs.of(run, request.reading, finished=False)
         watch = RestartWatcher(run, killed, pace.since, stack)
         try:
             execute(space, run, progress, watch, more)
         except Crashed as crash:
-            return OutputComparison([_failed_restart(crash, killed)], [], None)
+            return Report((_failed_restart(crash, killed),))
         watch()
     resumed = Outputs.of(run, request.reading)
     finding = watch.finding(resumed, straight, most_writes=(1 - share / 2) * straight_writes)
     whole = resumed.continuing(killed)
     sameness = compare_outputs(whole, straight, request, _ADVICE, restarted=True)
-    results = sameness.checks
-    details = {"killed_after": _last_step(killed)[0], "finding": finding}
-    summary = f"killed{_last_step(killed)[1]}, and then {_DOUBTS.get(finding, finding)}"
+    results = list(sameness.checks)
+    step, where = _last_step(killed)
+    details = {"killed_after": step, "finding": finding}
+    summary = f"killed{where}, and then {_DOUBTS.get(finding, finding)}"
     restart = CheckResult("restart", "pass" if finding == "resumed" else "error", summary)
-    if sameness.differs:
+    if sameness.verdict == "disagree":
         control = compare_outputs(straight_run(space, "control", progress), straight, request, "")
-        if control.differs:
+        if control.verdict == "disagree":
             why = "the command differs between uninterrupted runs too; see `n3check repeat`"
             doubt = [assumed("that the restart is the cause", why)]
             results = [own.given(doubt) if own.status == "fail" else own for own in results]
-    return sameness._replace(checks=[replace(restart, details=details), *results])
+    return replace(sameness, checks=(replace(restart, details=details), *results))
 
 
 def _drop_unfinished_lines(run: Run) -> None:

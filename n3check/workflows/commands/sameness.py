@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from n3check.checks.logs.comparison import compare_logs
 from n3check.checks.logs.coverage import own_account, stepless
 from n3check.checks.logs.demands import Demands
 from n3check.core.account import Entry
-from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Report
 from n3check.formats.logs import names
 from n3check.formats.logs.log import Log
@@ -26,19 +24,9 @@ _NOTHING = (
 )
 
 
-class OutputComparison(NamedTuple):
-    checks: list[CheckResult]
-    notes: list[str]
-    shown: PlotData | None  # the curves of the log that differs, or else of the first
-
-    @property
-    def differs(self) -> bool:
-        return any(check.status == "fail" for check in self.checks)
-
-
 def compare_outputs(
     subject: Outputs, reference: Outputs, request: Request, advice: str, *, restarted: bool = False
-) -> OutputComparison:
+) -> Report:
     """`restarted`: the subject was killed and started again."""
     demands = Demands(request.rtol, exact=True, restarted=restarted)
     reports, notes = {}, list[str]()
@@ -57,8 +45,9 @@ def compare_outputs(
     files = check_files(subject, reference, restarted=restarted)
     checks = [_advised(check, advice) for check in (logs, arrays, files) if check]
     curves = {label: report._plot_data for label, (report, _) in reports.items()}
+    # The picture is of the log that differs, or else of the first.
     shown = curves.get(logs.details.get("file", ""), next(iter(curves.values()), None))
-    return OutputComparison(checks, notes, shown)
+    return Report(tuple(checks), {"notes": notes}, shown)
 
 
 def _advised(result: CheckResult, advice: str) -> CheckResult:
