@@ -7,7 +7,7 @@ import numpy as np
 from n3check.checks.logs import onset
 from n3check.checks.logs.alignment import Pair, aligned
 from n3check.checks.logs.comparable import made_comparable
-from n3check.checks.logs.coverage import account_of
+from n3check.checks.logs.coverage import account_of, grouped
 from n3check.checks.logs.demands import Demands
 from n3check.checks.logs.ends import check_length
 from n3check.checks.logs.matching import match
@@ -51,7 +51,8 @@ def compare_logs(subject: Log, reference: Log, demands: Demands) -> Report:
         length = check_length(subject, reference, demands)
     else:
         length = CheckResult("length", "skip", "the values are not known to agree")
-    values = values.given([*_compared(pairs, subject.unit), *account_of(logs, matchings, demands)])
+    extents = grouped((pair.name, _extent(pair, subject.unit)) for pair in pairs)
+    values = values.given([*extents, *account_of(logs, matchings, demands)])
     notes += [f"{log.path}: {note}" for log in logs for note in _notes(log)]
     meanings = {"disagree": "the logs are not of the same run"}
     shown = PlotData(subject.unit, {"subject": subject.curves, "reference": reference.curves})
@@ -59,14 +60,9 @@ def compare_logs(subject: Log, reference: Log, demands: Demands) -> Report:
     return as_written(report, subject.restarts)
 
 
-def _compared(pairs: list[Pair], unit: str) -> Iterator[Entry]:
-    alike: dict[str, list[str]] = {}
-    for pair in pairs:
-        records = f"{len(pair.steps):,} record{'s' * (len(pair.steps) > 1)}"
-        extent = f"{records} in {span(unit, pair.steps[0], pair.steps[-1])}"
-        alike.setdefault(extent, []).append(pair.name)
-    for extent, metrics in alike.items():
-        yield compared(f"{extent} of {names.listed(metrics)}")
+def _extent(pair: Pair, unit: str) -> Entry:
+    records = f"{len(pair.steps):,} record{'s' * (len(pair.steps) > 1)}"
+    return compared(f"{records} in {span(unit, pair.steps[0], pair.steps[-1])} of ")
 
 
 def _check_values(pairs: list[Pair], subject: Log, reference: Log, demands: Demands) -> CheckResult:

@@ -1,14 +1,14 @@
 """Account for all in two logs that is not compared value by value."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from n3check.checks.logs.demands import Demands
 from n3check.checks.logs.matching import Kind, Leftover, Matching
-from n3check.core.account import Entry, Fate, compared, left_out, unexplained
+from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.formats.logs import names
 from n3check.formats.logs.log import PRINTED, Log, Series, span
 
@@ -52,18 +52,16 @@ def account_of(logs: Sides, matchings: Mapping[str, Matching], demands: Demands)
         yield left_out(f"{logs[0].unit}s after {demands.until}", "by --until")
     yield from _thin_evidence(logs, matchings, demands)
     yield from _unshared_metrics(logs, demands)
-    alike: dict[tuple[Fate, int, str, str], list[str]] = {}
+    fates = []
     for name, matching in matchings.items():
         for leftover in matching.leftovers:
             for records, entry in _fates(name, leftover, logs, demands):
                 if len(steps := records.steps):
                     where = span(logs[0].unit, steps.min(), steps.max())
                     where = f"{len(steps):,} records in {where}" if len(steps) > 1 else where
-                    key = (entry.fate, leftover.side, where, entry.why)
-                    alike.setdefault(key, []).append(name)
-    for (fate, side, where, why), metrics in alike.items():
-        what = f"{logs[side].path}: {where} of {names.listed(metrics, 4)}"
-        yield Entry(fate, what, why)
+                    what = f"{logs[leftover.side].path}: {where} of "
+                    fates.append((name, replace(entry, what=what)))
+    yield from grouped(fates, most=4)
     yield from stepless(logs, demands)
     yield from own_account(*logs)
 
@@ -135,13 +133,16 @@ def _unshared_metrics(logs: Sides, demands: Demands) -> Iterator[Entry]:
                     "", "the other log does not record it, so the shared metrics judge"
                 )
             fates[name] = entry
-        yield from grouped(fates, f"{log.path}: ")
+        yield from grouped(fates.items(), f"{log.path}: ")
 
 
-def grouped(fates: Mapping[str, Entry], prefix: str = "") -> Iterator[Entry]:
-    """One entry for each fate and reason, which lists the names that have it."""
-    for entry in dict.fromkeys(fates.values()):
-        yield replace(entry, what=prefix + names.listed(n for n in fates if fates[n] == entry))
+def grouped(fates: Iterable[tuple[str, Entry]], prefix: str = "", most: int = 8) -> Iterator[Entry]:
+    """Each distinct entry once, with the names that have it listed after its `what`."""
+    alike: dict[Entry, list[str]] = {}
+    for name, entry in fates:
+        alike.setdefault(entry, []).append(name)
+    for entry, own in alike.items():
+        yield replace(entry, what=prefix + entry.what + names.listed(own, most))
 
 
 def stride(series: Series) -> float:

@@ -43,7 +43,7 @@ def check_arrays(
             arrays += _compare_file(pair, paths, request, unread)
         except CouldNotRun as error:
             account.append(unexplained(pair.label, str(error)))
-    account += grouped(unread)
+    account += grouped(unread.items())
     if found := [array for array in arrays if array.difference]:
         return _failure(found).given(account)
     if not arrays:
@@ -122,7 +122,7 @@ def check_files(subject: Outputs, reference: Outputs, *, restarted: bool) -> Che
         targets = subject.links[pair.subject], reference.links[pair.reference]
         same = without_times(Path(targets[0])) == without_times(Path(targets[1]))
         fates[pair.label] = _SAME if same else unexplained("", "it links to another file")
-    account += [*unpaired, *grouped(fates)]
+    account += [*unpaired, *grouped(fates.items())]
     if ignored := dict.fromkeys((*reference.ignored, *subject.ignored)):
         account.append(left_out(names.listed(ignored), "by --ignore"))
     if not account:
