@@ -10,9 +10,8 @@ from n3check.checks.logs.comparable import made_comparable
 from n3check.checks.logs.coverage import account_of, grouped
 from n3check.checks.logs.demands import Demands
 from n3check.checks.logs.ends import check_length
-from n3check.checks.logs.matching import match
+from n3check.checks.logs.matching import equal, match
 from n3check.checks.logs.onset import Place
-from n3check.checks.logs.precision import equal
 from n3check.checks.logs.shapes import shape_of
 from n3check.checks.logs.written import as_written
 from n3check.core.account import Entry, Status, assumed, compared

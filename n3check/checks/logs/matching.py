@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from n3check.checks.logs.precision import equal
 from n3check.formats.logs.log import Series
 
 Kind = Literal[
@@ -30,6 +29,10 @@ class Matching(NamedTuple):
 
     sides: tuple[Series, Series]
     leftovers: list[Leftover]
+
+
+def equal(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    return np.asarray((ours == theirs) | (np.isnan(ours) & np.isnan(theirs)))
 
 
 def match(first: Series, second: Series, *, restarted: bool = False) -> Matching:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from n3check.checks.logs.precision import equal
+from n3check.checks.logs.matching import equal
 from n3check.formats.logs.log import Restarts, Series, span
 
 _MOST = 100  # findings of one kind
