@@ -84,7 +84,7 @@ def fit(mode: Mode, out: Path, checkpoint: Path | None, **options: Any) -> int:
 @request_options("out")
 def compare(first: Path, second: Path, out: Path | None, **options: Any) -> int:
     """Compare A and B: two logs of any program, two traces, or two output folders of n3fit."""
-    from n3check.checks.logs.demands import Demands
+    from n3check.checks.logs.comparable import Demands
     from n3check.workflows.compare import compare
 
     reading = reading_of(options)

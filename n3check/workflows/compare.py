@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from n3check.checks.folders.comparison import compare_folders
+from n3check.checks.logs.comparable import Demands
 from n3check.checks.logs.comparison import compare_logs
-from n3check.checks.logs.demands import Demands
 from n3check.checks.sides import outcomes
 from n3check.checks.suite import check_traces, in_common
 from n3check.core.errors import BadInput

@@ -1,7 +1,7 @@
 """Make two logs comparable: the same counter, the same spelling of names, the same sums."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,18 @@ from n3check.core.account import unexplained
 from n3check.formats.logs import names
 from n3check.formats.logs.counting import counted_alike, epochs_at
 from n3check.formats.logs.log import Log, Series, Stop
+
+
+@dataclass(frozen=True)
+class Demands:
+    """How closely two logs must match."""
+
+    rtol: float | None = None  # any larger difference fails, whatever its kind
+    until: int | None = None  # the last step to compare
+    #: One command wrote both, so every digit, record and word counts.
+    exact: bool = False
+    #: The subject was killed and started again, so it may say more, and some things twice.
+    restarted: bool = False
 
 
 def made_comparable(subject: Log, reference: Log, until: int | None) -> tuple[Log, Log]:

@@ -6,9 +6,8 @@ import numpy as np
 
 from n3check.checks.logs import onset
 from n3check.checks.logs.alignment import Pair, aligned
-from n3check.checks.logs.comparable import made_comparable
+from n3check.checks.logs.comparable import Demands, made_comparable
 from n3check.checks.logs.coverage import account_of, grouped
-from n3check.checks.logs.demands import Demands
 from n3check.checks.logs.ends import check_length
 from n3check.checks.logs.matching import equal, match
 from n3check.checks.logs.onset import Place

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from n3check.checks.logs.demands import Demands
+from n3check.checks.logs.comparable import Demands
 from n3check.checks.logs.matching import Kind, Leftover, Matching
 from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.formats.logs import names

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from n3check.checks.logs.comparable import Demands
 from n3check.checks.logs.coverage import stride
-from n3check.checks.logs.demands import Demands
 from n3check.core.account import Entry, left_out, unexplained
 from n3check.core.result import CheckResult, Divergence
 from n3check.formats.logs.log import Log

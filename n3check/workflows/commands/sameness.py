@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from n3check.checks.logs.comparable import Demands
 from n3check.checks.logs.comparison import compare_logs
 from n3check.checks.logs.coverage import own_account, stepless
-from n3check.checks.logs.demands import Demands
 from n3check.core.account import Entry
 from n3check.core.result import CheckResult, Report
 from n3check.formats.logs import names
