@@ -19,7 +19,7 @@ from n3check.core.check_names import CHECKS
 from n3check.core.errors import BadInput, CouldNotRun, log_of
 from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult
-from n3check.formats.runcard.ignored import IgnoredKey
+from n3check.formats.runcard.other_keys import IgnoredKey
 from n3check.probe.trace import IGNORED_KEYS, Trace
 
 _NEEDS_A_STACK = ("stacks", "this fit has one model, and no stack")

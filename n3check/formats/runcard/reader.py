@@ -13,8 +13,7 @@ from pydantic import ValidationError
 from n3check.core import limits
 from n3check.core.environment import PACKAGE
 from n3check.core.errors import BadInput, suggest
-from n3check.formats.runcard.ignored import IgnoredKey
-from n3check.formats.runcard.other_keys import require_known, review
+from n3check.formats.runcard.other_keys import IgnoredKey, require_known, review
 from n3check.formats.runcard.schema import Runcard
 from n3check.formats.runcard.section import Section
 from n3check.formats.runcard.yaml_text import parse_yaml
