@@ -10,10 +10,10 @@ from n3check.core.errors import BadInput
 from n3check.core.job import Abilities, Problem, Swap
 from n3check.driver.subjects.case import Case, Jobs, Notify, job_of
 from n3check.fits.keras.problem import PLAIN_FIT, UNDESCRIBED, ModelsProblem, Shipped
-from n3check.formats.runcard.minibatch import MinibatchCard
 from n3check.formats.runcard.options import Options
 from n3check.formats.runcard.other_keys import review
 from n3check.formats.runcard.reader import blaming, overridden
+from n3check.formats.runcard.schema import MinibatchCard
 from n3check.launch.pool import Pool
 from n3check.launch.source import HERE, Source
 

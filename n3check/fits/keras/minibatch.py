@@ -14,7 +14,7 @@ from n3check.fits.keras.keras_fit import KerasFit
 from n3check.fits.model import Tensor
 from n3check.fits.stacked import backend
 from n3check.formats.checkpoint import Checkpoint, under, within
-from n3check.formats.runcard.minibatch import MinibatchCard
+from n3check.formats.runcard.schema import MinibatchCard
 
 Batch = tuple[np.ndarray, np.ndarray]
 _TRAINING_ROWS, _VALIDATION_ROWS, _FEATURES, _WINDOW = 88, 48, 4, 4

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from n3check.core import limits
 from n3check.core.errors import suggest
@@ -239,6 +239,26 @@ class Runcard(Section):
             "positivity.posdatasets": [entry.dataset for entry in self.positivity.posdatasets],
             "integrability.integdatasets": [e.dataset for e in self.integrability.integdatasets],
         }
+
+
+class MinibatchParameters(Section):
+    model_config = ConfigDict(extra="forbid")
+
+    epochs: Annotated[Whole, Field(ge=1), within(limits.MINIBATCH_EPOCHS)] = 8
+    batch_size: Annotated[Whole, Field(ge=1, le=10_000)] = 16
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    dropout_seed: Seed = 0
+
+
+class MinibatchCard(Section):
+    model_config = ConfigDict(extra="forbid")
+
+    description: str = ""
+    trvlseed: Seed = 1  # the order of the rows
+    nnseed: Seed = 2  # the initial weights
+    mcseed: Seed = 3  # the data
+    parameters: MinibatchParameters = MinibatchParameters()
+    n3check: Options = Options()
 
 
 def subsection(section: type[Section], key: str) -> type[Section] | None:
