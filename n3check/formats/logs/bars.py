@@ -1,8 +1,7 @@
 """Keep the states of progress bars that are records. The others depend on the run's speed."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
@@ -40,15 +39,6 @@ class KeptStates:
     earlier: list[State] = field(default_factory=list)
     unfinished: State | None = None  # the last bar, where others were completed
     dropped: int = 0
-
-    def prefixed(self) -> Iterator[tuple[str, State]]:
-        """A bar of another length is of another loop, as when `evaluate` follows `fit`."""
-        totals = Counter(state.total for state in self.records)
-        for state in self.records:
-            yield (
-                "" if state.total == totals.most_common(1)[0][0] else f"bar_of_{state.total}/",
-                state,
-            )
 
 
 class Bars:

@@ -1,7 +1,7 @@
 """Read a log line by line: JSON objects, and names with values among bars and other text."""
 
 import re
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -95,7 +95,10 @@ class _Reader:
         # One bar may span the whole run. Beside a run's other files, its end is its only record.
         if len(bars.records) == 1 and bars.earlier and not records.reading.finished:
             bars.records, bars.earlier = bars.earlier, []
-        for prefix, state in bars.prefixed():
+        totals = Counter(state.total for state in bars.records)
+        for state in bars.records:
+            # A bar of another length is of another loop, as when `evaluate` follows `fit`.
+            prefix = "" if state.total == totals.most_common(1)[0][0] else f"bar_of_{state.total}/"
             self._printed.add(state.line, *_split(state.text), prefix)
         earlier: dict[str, list[float]] = defaultdict(list)
         for state in bars.earlier:
