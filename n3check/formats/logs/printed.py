@@ -93,21 +93,18 @@ class PrintedLines:
         """A file of settings has `epochs: 10` and `loss_beta: 0.1` too, but each only once."""
         reading = self._records.reading
 
-        def rank(lines: _Lines) -> tuple[bool, bool, int]:
-            counted = bool(lines.named("counter", "bare counter"))
+        def may_lead(lines: _Lines) -> bool:
+            counted, recurs = bool(lines.named("counter", "bare counter")), len(lines.rows) > 1
             if lines.results:
-                return len(lines.rows) > 1 or counted or reading.finals, True, len(lines.rows)
+                return recurs or counted or reading.finals
             counted = bool(lines.named("counter")) or (counted and len(lines.rows) > _RECURRING)
-            measured = self._measures(lines) and bool(counted or reading.metrics)
-            return measured and len(lines.rows) > 1, False, len(lines.rows)
+            return recurs and self._measures(lines) and bool(counted or reading.metrics)
 
-        def weight(lines: _Lines) -> tuple[bool, bool, bool, int]:
-            possible, has_result, count = rank(lines)
-            has_loss = any(map(names.is_loss, lines.results))
-            return possible, has_result and count > 1, has_loss and count > 1, count
+        def weight(lines: _Lines) -> tuple[bool, bool, int]:
+            results = lines.results if len(lines.rows) > 1 else []
+            return bool(results), any(map(names.is_loss, results)), len(lines.rows)
 
-        best = max(every, key=weight, default=None)
-        return best if best and rank(best)[0] else None
+        return max(filter(may_lead, every), key=weight, default=None)
 
     def _measures(self, lines: _Lines) -> bool:
         reading = self._records.reading
