@@ -95,8 +95,7 @@ def _has_diverged(log: Log, metric: str) -> bool:
 
     def runs_away(name: str) -> bool:
         validation, own = departures.is_validation(name), losses[name]
-        with np.errstate(all="ignore"):
-            found = departures.has_diverged(own, validation=validation, scale=scale)
+        found = departures.has_diverged(own, validation=validation, scale=scale)
         return found or (name == largest and diverges(own))
 
     return (
