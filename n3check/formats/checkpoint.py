@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from n3check.core.errors import BadInput
@@ -29,24 +28,21 @@ class Checkpoint:
         if not self.path.exists():
             return False
         with reading_hdf5(self.path, "checkpoint") as file:
-            return bool(self._names(file))
+            about = read_about(file)
+            ours, theirs = json.loads(json.dumps(self.fit)), about["fit"]
+            if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+                raise BadInput(
+                    f"is the checkpoint of another fit, which differs in {', '.join(keys)}; "
+                    "name another file"
+                )
+            return bool(list(about["arrays"]))
 
     def load(self) -> Arrays:
         """Nothing if there is no file yet. One of another fit is refused."""
-        if not self.path.exists():
+        if not self.exists():
             return {}
         with reading_hdf5(self.path, "checkpoint") as file:
-            return read_arrays(file, "arrays", self._names(file))
-
-    def _names(self, file: h5py.Group) -> list[str]:
-        about = read_about(file)
-        ours, theirs = json.loads(json.dumps(self.fit)), about["fit"]
-        if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
-            raise BadInput(
-                f"is the checkpoint of another fit, which differs in {', '.join(keys)}; "
-                "name another file"
-            )
-        return list(about["arrays"])
+            return read_arrays(file, "arrays", read_about(file)["arrays"])
 
     def save(self, arrays: Mapping[str, np.ndarray]) -> None:
         # HDF5 gives a checksum only to an array that has an axis.
