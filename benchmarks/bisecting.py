@@ -1,8 +1,8 @@
 """Bisect and blame for real, and require the right answers.
 
-    python benchmarks/bisecting.py [commits] [both-bad] [by-hand] [keras] [releases] [blame]
+python benchmarks/bisecting.py [commits] [layouts] [both-bad] [by-hand] [keras] [releases] [blame]
 
-The first three work in a temporary clone of this repository's HEAD. The others need pip's index.
+The first four work in a temporary clone of this repository's HEAD. The others need pip's index.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from n3check.workflows.history.environments import Environments
 ROOT = Path(__file__).resolve().parents[1]
 LOSSES = ("--checks", "losses")
 EXAMPLE = ("--subject", "examples/keras_release.py:models", *LOSSES)
+RELEASE = "130f586"  # from before the wire, and in another layout
 #: Of the 12 commits after GOOD. `git bisect` tries the 6th first.
 JUDGE, UNIMPORTABLE, MENDED, CULPRIT = 3, 6, 7, 9
 
@@ -90,6 +91,17 @@ def commits(scratch: Path) -> None:
     print(f"{len(report['trials'])} trials: {tried}")
 
 
+def layouts(scratch: Path) -> None:
+    repository, line = history(scratch)
+    words = ("bisect", RELEASE, line[-1], "quick.yml", "--repo", repository, *LOSSES)
+    status, report = n3check(scratch, *words)
+    require(
+        (status, report["first_bad"]) == (0, line[CULPRIT]), "the edit is blamed from the release"
+    )
+    tried = [(trial["name"][:7], trial["status"]) for trial in report["trials"]]
+    print(f"{len(tried)} trials: {tried}")
+
+
 def both_bad(scratch: Path) -> None:
     repository, line = history(scratch)
     words = ("bisect", line[CULPRIT], line[-1], "quick.yml", "--repo", repository, *LOSSES)
@@ -151,7 +163,7 @@ def cpu_seconds() -> float:
 
 
 def main() -> None:
-    functions = (commits, both_bad, by_hand, keras, releases, blame)
+    functions = (commits, layouts, both_bad, by_hand, keras, releases, blame)
     parts = {function.__name__.replace("_", "-"): function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
