@@ -10,7 +10,7 @@ import numpy as np
 from n3check.checks.numerics.step import StepJudge
 from n3check.checks.numerics.tolerance import CLOSE_TWINS
 from n3check.checks.sides import Sides
-from n3check.checks.steps import Judged
+from n3check.checks.step_auditor import Judged
 from n3check.core.result import Divergence
 from n3check.probe.plan import Twin
 from n3check.probe.trace import Step

@@ -11,7 +11,7 @@ import numpy as np
 from n3check.checks.bias import FEWEST_STEPS, bias_divergences
 from n3check.checks.inputs import array_divergences, layout_divergences
 from n3check.checks.sides import Sides
-from n3check.checks.steps import Judged, StepAuditor, unchecked_in_float64
+from n3check.checks.step_auditor import Judged, StepAuditor, unchecked_in_float64
 from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.ranges import ranges

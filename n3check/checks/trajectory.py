@@ -9,7 +9,7 @@ import numpy as np
 from n3check.checks.inputs import start_divergences
 from n3check.checks.numerics.tolerance import Fixed, gaps
 from n3check.checks.sides import Sides
-from n3check.checks.steps import StepAuditor, unchecked_in_float64
+from n3check.checks.step_auditor import StepAuditor, unchecked_in_float64
 from n3check.checks.stopping import Replay, outcome_divergences
 from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.core.horizon import (

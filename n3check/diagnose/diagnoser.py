@@ -4,11 +4,10 @@ from dataclasses import replace
 
 from n3check.checks.sides import Sides
 from n3check.checks.suite import attempt, run_check
-from n3check.core.check_names import RUN_CHECKS
 from n3check.core.horizon import FOLLOWED
 from n3check.core.quantity import Kind
 from n3check.core.result import CheckResult, Divergence
-from n3check.diagnose import steps
+from n3check.diagnose import stages
 from n3check.diagnose.causes import MEANINGS, diagnoses
 from n3check.diagnose.finding import Finding
 
@@ -65,9 +64,8 @@ class Diagnoser:
         return name
 
     def _suspects(self, name: str) -> tuple[str, ...]:
+        """The checks whose failure may explain this one's, and so lends it its cause."""
         quantity = self._divergence(name).typed
-        if name in RUN_CHECKS:
-            return ()
         if name == "stopping":
             return ("losses",) if quantity.kind in (Kind.RESULT, Kind.BEST_LOSS) else ()
         if name == "nan":
@@ -75,7 +73,9 @@ class Diagnoser:
             return ("losses",) if cause == "nan-spreads" else () if cause else ("stopping",)
         if name == "trajectory" and quantity in FOLLOWED.values():  # no stopper changes a loss
             return ("inputs", "losses")
-        return {"inputs": (), "losses": ("inputs",)}.get(name, ("inputs", "losses", "stopping"))
+        if name in ("trajectory", "ensemble"):
+            return ("inputs", "losses", "stopping")
+        return ("inputs",) if name == "losses" else ()
 
     def _explains(self, earlier: str, name: str) -> bool:
         if not (divergence := self.result(earlier).divergence):
@@ -102,7 +102,7 @@ class Diagnoser:
     def _investigate(self, name: str) -> Finding:
         divergence, finding = self._divergence(name), Finding()
         if name == "losses":
-            steps.diagnose(self.sides, divergence, finding, self._survey)
+            stages.diagnose(self.sides, divergence, finding, self._survey)
         for diagnose in diagnoses(name):
             if not finding.cause:
                 diagnose(self.sides, divergence, finding)

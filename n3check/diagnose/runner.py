@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 from n3check.checks.audit import first_epochs
 from n3check.checks.sides import Sides
-from n3check.checks.steps import StepAuditor
+from n3check.checks.step_auditor import StepAuditor
 from n3check.core.account import left_out
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose.allowances import allowing, sees_past

@@ -25,10 +25,10 @@ from n3check.core.job import Problem
 from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Report
 from n3check.diagnose.runner import CheckRunner
+from n3check.driver.open_sides import open_sides
 from n3check.driver.reproducer import FILE_NAME, write_reproducer
 from n3check.driver.request import Request
 from n3check.driver.setup import Setup
-from n3check.driver.sides import open_sides
 from n3check.driver.subjects.case import Case, Notify, quiet
 from n3check.launch.pool import Pool
 from n3check.probe.plan import Progress

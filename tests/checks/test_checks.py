@@ -14,8 +14,8 @@ from n3check.checks.suite import run_check
 from n3check.core.check_names import DEFAULT_CHECKS
 from n3check.core.errors import CouldNotRun, Crashed
 from n3check.diagnose.diagnoser import Diagnoser
+from n3check.driver.open_sides import open_sides
 from n3check.driver.request import Request
-from n3check.driver.sides import open_sides
 from n3check.driver.subjects.choice import choose_case
 from n3check.fits.pdf.stacked_model import StackedPdfModel
 from n3check.fits.pdf.stacked_pdf import StackedPdf

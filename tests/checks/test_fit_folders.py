@@ -345,7 +345,7 @@ def test_bad_input_names_its_cause(small, tmp_path):
 
 def test_no_training_library_is_imported(small):
     script = (
-        "import sys, pathlib, n3check.folders.comparison as f;"
+        "import sys, pathlib, n3check.checks.folders.comparison as f;"
         "f.compare_folders(*map(pathlib.Path, sys.argv[1:]));"
         "assert not {'keras', 'tensorflow', 'jax', 'n3fit', 'validphys'} & set(sys.modules)"
     )

@@ -6,9 +6,9 @@ import pytest
 
 from n3check.diagnose.causes import MEANINGS
 from n3check.diagnose.diagnoser import Diagnoser
+from n3check.driver.open_sides import open_sides
 from n3check.driver.reproducer import MOST_TRIALS, shrink
 from n3check.driver.request import Request
-from n3check.driver.sides import open_sides
 from n3check.driver.subjects.choice import choose_case
 from n3check.fits.faults import FAULTS, find_fault
 from n3check.launch.pool import Pool

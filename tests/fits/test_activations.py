@@ -12,9 +12,9 @@ from n3check.formats.runcard.schema import ACTIVATIONS
 
 EVALUATE = """
 import json, keras, numpy as np
-from n3check.pdf.keras_parts import activation
-from n3check.runcard.schema import ACTIVATIONS
-from n3check.stacked.backend import gradients
+from n3check.fits.pdf.keras_parts import activation
+from n3check.formats.runcard.schema import ACTIVATIONS
+from n3check.fits.stacked.backend import gradients
 
 y, rows = keras.Variable(np.linspace(-3, 3, 14), dtype="float64"), {}
 for name in ACTIVATIONS:

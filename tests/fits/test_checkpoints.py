@@ -80,7 +80,7 @@ def test_a_checkpoint_of_another_fit_is_refused_and_kept(tmp_path):
 
 def test_the_next_write_removes_what_a_killed_one_left(tmp_path):
     program = (
-        "import os, pathlib; from n3check.core.files import replacing\n"
+        "import os, pathlib; from n3check.formats.files import replacing\n"
         "with replacing(pathlib.Path('file')) as partial: partial.write_text('ha'); os._exit(9)"
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=False)

@@ -266,7 +266,7 @@ def test_an_interrupt_leaves_nothing_behind(stand_in):
 
 
 def test_the_front_imports_nothing_heavy():
-    code = "import sys, n3check.pdf.installation; print(*sys.modules)"
+    code = "import sys, n3check.fits.pdf.installation; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"tensorflow", "keras", "validphys"} & set(modules)
 

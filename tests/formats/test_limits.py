@@ -157,11 +157,11 @@ import resource, sys
 from dataclasses import replace
 from pathlib import Path
 import numpy as np
-from n3check.core.checkpoint import Checkpoint
+from n3check.formats.checkpoint import Checkpoint
 from n3check.core.errors import CouldNotRun
 from n3check.core.result import Report
-from n3check.core.trace_file import read_trace, write_trace
-from n3check.pdf.bundle_file import read_bundle, write_bundle
+from n3check.formats.trace import read_trace, write_trace
+from n3check.formats.bundle_file import read_bundle, write_bundle
 from n3check.report.store import write_report
 
 trace, bundle = read_trace(Path(sys.argv[1])), read_bundle(Path(sys.argv[2]))

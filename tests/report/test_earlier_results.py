@@ -147,7 +147,7 @@ def abandon(host):
     """The half-written file of a process that is gone, or whose number is another host's."""
     script = f"""if True:
         import os, pathlib, socket
-        from n3check.core.files import replacing
+        from n3check.formats.files import replacing
         socket.gethostname = lambda own=socket.gethostname(): {host!r} or own
         with replacing(pathlib.Path("out/file")) as partial:
             partial.touch()

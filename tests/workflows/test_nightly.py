@@ -105,7 +105,7 @@ def test_a_killed_job_is_not_green_where_the_last_was(night, out):
     assert night({"a": GOOD, "b": GOOD}) == 0
     script = """if True:
         import os, pathlib
-        from n3check.history.nightly import Journal, run_nightly
+        from n3check.workflows.history.nightly import Journal, run_nightly
         out, cards = pathlib.Path("out"), {name: pathlib.Path(name) for name in "ab"}
         run_nightly(cards, lambda *_: os.kill(os.getpid(), 9), out, Journal(out / "history.jsonl"))
     """
