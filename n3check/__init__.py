@@ -8,7 +8,7 @@ _PUBLIC = {
     "check": "n3check.workflows.api",
     "assert_agrees": "n3check.workflows.api",
     "Ensemble": "n3check.fits.keras.ensemble",
-    "KerasFit": "n3check.fits.keras.keras_fit",
+    "KerasFit": "n3check.fits.keras.description",
     "Models": "n3check.fits.keras.description",
     "MultiDense": "n3check.fits.stacked.multidense",
     "Report": "n3check.core.result",

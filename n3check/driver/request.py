@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from n3check.core.check_names import CHECKS
 
 if TYPE_CHECKING:
-    from n3check.fits.keras.description import Models
-    from n3check.fits.keras.keras_fit import KerasFit
+    from n3check.fits.keras.description import KerasFit, Models
 
 Names = str | Iterable[str] | None
 

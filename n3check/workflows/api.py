@@ -8,8 +8,7 @@ from n3check.core.job import Backend, Device
 from n3check.core.result import Report
 from n3check.driver.request import Request
 from n3check.driver.run import run
-from n3check.fits.keras.description import Models
-from n3check.fits.keras.keras_fit import KerasFit
+from n3check.fits.keras.description import KerasFit, Models
 from n3check.report.earlier import without_earlier_results
 from n3check.report.text import closing_lines, result_lines
 

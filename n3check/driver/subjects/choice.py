@@ -11,8 +11,7 @@ from n3check.driver.subjects.case import Case, one_of
 from n3check.driver.subjects.keras_models import KerasModels
 from n3check.driver.subjects.n3fit import N3fit
 from n3check.driver.subjects.stacked import stacked_case
-from n3check.fits.keras.description import Models
-from n3check.fits.keras.keras_fit import KerasFit
+from n3check.fits.keras.description import KerasFit, Models
 from n3check.formats.runcard.options import (
     bounded,
     parse_causes,

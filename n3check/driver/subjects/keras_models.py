@@ -16,8 +16,7 @@ from n3check.core.errors import BadInput
 from n3check.core.job import Changes, Interpreter, Job, Problem
 from n3check.driver.request import Request
 from n3check.driver.subjects.case import Case, Jobs, Notify, job_of, with_reference
-from n3check.fits.keras.description import Models
-from n3check.fits.keras.keras_fit import KerasFit
+from n3check.fits.keras.description import KerasFit, Models
 from n3check.fits.keras.problem import PLAIN_FIT, UNDESCRIBED, Describing, ModelsProblem
 from n3check.formats.runcard.options import Options
 from n3check.formats.runcard.other_keys import review

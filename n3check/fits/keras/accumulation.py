@@ -9,7 +9,7 @@ from keras import ops
 
 from n3check.core.accumulation import Changes, Habits, Windows
 from n3check.core.errors import BadInput, CouldNotRun
-from n3check.fits.keras.keras_fit import KerasFit
+from n3check.fits.keras.description import KerasFit
 from n3check.fits.keras.member import build_member, named_weights
 from n3check.fits.keras.watch import state_of
 from n3check.fits.model import Tensor

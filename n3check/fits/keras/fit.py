@@ -7,8 +7,7 @@ from n3check.core.errors import BadInput
 from n3check.core.fit import Recording, Scripted, Subject, implements
 from n3check.core.job import Abilities
 from n3check.fits.keras.accumulation import window_of
-from n3check.fits.keras.description import stopping_rule
-from n3check.fits.keras.keras_fit import KerasFit
+from n3check.fits.keras.description import KerasFit, stopping_rule
 from n3check.fits.keras.losses import ReplicaLosses
 from n3check.fits.keras.member import build_member, training_of
 from n3check.fits.keras.problem import Describing, ModelsProblem

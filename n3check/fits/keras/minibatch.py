@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from n3check.fits.keras.keras_fit import KerasFit
+from n3check.fits.keras.description import KerasFit
 from n3check.fits.model import Tensor
 from n3check.fits.stacked import backend
 from n3check.formats.checkpoint import Checkpoint, under, within

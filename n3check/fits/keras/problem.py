@@ -13,8 +13,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from n3check.core.errors import BadInput, suggest
 from n3check.core.job import Abilities
-from n3check.fits.keras.description import Models, Table
-from n3check.fits.keras.keras_fit import KerasFit
+from n3check.fits.keras.description import KerasFit, Models, Table
 from n3check.probe.training import Mode, StoppingRule, Training
 
 _FIRST_BATCH_EPOCHS = 10
