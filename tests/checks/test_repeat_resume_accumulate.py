@@ -11,7 +11,7 @@ import n3check
 from n3check.checks.numerics.bits import first_difference
 from n3check.checks.resume import choose_kills
 from n3check.diagnose.diagnoser import Diagnoser
-from n3check.fits.keras.plain import PlainFit
+from n3check.fits.keras.fit import Describer, PlainFit
 from n3check.probe import record as records
 from n3check.probe.record import Record
 from n3check.probe.segment import Kill
@@ -91,7 +91,6 @@ def in_process(fit, check):
     from contextlib import nullcontext
 
     from n3check.checks.sides import Sides
-    from n3check.fits.keras.fit import Describer
     from n3check.fits.keras.problem import UNDESCRIBED, ModelsProblem
 
     problem, _ = Describer(ModelsProblem(pickle.dumps((fit, {})), UNDESCRIBED), print).describe()

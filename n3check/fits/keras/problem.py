@@ -17,7 +17,7 @@ from n3check.fits.keras.description import KerasFit, Models, Table
 from n3check.probe.training import Mode, StoppingRule, Training
 
 _FIRST_BATCH_EPOCHS = 10
-PLAIN_FIT = "n3check.fits.keras.plain:PlainFit"
+PLAIN_FIT = "n3check.fits.keras.fit:PlainFit"
 #: Stands in until a worker has built the model, and for a fit that brings its own loop.
 UNDESCRIBED = Training("float32", {}, 1, StoppingRule(1, 1))
 
@@ -57,11 +57,6 @@ class ModelsProblem:
     @property
     def described(self) -> Models:
         assert isinstance(self.loaded, Models)
-        return self.loaded
-
-    @property
-    def plain(self) -> KerasFit:
-        assert isinstance(self.loaded, KerasFit)
         return self.loaded
 
     @cached_property
