@@ -3,7 +3,9 @@
 import time
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import count, islice, tee
+from typing import Self
 
 import numpy as np
 
@@ -11,13 +13,43 @@ from n3check.core.fit import Fit, Imitation
 from n3check.core.horizon import follow_twins
 from n3check.core.job import Problem
 from n3check.core.rounding import overflow_limit
-from n3check.fits.sequential.partial_fit import PartialFit
 from n3check.fits.sequential.stopping import AnyStopper, follow
 from n3check.fits.sequential.twins import nudge_state
-from n3check.formats.checkpoint import Arrays, within
+from n3check.formats.checkpoint import Arrays, under, within
 from n3check.probe.plan import Plan, Progress, Twin
 from n3check.probe.trace import Draws, Losses, Outcome, ReplicaTrace, Start, Step, Trace, digest
 from n3check.probe.training import StoppingRule
+
+
+@dataclass
+class PartialFit:
+    """How far the free fit of one replica has come, in a form that a checkpoint can hold."""
+
+    state: np.ndarray
+    history: list[Losses] = field(default_factory=list)
+    digests: list[np.uint64] = field(default_factory=list)
+    best_weights: np.ndarray | None = None
+    twin_noise: np.ndarray | None = None
+    first_noise: np.ndarray | None = None
+
+    def saved(self, replica: int) -> Arrays:
+        arrays = {
+            name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        arrays |= under("history", Losses.stack(self.history)._asdict())
+        return under(f"replicas/{replica}", arrays | {"digests": np.array(self.digests, np.uint64)})
+
+    @classmethod
+    def restored(cls, arrays: Arrays) -> Self:
+        history = Losses(**within("history", arrays))
+        return cls(
+            arrays["state"],
+            list(map(history.at, range(history.epochs))),
+            list(arrays["digests"]),
+            arrays.get("best_weights"),
+            arrays.get("twin_noise"),
+            arrays.get("first_noise"),
+        )
 
 
 class OneAtATime(Fit):
