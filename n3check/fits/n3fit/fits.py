@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from n3check.core.fit import Imitation, Recording, Reference, Scripted, Subject, implements
+from n3check.core.fit import Recording, Reference, Scripted, Subject, implements
 from n3check.fits.n3fit import hooks
 from n3check.fits.n3fit.problem import N3fitProblem
 from n3check.fits.n3fit.program import Program
 from n3check.fits.n3fit.stack import N3fitStack
-from n3check.fits.sequential.reference import OneAtATime
+from n3check.fits.sequential.reference import OneAtATime, StepTask
 from n3check.probe.observed import Ending, ObservedFit, Stack
 from n3check.probe.plan import Plan, Progress, Twin
-from n3check.probe.trace import Draws, Layout, Losses, Outcome, Start, Step
+from n3check.probe.trace import Layout, Losses, Outcome, Start, Step
 from n3check.probe.training import StoppingRule
 from n3check.probe.watcher import Watcher
 
@@ -99,21 +99,13 @@ class SequentialN3fit(OneAtATime):
         stack, own = self._stack(), self._problem.training_of(next(iter(self._stacks)))
         return _LoneStopper(stack.models, rule, stack.budget if rule == own.rule else 0)
 
-    def _take(
-        self,
-        replica: int,
-        epoch: int,
-        before: np.ndarray,
-        validate_at: np.ndarray | None,
-        draws: Draws,
-        twin: Twin | None,
-        imitation: Imitation,
-    ) -> Step:
-        assert not draws, "n3fit makes its own draws"
-        stack = self._stack(replica)
-        stack.load(before[None])
-        at = None if validate_at is None else validate_at[None]
-        return stack.step(epoch, at, imitation.gradient_scales).step(0, stack.layout.weight_count)
+    def _take(self, task: StepTask) -> Step:
+        assert not task.draws, "n3fit makes its own draws"
+        stack = self._stack(task.replica)
+        stack.load(task.before[None])
+        at = None if task.validate_at is None else task.validate_at[None]
+        epoch = stack.step(task.epoch, at, task.imitation.gradient_scales)
+        return epoch.step(0, stack.layout.weight_count)
 
     def _evaluate(
         self, what: str, replica: int, state: np.ndarray, twin: Twin | None

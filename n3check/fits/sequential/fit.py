@@ -10,14 +10,14 @@ import numpy as np
 
 from n3check.core.environment import describe
 from n3check.core.errors import BadInput
-from n3check.core.fit import Imitation, Reference, implements, no_progress
+from n3check.core.fit import Reference, implements, no_progress
 from n3check.core.job import Modelled
-from n3check.fits.sequential.reference import OneAtATime
+from n3check.fits.sequential.reference import OneAtATime, StepTask
 from n3check.fits.sequential.stopping import Stopper
 from n3check.fits.sequential.trainer import Trainer
 from n3check.fits.sequential.twins import TwinData
 from n3check.probe.plan import Progress, Twin
-from n3check.probe.trace import Draws, Layout, Start, Step
+from n3check.probe.trace import Layout, Start, Step
 from n3check.probe.training import StoppingRule
 
 
@@ -35,20 +35,10 @@ class SequentialFit(OneAtATime):
     def stopper(self, rule: StoppingRule) -> Stopper:
         return Stopper(rule, self._dtype)
 
-    def _take(
-        self,
-        replica: int,
-        epoch: int,
-        before: np.ndarray,
-        validate_at: np.ndarray | None,
-        draws: Draws,
-        twin: Twin | None,
-        imitation: Imitation,
-    ) -> Step:
-        trainer, twin = self._prepared(replica, twin)
-        data = self._data.of(replica, twin, imitation.single_precision)
-        scales, running_sums = imitation.gradient_scales, bool(twin and twin.running_sums)
-        return trainer.step(data, replica, epoch, before, validate_at, draws, scales, running_sums)
+    def _take(self, task: StepTask) -> Step:
+        trainer, twin = self._prepared(task.replica, task.twin)
+        data = self._data.of(task.replica, twin, task.imitation.single_precision)
+        return trainer.step(data, task, running_sums=bool(twin and twin.running_sums))
 
     def _evaluate(
         self, what: str, replica: int, state: np.ndarray, twin: Twin | None

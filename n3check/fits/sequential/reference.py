@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice, tee
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,18 @@ from n3check.formats.checkpoint import Arrays, under, within
 from n3check.probe.plan import Plan, Progress, Twin
 from n3check.probe.trace import Draws, Losses, Outcome, ReplicaTrace, Start, Step, Trace, digest
 from n3check.probe.training import StoppingRule
+
+
+class StepTask(NamedTuple):
+    """One epoch of a replica, on this twin's data."""
+
+    replica: int
+    epoch: int
+    before: np.ndarray
+    twin: Twin | None
+    validate_at: np.ndarray | None = None  # by default, the state after the epoch
+    draws: Draws | None = None
+    imitation: Imitation = Imitation()  # only a diagnosis imitates a fault
 
 
 @dataclass
@@ -60,17 +72,7 @@ class OneAtATime(Fit):
     def stopper(self, rule: StoppingRule) -> AnyStopper: ...
 
     @abstractmethod
-    def _take(
-        self,
-        replica: int,
-        epoch: int,
-        before: np.ndarray,
-        validate_at: np.ndarray | None,
-        draws: Draws,
-        twin: Twin | None,
-        imitation: Imitation,
-    ) -> Step:
-        """One epoch on this twin's data. Validation is at its result, unless a state is given."""
+    def _take(self, task: StepTask) -> Step: ...
 
     @abstractmethod
     def _evaluate(
@@ -142,11 +144,11 @@ class OneAtATime(Fit):
         """Train freely, epoch after epoch. A twin may also err by `bias` in each update."""
         state = nudge_state(state, twin)
         for epoch in count(first):
-            step = self._take(replica, epoch, state, None, {}, twin, Imitation())
+            step = self._take(StepTask(replica, epoch, state, twin))
             state = step.after
             if twin and bias:
                 state = state + (state - step.before) * (bias if twin.ulps > 0 else -bias)
-                step = self._take(replica, epoch, step.before, state, {}, twin, Imitation())
+                step = self._take(StepTask(replica, epoch, step.before, twin, validate_at=state))
             yield step
 
     def _twin_noise(
@@ -185,8 +187,8 @@ class OneAtATime(Fit):
         imitation: Imitation | None = None,
     ) -> Step:
         before, after = nudge_state(before, twin), nudge_state(after, twin)
-        draws, imitation = draws or {}, imitation or Imitation()
-        return self._take(replica, epoch, before, after, draws, twin, imitation)
+        task = StepTask(replica, epoch, before, twin, after, draws, imitation or Imitation())
+        return self._take(task)
 
     def replay(self, rule: StoppingRule, history: Losses) -> Outcome:
         return follow(self.stopper(rule), history)

@@ -1,6 +1,6 @@
 """One epoch of one replica, with a stock Keras optimizer and its own `clipnorm`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ from keras import ops
 from n3check.fits.model import Data, SingleModel, Tensor, moments_of
 from n3check.fits.sequential.backend import compiled, differentiate
 from n3check.fits.sequential.optimizer import SpareOptimizer, counters_of, stock_optimizer
+from n3check.fits.sequential.reference import StepTask
 from n3check.fits.sequential.running_sums import with_running_sums
-from n3check.probe.trace import Draws, Layout, Losses, Step
+from n3check.probe.trace import Layout, Losses, Step
 from n3check.probe.training import Training
 
 
@@ -42,28 +43,15 @@ class Trainer:
         arrays = [*self.model.initial_weights(replica), *self._initial_moments]
         return np.concatenate([array.ravel() for array in arrays])
 
-    def step(
-        self,
-        data: Data,
-        replica: int,
-        epoch: int,
-        before: np.ndarray,
-        validate_at: np.ndarray | None,
-        draws: Draws,
-        gradient_scales: Sequence[float] | None,
-        running_sums: bool,
-    ) -> Step:
-        """Take one epoch. Validation is at the updated weights, unless others are given.
-
-        The gradient norms are those of the first update. Only a diagnosis gives
-        `gradient_scales`, to imitate a fault.
-        """
-        scales = np.array(gradient_scales or [1] * len(self._trainable), self.dtype)
+    def step(self, data: Data, task: StepTask, running_sums: bool) -> Step:
+        """Take one epoch. The gradient norms are those of its first update."""
+        replica, epoch, before, _, validate_at, draws, imitation = task
+        scales = np.array(imitation.gradient_scales or [1] * len(self._trainable), self.dtype)
         update = self._update_in_order if running_sums else self._update
         schedules, state, updates = self.model.schedules(replica, epoch), before, []
         for index, schedule in enumerate(schedules):
             counters = self.spare.counters_at(epoch * len(schedules) + index)
-            drawn = {name: rows[index] for name, rows in draws.items()}
+            drawn = {name: rows[index] for name, rows in (draws or {}).items()}
             updated = update(state.astype(self.dtype), counters, scales, data, schedule, drawn)
             state, *seen = map(np.array, updated)
             updates.append(seen)
