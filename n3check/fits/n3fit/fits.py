@@ -11,6 +11,7 @@ from n3check.fits.n3fit.problem import N3fitProblem
 from n3check.fits.n3fit.program import Program
 from n3check.fits.n3fit.stack import N3fitStack
 from n3check.fits.sequential.reference import OneAtATime, StepTask
+from n3check.fits.sequential.stopping import AnyStopper
 from n3check.probe.observed import Ending, ObservedFit, Stack
 from n3check.probe.plan import Plan, Progress, Twin
 from n3check.probe.trace import Layout, Losses, Outcome, Start, Step
@@ -121,18 +122,17 @@ class SequentialN3fit(OneAtATime):
         return self._stack().spare.probe()
 
 
-class _LoneStopper:
+class _LoneStopper(AnyStopper):
     """`budget`: the updates that n3fit makes, where that may not be the rule's epochs."""
 
     def __init__(self, models: hooks.Models, rule: StoppingRule, budget: int) -> None:
         self._models, self._rule, self._last = models, rule, (budget or rule.epochs) - 1
         self._scripted: hooks.ScriptedStopping | None = None
-        self.outcome, self.stopped = Outcome("unfinished", None, None), False
 
     def observe(self, epoch: int, losses: Losses) -> bool:
         if not self._scripted:
             penalties = len(losses.penalties)
             self._scripted = hooks.ScriptedStopping(self._models, self._rule, 1, penalties)
-        self.stopped = self._scripted.observe(epoch, Losses.stack([losses]), epoch == self._last)
-        (self.outcome,) = hooks.outcomes(self._scripted.stopping, self.stopped)
+        ends = self._scripted.observe(epoch, Losses.stack([losses]), epoch == self._last)
+        (self.outcome,) = hooks.outcomes(self._scripted.stopping, ends)
         return self.outcome.best_epoch == epoch

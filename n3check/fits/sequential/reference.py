@@ -13,7 +13,7 @@ from n3check.core.fit import Fit, Imitation
 from n3check.core.horizon import follow_twins
 from n3check.core.job import Problem
 from n3check.core.rounding import overflow_limit
-from n3check.fits.sequential.stopping import AnyStopper, follow
+from n3check.fits.sequential.stopping import AnyStopper
 from n3check.fits.sequential.twins import nudge_state
 from n3check.formats.checkpoint import Arrays, under, within
 from n3check.probe.plan import Plan, Progress, Twin
@@ -191,7 +191,7 @@ class OneAtATime(Fit):
         return self._take(task)
 
     def replay(self, rule: StoppingRule, history: Losses) -> Outcome:
-        return follow(self.stopper(rule), history)
+        return self.stopper(rule).follow(history)
 
     def results(self, replica: int, weights: np.ndarray, twin: Twin | None) -> dict[str, float]:
         results = self._evaluate("results", replica, nudge_state(weights, twin), twin)

@@ -1,6 +1,6 @@
 """The stopping rule of one replica, in plain Python."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -8,28 +8,31 @@ from n3check.probe.trace import Losses, Outcome
 from n3check.probe.training import StoppingRule
 
 
-class AnyStopper(Protocol):
-    @property
-    def outcome(self) -> Outcome: ...
+class AnyStopper(ABC):
+    outcome = Outcome("unfinished", None, None)
 
     @property
-    def stopped(self) -> bool: ...
+    def stopped(self) -> bool:
+        return self.outcome.status != "unfinished"
 
+    @abstractmethod
     def observe(self, epoch: int, losses: Losses) -> bool:
         """Judge one epoch, and say whether its weights are the best so far."""
 
+    def follow(self, history: Losses) -> Outcome:
+        for epoch in range(history.epochs):
+            self.observe(epoch, history.at(epoch))
+            if self.stopped:
+                break
+        return self.outcome
 
-class Stopper:
+
+class Stopper(AnyStopper):
     def __init__(self, rule: StoppingRule, dtype: str) -> None:
         self.rule = rule
         self.number = np.dtype(dtype).type  # thresholds round as the losses do, so ties are exact
         self.best_loss = self.number(rule.initial_best)
         self.best_epoch: int | None = None
-        self.outcome = Outcome("unfinished", None, None)
-
-    @property
-    def stopped(self) -> bool:
-        return self.outcome.status != "unfinished"
 
     def observe(self, epoch: int, losses: Losses) -> bool:
         if not (np.isfinite(losses.training) and np.isfinite(losses.validation) and losses.finite):
@@ -61,12 +64,4 @@ class Stopper:
 
 def replay(rule: StoppingRule, history: Losses) -> Outcome:
     """What the rule makes of losses that were recorded, or scripted."""
-    return follow(Stopper(rule, history.validation.dtype.name), history)
-
-
-def follow(stopper: AnyStopper, history: Losses) -> Outcome:
-    for epoch in range(history.epochs):
-        stopper.observe(epoch, history.at(epoch))
-        if stopper.stopped:
-            break
-    return stopper.outcome
+    return Stopper(rule, history.validation.dtype.name).follow(history)
