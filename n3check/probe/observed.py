@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -46,24 +46,31 @@ class Stack(Protocol):
 
     def inputs(self) -> list[dict[str, np.ndarray]]: ...
 
+    def intermediates(self) -> dict[str, np.ndarray]: ...
+
+
+class WatchedStack(Stack, Protocol):
     def train(self, watcher: Watcher) -> Ending:
         """The whole fit, from its start."""
 
     def step(self, epoch: int) -> Epoch:
         """Take this epoch from the present state."""
 
-    def intermediates(self) -> dict[str, np.ndarray]: ...
+
+AnyStack = TypeVar("AnyStack", bound=Stack)
 
 
-class ObservedFit(ABC):
+class FitOfStacks(ABC, Generic[AnyStack]):
+    """A subject that builds a stack for each list of replicas, and keeps it."""
+
     def __init__(self, problem: Trainable, progress: Progress) -> None:
         self._problem, self._progress = problem, progress
-        self._stacks: dict[tuple[int, ...], Stack] = {}  # building one takes seconds
+        self._stacks: dict[tuple[int, ...], AnyStack] = {}  # building one takes seconds
 
     @abstractmethod
-    def _build(self, replicas: tuple[int, ...]) -> Stack: ...
+    def _build(self, replicas: tuple[int, ...]) -> AnyStack: ...
 
-    def _stack(self, replicas: Sequence[int]) -> Stack:
+    def _stack(self, replicas: Sequence[int]) -> AnyStack:
         """The stack of these replicas, returned to its start."""
         key = tuple(replicas)
         if key not in self._stacks:
@@ -71,7 +78,7 @@ class ObservedFit(ABC):
         self._stacks[key].reset()
         return self._stacks[key]
 
-    def _any_stack(self) -> Stack:
+    def _any_stack(self) -> AnyStack:
         return next(iter(self._stacks.values()), None) or self._stack([1])
 
     def layout(self) -> Layout:
@@ -88,6 +95,19 @@ class ObservedFit(ABC):
             stack.set_weights(replicas.index(replica), vector)
         return dict(zip(replicas, map(Start, stack.inputs(), stack.state())))
 
+    def intermediates(
+        self, replica: int, states: Mapping[int, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        slot = list(states).index(replica)
+        return {name: values[slot] for name, values in self._loaded(states).intermediates().items()}
+
+    def _loaded(self, states: Mapping[int, np.ndarray]) -> AnyStack:
+        stack = self._stack(list(states))
+        stack.load(np.stack(list(states.values())))
+        return stack
+
+
+class ObservedFit(FitOfStacks[WatchedStack]):
     def record(self, segment: Segment) -> Record:
         self._stacks.clear()
         record, starts = Record(segment.replicas), self.start(segment.replicas)
@@ -120,21 +140,10 @@ class ObservedFit(ABC):
             layout=stack.layout, seconds=seconds, variable_norms=ending.variable_norms,
         )  # fmt: skip
 
-    def _train(self, stack: Stack, watcher: Watcher, plan: Plan) -> Ending:
+    def _train(self, stack: WatchedStack, watcher: Watcher, plan: Plan) -> Ending:
         return stack.train(watcher)
 
     def step(self, epoch: int, states: Mapping[int, np.ndarray]) -> dict[int, Step]:
         stack = self._loaded(states)
         taken, count = stack.step(epoch), stack.layout.weight_count
         return {replica: taken.step(slot, count) for slot, replica in enumerate(states)}
-
-    def intermediates(
-        self, replica: int, states: Mapping[int, np.ndarray]
-    ) -> dict[str, np.ndarray]:
-        slot = list(states).index(replica)
-        return {name: values[slot] for name, values in self._loaded(states).intermediates().items()}
-
-    def _loaded(self, states: Mapping[int, np.ndarray]) -> Stack:
-        stack = self._stack(list(states))
-        stack.load(np.stack(list(states.values())))
-        return stack

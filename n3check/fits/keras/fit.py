@@ -25,7 +25,7 @@ from n3check.fits.keras.user_stack import UserStack
 from n3check.fits.keras.watch import Watch
 from n3check.fits.stacked.backend import device_of
 from n3check.fits.stacked.stopper import replay_scripts
-from n3check.probe.observed import ObservedFit, Stack
+from n3check.probe.observed import ObservedFit, WatchedStack
 from n3check.probe.plan import Progress, Twin
 from n3check.probe.record import Record
 from n3check.probe.segment import Segment
@@ -75,7 +75,7 @@ class Describer:
 class ModelsFit(ObservedFit):
     _problem: ModelsProblem
 
-    def _build(self, replicas: tuple[int, ...]) -> Stack:
+    def _build(self, replicas: tuple[int, ...]) -> WatchedStack:
         kind = UserStack if self._problem.described.stacked else EnsembleStack
         return kind(self._problem, [self._problem.seed(replica) for replica in replicas])
 

@@ -12,7 +12,7 @@ from n3check.fits.n3fit.program import Program
 from n3check.fits.n3fit.stack import N3fitStack
 from n3check.fits.sequential.reference import OneAtATime, StepTask
 from n3check.fits.sequential.stopping import AnyStopper
-from n3check.probe.observed import Ending, ObservedFit, Stack
+from n3check.probe.observed import Ending, ObservedFit, WatchedStack
 from n3check.probe.plan import Plan, Progress, Twin
 from n3check.probe.trace import Layout, Losses, Outcome, Start, Step
 from n3check.probe.training import StoppingRule
@@ -32,7 +32,7 @@ class ParallelN3fit(ObservedFit):
     def _build(self, replicas: tuple[int, ...]) -> N3fitStack:
         return N3fitStack(self._program.build(replicas, fresh=True), self._problem.training)
 
-    def _train(self, stack: Stack, watcher: Watcher, plan: Plan) -> Ending:
+    def _train(self, stack: WatchedStack, watcher: Watcher, plan: Plan) -> Ending:
         """If n3fit's output is kept, the checked fit is one whole run of its command."""
         if not (self._keeps and plan.audit and not plan.until):
             return stack.train(watcher)

@@ -2,12 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
-from typing import Any
 
-import keras
 import numpy as np
 
-from n3check.core.environment import describe
 from n3check.core.errors import BadInput
 from n3check.core.fit import Recording, Scripted, Staged, Steps, Subject, implements, no_progress
 from n3check.core.job import Modelled
@@ -15,10 +12,11 @@ from n3check.fits.stacked.loop import TrainingLoop
 from n3check.fits.stacked.recorder import step_of
 from n3check.fits.stacked.run import RecordedRun, Run
 from n3check.fits.stacked.stopper import replay_scripts
+from n3check.probe.observed import FitOfStacks
 from n3check.probe.plan import Plan, Progress
 from n3check.probe.record import Record
 from n3check.probe.segment import Segment
-from n3check.probe.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Step, Trace
+from n3check.probe.trace import Losses, Outcome, ReplicaTrace, Start, Step, Trace
 from n3check.probe.training import StoppingRule, Training
 
 
@@ -26,44 +24,23 @@ from n3check.probe.training import StoppingRule, Training
 @implements(Scripted)
 @implements(Recording)
 @implements(Staged)
-class StackedFit:
+class StackedFit(FitOfStacks[TrainingLoop]):
+    _problem: Modelled
+
     def __init__(self, problem: Modelled, progress: Progress = no_progress) -> None:
-        self._problem, self._progress = problem, progress
-        self._loops: dict[tuple[int, ...], TrainingLoop] = {}  # compiling one takes seconds
+        super().__init__(problem, progress)
 
-    def _loop(self, replicas: Sequence[int]) -> TrainingLoop:
-        """The loop of this stack, at its start."""
-        key = tuple(replicas)
-        if key not in self._loops:
-            training = _one_training(self._problem, key)
-            model = resolve_name(self._problem.models["parallel"])(self._problem, key)
-            self._loops[key] = TrainingLoop(model, training, len(key))
-        self._loops[key].reset()
-        return self._loops[key]
-
-    def _any_loop(self) -> TrainingLoop:
-        return next(iter(self._loops.values()), None) or self._loop([1])
-
-    def layout(self) -> Layout:
-        return self._any_loop().layout
-
-    def environment(self) -> dict[str, Any]:
-        return describe(keras.backend.backend(), *self._any_loop().device)
-
-    def start(
-        self, replicas: Sequence[int], weights: Mapping[int, np.ndarray] | None = None
-    ) -> dict[int, Start]:
-        loop = self._loop(replicas)
-        for replica, vector in (weights or {}).items():
-            loop.model.set_replica_weights(replicas.index(replica), loop.layout.unpack(vector))
-        return dict(zip(replicas, _starts(loop, loop.state()), strict=True))
+    def _build(self, replicas: tuple[int, ...]) -> TrainingLoop:
+        training = _one_training(self._problem, replicas)
+        model = resolve_name(self._problem.models["parallel"])(self._problem, replicas)
+        return TrainingLoop(model, training, len(replicas))
 
     def run(self, plan: Plan) -> Trace:
         self.begin(plan)
         return self.finish()
 
     def begin(self, plan: Plan) -> None:
-        self._run = Run(self._loop(plan.replicas), plan)
+        self._run = Run(self._stack(plan.replicas), plan)
 
     def go_on(self, epochs: int) -> Steps | None:
         """Train about so many more, and hand their audited steps over. None once it has ended."""
@@ -78,10 +55,10 @@ class StackedFit:
         return self._trace(vars(self).pop("_run"))
 
     def record(self, segment: Segment) -> Record:
-        self._loops.clear()
-        loop = self._loop(segment.replicas)
+        self._stacks.clear()
+        loop = self._stack(segment.replicas)
         record = Record(segment.replicas, schedule_step=next(iter(loop.training.schedule), None))
-        record.add_start(loop.layout, _starts(loop, loop.state()))
+        record.add_start(loop.layout, list(map(Start, loop.inputs(), loop.state())))
         trace = self._trace(RecordedRun(loop, segment, record))
         record.add_end(trace)
         record.writes = list(range(1, record.epochs + 1))  # it can be told to save anywhere
@@ -96,10 +73,10 @@ class StackedFit:
         loop.load(weights)
         results, invariants = loop.model.results(), loop.model.invariants()
         curves = loop.model.curves()
-        starts, outcomes = _starts(loop, run.initial), loop.stopper.outcomes()
+        inputs, outcomes = loop.inputs(), loop.stopper.outcomes()
         replicas = {
             replica: ReplicaTrace(
-                start=starts[slot],
+                start=Start(inputs[slot], run.initial[slot]),
                 history=recorders[slot].history(),
                 digests=recorders[slot].digests(),
                 outcome=outcomes[slot],
@@ -111,25 +88,16 @@ class StackedFit:
             )
             for slot, replica in enumerate(plan.replicas)
         }
-        environment = describe(keras.backend.backend(), *loop.device)
         return Trace.of(
-            "parallel", self._problem, replicas, environment=environment,
+            "parallel", self._problem, replicas, environment=loop.environment(),
             layout=loop.layout, seconds=run.seconds, variable_norms=run.variable_norms,
         )  # fmt: skip
 
     def step(self, epoch: int, states: Mapping[int, np.ndarray]) -> dict[int, Step]:
-        loop = self._loop(list(states))
-        loop.load(np.stack(list(states.values())))
+        loop = self._loaded(states)
         loop.skip_to(epoch)
         records = loop.advance(2)
         return {replica: step_of(records.of(slot), 0) for slot, replica in enumerate(states)}
-
-    def intermediates(
-        self, replica: int, states: Mapping[int, np.ndarray]
-    ) -> dict[str, np.ndarray]:
-        loop, slot = self._loop(list(states)), list(states).index(replica)
-        loop.load(np.stack(list(states.values())))
-        return {name: values[slot] for name, values in loop.model.intermediates().items()}
 
     def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
         return replay_scripts(rule, scripts, self._problem.training.dtype)
@@ -152,11 +120,3 @@ def _waiting(outcomes: list[Outcome]) -> int | None:
     spans = [(stop - best, best) for _, stop, best in outcomes if stop and best is not None]
     length, best = max(spans, default=(0, 0))
     return best + 1 + length // 2 if length > 1 else None
-
-
-def _starts(loop: TrainingLoop, states: np.ndarray) -> list[Start]:
-    inputs = loop.model.inputs()
-    return [
-        Start({name: values[slot] for name, values in inputs.items()}, state)
-        for slot, state in enumerate(states)
-    ]

@@ -15,6 +15,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from n3check.core.environment import describe
 from n3check.core.fit import CHUNK
 from n3check.fits.model import Data, StackedModel, Tensor, unnumbered
 from n3check.fits.stacked import backend
@@ -93,9 +94,9 @@ class TrainingLoop:
             self.chunk //= 2
         shapes = [(self.chunk, replicas, width) for width in widths.values()]
         self._loop = backend.compile_loop(self._one_pass, self._variables, shapes, self._dtype)
-        self.device = backend.device_of(self._last_training.value)
+        self._device = backend.device_of(self._last_training.value)
         # A GPU is fastest with the whole stack, and would have to tell the host who has stopped.
-        in_blocks = self.device[0] == "cpu" and replicas > LANES
+        in_blocks = self._device[0] == "cpu" and replicas > LANES
         self._blocks = Blocks(model, replicas, self._dtype) if in_blocks else None
 
     def _one_pass(self, data: Data) -> tuple[Tensor, ...]:
@@ -135,8 +136,21 @@ class TrainingLoop:
 
     def advance(self, passes: int) -> Records:
         records = self._loop(self.model.data, passes)
-        self.device = backend.device_of(records[0])
+        self._device = backend.device_of(records[0])
         return Records(*(np.asarray(record) for record in records))
+
+    def environment(self) -> dict[str, Any]:
+        return describe(keras.backend.backend(), *self._device)
+
+    def inputs(self) -> list[dict[str, np.ndarray]]:
+        inputs = self.model.inputs()
+        return [{name: own[slot] for name, own in inputs.items()} for slot in range(self._replicas)]
+
+    def intermediates(self) -> dict[str, np.ndarray]:
+        return self.model.intermediates()
+
+    def set_weights(self, slot: int, weights: np.ndarray) -> None:
+        self.model.set_replica_weights(slot, self.layout.unpack(weights))
 
     def state(self) -> np.ndarray:
         return np.hstack([v.numpy().reshape(self._replicas, -1) for v in self._state.values()])
