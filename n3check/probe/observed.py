@@ -49,6 +49,14 @@ class Stack(Protocol):
     def intermediates(self) -> dict[str, np.ndarray]: ...
 
 
+def plant_nan(stack: Stack, plan: Plan, epochs: int) -> None:
+    """Make a replica's first weight NaN, if the plan asks for it after so many epochs' updates."""
+    if plan.poison and plan.poison.updates == epochs:
+        states = stack.state()
+        states[plan.replicas.index(plan.poison.replica), 0] = np.nan
+        stack.load(states)
+
+
 class WatchedStack(Stack, Protocol):
     def train(self, watcher: Watcher) -> Ending:
         """The whole fit, from its start."""

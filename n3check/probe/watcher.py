@@ -59,13 +59,6 @@ class Watcher:
     def leaves_off_after(self, epoch: int) -> bool:
         return epoch + 1 == self.plan.until
 
-    def poisoned_slot(self, epochs: int) -> int | None:
-        """The replica whose first weight is to become NaN after the updates of so many epochs."""
-        poison = self.plan.poison
-        if poison and poison.updates == epochs:
-            return self.plan.replicas.index(poison.replica)
-        return None
-
     def add(self, epoch: Epoch) -> None:
         """A step starts where the last one ended, so whatever a callback changes shows in it."""
         number, audit = self.epochs, self.plan.audit

@@ -15,7 +15,7 @@ from n3check.fits.keras.single import SHOWN_ROWS, SingleKerasModel
 from n3check.fits.keras.stacking import Stacking
 from n3check.fits.keras.state import Holder, StackState
 from n3check.fits.stacked.backend import device_of
-from n3check.probe.observed import Ending
+from n3check.probe.observed import Ending, plant_nan
 from n3check.probe.trace import Outcome
 from n3check.probe.watcher import Epoch, Watcher
 
@@ -49,10 +49,6 @@ class KerasStack(ABC):
         states = self.state()
         states[slot, : len(weights)] = weights
         self.load(states)
-
-    def plant(self, watcher: Watcher, epochs: int) -> None:
-        if (slot := watcher.poisoned_slot(epochs)) is not None:
-            self.set_weights(slot, np.array([np.nan]))
 
     def inputs(self) -> list[dict[str, np.ndarray]]:
         return [{} for _ in range(self._state.replicas)]
@@ -97,7 +93,7 @@ class EnsembleStack(KerasStack):
         return np.array(self._loop.losses(x.astype(dtype), y.astype(dtype)))
 
     def train(self, watcher: Watcher) -> Ending:
-        self.plant(watcher, 0)
+        plant_nan(self, watcher.plan, 0)
         for number in range(self._problem.training.rule.epochs):
             watcher.add(self._take(number, watcher))
             if self._loop.finished or watcher.leaves_off_after(number):
@@ -113,5 +109,5 @@ class EnsembleStack(KerasStack):
         before = self.state()
         loss, norms = self._loop.update(number)
         if watcher:
-            self.plant(watcher, number + 1)
+            plant_nan(self, watcher.plan, number + 1)
         return self.epoch(before, loss, norms, self._loop.validate(number, loss))

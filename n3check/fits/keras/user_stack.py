@@ -19,7 +19,7 @@ from n3check.fits.keras.state import StackState
 from n3check.fits.model import Tensor
 from n3check.fits.sequential.backend import compiled
 from n3check.fits.sequential.optimizer import SpareOptimizer, counters_of
-from n3check.probe.observed import Ending
+from n3check.probe.observed import Ending, plant_nan
 from n3check.probe.watcher import Epoch, Watcher
 
 
@@ -59,7 +59,7 @@ class UserStack(KerasStack):
     def train(self, watcher: Watcher) -> Ending:
         make, rule = self._problem.described.callbacks, self._problem.training.rule
         recorder = _Recorder(self, watcher)
-        self.plant(watcher, 0)
+        plant_nan(self, watcher.plan, 0)
         self._fit(range(rule.epochs), [recorder, *keras.tree.flatten(make() if make else [])])
         returned = self.state()[:, : self.layout.weight_count]
         outcomes = []
@@ -159,7 +159,7 @@ class _Recorder(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self.model and self._watcher and batch == self.params["steps"] - 1:
-            self._stack.plant(self._watcher, self._watcher.epochs + 1)
+            plant_nan(self._stack, self._watcher.plan, self._watcher.epochs + 1)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         stack, count = self.model and self._stack, self._stack.layout.weight_count

@@ -18,7 +18,7 @@ from n3check.fits.n3fit import hooks
 from n3check.fits.sequential.optimizer import SpareOptimizer, counters_of
 from n3check.fits.stacked.backend import device_of
 from n3check.formats.bundle import FLAVOURS, INDEPENDENT
-from n3check.probe.observed import Ending
+from n3check.probe.observed import Ending, plant_nan
 from n3check.probe.trace import Outcome
 from n3check.probe.training import Training
 from n3check.probe.watcher import Epoch, Watcher
@@ -76,7 +76,7 @@ class N3fitStack:
     def watch(self, watcher: Watcher, stopping: Any) -> list[Outcome]:
         """Let n3fit train. The watcher only reads, unless it has a NaN to plant."""
         recorder = _Recorder(self, watcher, stopping)
-        recorder.plant(0)
+        plant_nan(self, watcher.plan, 0)
         self.models.train(stopping, recorder)
         return hooks.outcomes(stopping, recorder.finished)
 
@@ -189,18 +189,12 @@ class _Recorder(keras.callbacks.Callback):
         self._open: list[np.ndarray] = []
         self.finished = True
 
-    def plant(self, updates: int) -> None:
-        if (slot := self._watcher.poisoned_slot(updates)) is not None:
-            state = self._stack.state()
-            state[slot, 0] = np.nan
-            self._stack.load(state)
-
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._complete()
         self._open = self._stack.look()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self.plant(self._watcher.epochs + 1)
+        plant_nan(self._stack, self._watcher.plan, self._watcher.epochs + 1)
         self._open.insert(1, self._stack.state())
         self._stack.models.validation_model.latest = {}
         if self._watcher.leaves_off_after(self._watcher.epochs):

@@ -8,6 +8,7 @@ import numpy as np
 from n3check.fits.stacked.loop import Records, TrainingLoop
 from n3check.fits.stacked.recorder import Recorder
 from n3check.formats.checkpoint import Arrays, Checkpoint, under, within
+from n3check.probe.observed import plant_nan
 from n3check.probe.plan import Plan, Progress
 from n3check.probe.record import Record
 from n3check.probe.segment import Segment, die
@@ -57,11 +58,7 @@ class Run:
         return frozenset([self.plan.poison.updates] if self.plan.poison else [])
 
     def _visit(self, done: int) -> None:
-        poison = self.plan.poison
-        if poison and done == poison.updates:
-            state = self.loop.state()
-            state[self.plan.replicas.index(poison.replica), 0] = np.nan
-            self.loop.load(state)
+        plant_nan(self.loop, self.plan, done)
         if self.plan.checkpoint and done > self.first_pass:
             self.plan.checkpoint.save_if_due(self._saved)
 
