@@ -18,6 +18,11 @@ def unnumbered(name: str) -> str:
     return re.sub(r"_\d+(?=_|$)", "", name)
 
 
+def assign(variables: Iterable[Any], values: Iterable[Tensor]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)
+
+
 def moments_of(weights: Iterable[Any], optimizer: Any) -> list[dict[str, Any]]:
     """For each of an optimizer's weights, in its order, that weight's moments by kind.
 

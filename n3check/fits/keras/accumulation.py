@@ -12,7 +12,7 @@ from n3check.core.errors import BadInput, CouldNotRun
 from n3check.fits.keras.description import KerasFit
 from n3check.fits.keras.member import build_member, named_weights
 from n3check.fits.keras.watch import state_of
-from n3check.fits.model import Tensor
+from n3check.fits.model import Tensor, assign
 from n3check.fits.sequential.backend import differentiate
 from n3check.fits.sequential.twins import nudge_state
 from n3check.probe.plan import Twin
@@ -142,8 +142,7 @@ class Accumulation:
         self._model.set_weights(self._start)
         for weight in self._model.trainable_weights:
             weight.assign(nudge_state(np.array(weight.numpy()), twin))
-        for variable, value in zip(self._optimizer.variables, self._unused, strict=True):
-            variable.assign(value)
+        assign(self._optimizer.variables, self._unused)
 
     def _batches(self, windows: Windows) -> list[list[Batch]]:
         """The rows in their order, from the first again when they run out."""

@@ -10,7 +10,7 @@ from n3check.core.errors import BadInput
 from n3check.fits.keras.description import Table
 from n3check.fits.keras.losses import ReplicaLosses, for_each_replica
 from n3check.fits.keras.stacking import Stacking
-from n3check.fits.model import Data, Tensor
+from n3check.fits.model import Data, Tensor, assign
 from n3check.fits.stacked import backend
 from n3check.fits.stacked.optimizer import StackedOptimizer, replica_norms
 from n3check.fits.stacked.rows import as_rows, from_rows
@@ -81,8 +81,7 @@ class BatchLoop:
     def keep_best(self) -> None:
         rows = self.stopper.returned_weights(np.array(as_rows(self._weights)))
         best = from_rows(ops.convert_to_tensor(rows), [w.shape[1:] for w in self._weights])
-        for weight, values in zip(self._weights, best, strict=True):
-            weight.assign(values)
+        assign(self._weights, best)
 
     def losses(self, x: Tensor, y: Tensor) -> Tensor:
         """Each replica's, on the same rows."""

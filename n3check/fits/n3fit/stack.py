@@ -13,7 +13,7 @@ from keras import ops
 
 from n3check.core.environment import describe
 from n3check.fits.keras.state import StackState
-from n3check.fits.model import Tensor
+from n3check.fits.model import Tensor, assign
 from n3check.fits.n3fit import hooks
 from n3check.fits.sequential.optimizer import SpareOptimizer, counters_of
 from n3check.fits.stacked.backend import device_of
@@ -54,7 +54,7 @@ class N3fitStack:
         return environment | program | {"own_settings": True}
 
     def reset(self) -> None:
-        _assign(self._variables, self._initial)
+        assign(self._variables, self._initial)
 
     def state(self) -> np.ndarray:
         return np.array(self._read())
@@ -126,7 +126,7 @@ class N3fitStack:
         """n3fit's own training step, with the multipliers that its own callbacks give."""
         multipliers = self.models.multipliers
         while len(self._multipliers) <= epoch:
-            _assign(multipliers, self._multipliers[-1])
+            assign(multipliers, self._multipliers[-1])
             self._rehearsal[1](len(self._multipliers) - 1)
             self._multipliers.append([np.array(weight.numpy()) for weight in multipliers])
         settings = [*self.spare.counters_at(epoch), *self._multipliers[epoch]]
@@ -152,7 +152,7 @@ class N3fitStack:
             seen["norms"] = self._state.norms(scaled)
             apply(list(scaled.values()), weights)
 
-        _assign([*self._counters, *self.models.multipliers], settings)
+        assign([*self._counters, *self.models.multipliers], settings)
         before, targets = self._state.read(), [ops.zeros((1, 1))] * len(self.layout.training_terms)
         with (
             patch.object(model, "compute_loss", see_terms),
@@ -210,8 +210,3 @@ class _Recorder(keras.callbacks.Callback):
             validation = self._stack.models.validation_model
             losses = validation.latest or validation.compute_losses()  # not asked for after a NaN
             self._watcher.add(Epoch(*self._open, *self._stack.models.validation(losses)))
-
-
-def _assign(variables: Sequence[Any], values: Sequence[Any]) -> None:
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)

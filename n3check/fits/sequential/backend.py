@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from n3check.fits.model import Tensor
+from n3check.fits.model import Tensor, assign
 
 if keras.backend.backend() == "jax":
     import jax
@@ -23,17 +23,13 @@ if keras.backend.backend() == "jax":
         """Return the terms of a loss, and the gradient of their sum for each weight."""
         values = [weight.value for weight in weights]
 
-        def load(values: list[Tensor]) -> None:
-            for weight, value in zip(weights, values, strict=True):
-                weight.assign(value)
-
         def loss(values: list[Tensor]) -> tuple[Tensor, Tensor]:
-            load(values)
+            assign(weights, values)
             result = terms()
             return result.sum(), result
 
         gradients, result = jax.grad(loss, has_aux=True)(values)
-        load(values)
+        assign(weights, values)
         return result, gradients
 
 else:

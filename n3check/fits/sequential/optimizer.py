@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from n3check.fits.model import Tensor, moments_of
+from n3check.fits.model import Tensor, assign, moments_of
 from n3check.fits.sequential.backend import compiled
 from n3check.probe.training import Training
 
@@ -57,8 +57,7 @@ class SpareOptimizer:
         return np.array(rows, float)
 
     def _tick_graph(self, values: list[Tensor], gradient: Tensor) -> tuple[Tensor, list[Tensor]]:
-        for variable, value in zip(self._optimizer.variables, values, strict=True):
-            variable.assign(value)
+        assign(self._optimizer.variables, values)
         self._dummy.assign(ops.zeros_like(gradient))
         self._optimizer.apply([gradient], [self._dummy])
         return ops.copy(self._dummy), [ops.copy(v) for v in self._optimizer.variables]

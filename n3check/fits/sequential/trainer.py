@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from n3check.fits.model import Data, SingleModel, Tensor, moments_of
+from n3check.fits.model import Data, SingleModel, Tensor, assign, moments_of
 from n3check.fits.sequential.backend import compiled, differentiate
 from n3check.fits.sequential.optimizer import SpareOptimizer, counters_of, stock_optimizer
 from n3check.fits.sequential.reference import StepTask
@@ -79,9 +79,7 @@ class Trainer:
         self, state: Tensor, counters: list[Tensor], scales: Tensor, *inputs: Any
     ) -> tuple[Tensor, Tensor, Tensor]:
         self._load(state)
-        own_counters = counters_of(self._optimizer, self._trainable)
-        for variable, value in zip(own_counters, counters, strict=True):
-            variable.assign(value)
+        assign(counters_of(self._optimizer, self._trainable), counters)
         terms, gradients = differentiate(lambda: self.model.training(*inputs), self._trainable)
         gradients = [g * scale for g, scale in zip(gradients, ops.unstack(scales), strict=True)]
         norms = ops.stack([ops.sqrt(ops.sum(ops.square(gradient))) for gradient in gradients])

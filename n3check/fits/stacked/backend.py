@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from n3check.fits.model import Tensor
+from n3check.fits.model import Tensor, assign
 
 #: Takes the loop's data and returns the tensors to record for this pass.
 Body = Callable[[Any], tuple[Tensor, ...]]
@@ -51,8 +51,7 @@ if keras.backend.backend() == "jax":
 
         def loop(data: Any, count: int) -> tuple[Tensor, ...]:
             values, records = passes([variable.value for variable in variables], data, count)
-            for variable, value in zip(variables, values, strict=True):
-                variable.assign(value)
+            assign(variables, values)
             return tuple(record[:count] for record in records)
 
         return loop

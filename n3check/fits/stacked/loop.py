@@ -17,7 +17,7 @@ from keras import ops
 
 from n3check.core.environment import describe
 from n3check.core.fit import CHUNK
-from n3check.fits.model import Data, StackedModel, Tensor, unnumbered
+from n3check.fits.model import Data, StackedModel, Tensor, assign, unnumbered
 from n3check.fits.stacked import backend
 from n3check.fits.stacked.blocks import LANES, Blocks, Derivatives, differentiate
 from n3check.fits.stacked.optimizer import JoinedOptimizer, replica_norms
@@ -176,5 +176,4 @@ class TrainingLoop:
             self._optimizer.skip_to(epoch)
 
     def reset(self) -> None:
-        for variable, value in zip(self._variables, self._initial, strict=True):
-            variable.assign(value)
+        assign(self._variables, self._initial)

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from n3check.fits.model import Tensor, moments_of
+from n3check.fits.model import Tensor, assign, moments_of
 from n3check.fits.stacked import backend
 from n3check.fits.stacked.rows import as_rows, from_rows
 from n3check.probe.training import Training
@@ -76,8 +76,7 @@ class StackedOptimizer:
     def skip_to(self, updates: int) -> None:
         """Set the step count, and what else belongs to no weight, as so many updates leave them."""
         spare, initial, loop = self._spare
-        for variable, value in zip(spare.variables, initial, strict=True):
-            variable.assign(value)
+        assign(spare.variables, initial)
         if updates:
             loop((), updates)
         ours, theirs = (_scalars(own.variables) for own in (self, spare))
