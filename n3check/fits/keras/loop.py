@@ -49,7 +49,6 @@ class BatchLoop:
         self._judge = backend.compile_loop(
             self._judgement, self.variables, [(1, len(seeds))], dtype
         )
-        self.device = backend.device_of(self._weights[0].value)
 
     def update(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns each replica's mean loss over the rows, and its first batch's gradient norms."""
@@ -63,7 +62,6 @@ class BatchLoop:
             losses.append(np.array(records[0])[:, :, 0])
             norms.append(np.array(records[1])[0])
             sizes += [rows.shape[1]] * len(rows)
-        self.device = backend.device_of(records[0])
         with np.errstate(all="ignore"):
             return np.average(np.concatenate(losses), 0, sizes).astype(norms[0].dtype), norms[0]
 
