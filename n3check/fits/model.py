@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -21,6 +22,11 @@ def unnumbered(name: str) -> str:
 def assign(variables: Iterable[Any], values: Iterable[Tensor]) -> None:
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
+
+
+def resetter(variables: Sequence[Any]) -> Callable[[], None]:
+    """Returns what gives these variables their present values back."""
+    return partial(assign, variables, [np.array(variable.numpy()) for variable in variables])
 
 
 def moments_of(weights: Iterable[Any], optimizer: Any) -> list[dict[str, Any]]:

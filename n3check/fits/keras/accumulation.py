@@ -12,7 +12,7 @@ from n3check.core.errors import BadInput, CouldNotRun
 from n3check.fits.keras.description import KerasFit
 from n3check.fits.keras.member import build_member, named_weights
 from n3check.fits.keras.watch import state_of
-from n3check.fits.model import Tensor, assign
+from n3check.fits.model import Tensor, resetter
 from n3check.fits.sequential.backend import differentiate
 from n3check.fits.sequential.twins import nudge_state
 from n3check.probe.plan import Twin
@@ -30,7 +30,7 @@ class Accumulation:
         self._optimizer.gradient_accumulation_steps = None
         if not self._optimizer.built:
             self._optimizer.build(self._model.trainable_weights)
-        self._unused = [np.array(variable.numpy()) for variable in self._optimizer.variables]
+        self._reset_optimizer = resetter(list(self._optimizer.variables))
 
     def _new_model(self) -> keras.Model:
         """Without dropout, whose masks follow the shape of a batch."""
@@ -142,7 +142,7 @@ class Accumulation:
         self._model.set_weights(self._start)
         for weight in self._model.trainable_weights:
             weight.assign(nudge_state(np.array(weight.numpy()), twin))
-        assign(self._optimizer.variables, self._unused)
+        self._reset_optimizer()
 
     def _batches(self, windows: Windows) -> list[list[Batch]]:
         """The rows in their order, from the first again when they run out."""

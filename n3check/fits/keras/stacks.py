@@ -14,7 +14,7 @@ from n3check.fits.keras.problem import ModelsProblem
 from n3check.fits.keras.single import SHOWN_ROWS, SingleKerasModel
 from n3check.fits.keras.stacking import Stacking
 from n3check.fits.keras.state import Holder, StackState
-from n3check.fits.model import assign
+from n3check.fits.model import resetter
 from n3check.fits.stacked.backend import device_of
 from n3check.probe.observed import Ending, plant_nan
 from n3check.probe.trace import Outcome
@@ -27,7 +27,7 @@ class KerasStack(ABC):
     ) -> None:
         self._problem, self._table, self.model, self._state = problem, problem.table, model, state
         self.layout = state.layout(SingleKerasModel.training_terms)
-        self._variables, self._initial = variables, [np.array(v.numpy()) for v in variables]
+        self.reset = resetter(variables)
 
     @abstractmethod
     def losses(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -35,9 +35,6 @@ class KerasStack(ABC):
 
     def environment(self) -> dict[str, Any]:
         return describe(keras.backend.backend(), *device_of(self._state.read()), self._problem.code)
-
-    def reset(self) -> None:
-        assign(self._variables, self._initial)
 
     def state(self) -> np.ndarray:
         return np.array(self._state.read())

@@ -13,7 +13,7 @@ from keras import ops
 
 from n3check.core.environment import describe
 from n3check.fits.keras.state import StackState
-from n3check.fits.model import Tensor, assign
+from n3check.fits.model import Tensor, assign, resetter
 from n3check.fits.n3fit import hooks
 from n3check.fits.sequential.optimizer import SpareOptimizer, counters_of
 from n3check.fits.stacked.backend import device_of
@@ -32,9 +32,8 @@ class N3fitStack:
         self._state = StackState(models.weights(), optimizer, trained, models.replicas)
         self.layout = self._state.layout(models.terms)
         self._counters = counters_of(optimizer, trained)
-        self._variables = [*models.pdf.variables, *optimizer.variables, *models.multipliers]
-        self._initial = [np.array(variable.numpy()) for variable in self._variables]
-        self._multipliers = [self._initial[len(self._initial) - len(models.multipliers) :]]
+        self.reset = resetter([*models.pdf.variables, *optimizer.variables, *models.multipliers])
+        self._multipliers = [[np.array(weight.numpy()) for weight in models.multipliers]]
         self._read, self._write, self._update, self._look = (
             tf.function(method, autograph=False)
             for method in (
@@ -52,9 +51,6 @@ class N3fitStack:
         environment["versions"]["n3fit"] = hooks.version()
         program = {"program": f"n3fit {hooks.version()}", "path": str(hooks.location())}
         return environment | program | {"own_settings": True}
-
-    def reset(self) -> None:
-        assign(self._variables, self._initial)
 
     def state(self) -> np.ndarray:
         return np.array(self._read())

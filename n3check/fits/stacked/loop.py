@@ -17,7 +17,7 @@ from keras import ops
 
 from n3check.core.environment import describe
 from n3check.core.fit import CHUNK
-from n3check.fits.model import Data, StackedModel, Tensor, assign, unnumbered
+from n3check.fits.model import Data, StackedModel, Tensor, resetter, unnumbered
 from n3check.fits.stacked import backend
 from n3check.fits.stacked.blocks import LANES, Blocks, Derivatives, differentiate
 from n3check.fits.stacked.optimizer import JoinedOptimizer, replica_norms
@@ -79,8 +79,8 @@ class TrainingLoop:
             **{("stopper", name): v for name, v in self.stopper.variables.items()},
             ("stopper", "last_training"): self._last_training,
         }
-        self._variables = list(self.parts.values())
-        self._initial = [np.array(variable.numpy()) for variable in self._variables]
+        variables = list(self.parts.values())
+        self.reset = resetter(variables)
         widths = dict.fromkeys(Records._fields, 1) | {
             "state": self.state().shape[1],
             "training_terms": len(model.training_terms),
@@ -93,7 +93,7 @@ class TrainingLoop:
         while self.chunk > 2 and self.chunk * self.state().nbytes > _CHUNK_BYTES:
             self.chunk //= 2
         shapes = [(self.chunk, replicas, width) for width in widths.values()]
-        self._loop = backend.compile_loop(self._one_pass, self._variables, shapes, self._dtype)
+        self._loop = backend.compile_loop(self._one_pass, variables, shapes, self._dtype)
         self._device = backend.device_of(self._last_training.value)
         # A GPU is fastest with the whole stack, and would have to tell the host who has stopped.
         in_blocks = self._device[0] == "cpu" and replicas > LANES
@@ -174,6 +174,3 @@ class TrainingLoop:
         if epoch:
             self._updates.assign(epoch)
             self._optimizer.skip_to(epoch)
-
-    def reset(self) -> None:
-        assign(self._variables, self._initial)

@@ -1,7 +1,7 @@
 """A stock Keras optimizer on stacked weights, with clipping and freezing for each replica."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from n3check.fits.model import Tensor, assign, moments_of
+from n3check.fits.model import Tensor, moments_of, resetter
 from n3check.fits.stacked import backend
 from n3check.fits.stacked.rows import as_rows, from_rows
 from n3check.probe.training import Training
@@ -75,8 +75,8 @@ class StackedOptimizer:
 
     def skip_to(self, updates: int) -> None:
         """Set the step count, and what else belongs to no weight, as so many updates leave them."""
-        spare, initial, loop = self._spare
-        assign(spare.variables, initial)
+        spare, reset, loop = self._spare
+        reset()
         if updates:
             loop((), updates)
         ours, theirs = (_scalars(own.variables) for own in (self, spare))
@@ -84,8 +84,8 @@ class StackedOptimizer:
             variable.assign(source.numpy())
 
     @cached_property
-    def _spare(self) -> tuple["StackedOptimizer", list[np.ndarray], backend.Loop]:
-        """Another optimizer, its initial values, and a loop in which it updates a dummy weight."""
+    def _spare(self) -> tuple["StackedOptimizer", Callable[[], None], backend.Loop]:
+        """Another optimizer, what resets it, and a loop in which it updates a dummy weight."""
         dtype = self._training.dtype
         dummy = keras.Variable(np.zeros((1, 1), dtype), dtype=dtype)
         spare = StackedOptimizer(self._training, {"dummy": dummy})
@@ -95,7 +95,7 @@ class StackedOptimizer:
             return ()
 
         loop = backend.compile_loop(update, [dummy, *spare.variables], [], dtype)
-        return spare, [np.array(variable.numpy()) for variable in spare.variables], loop
+        return spare, resetter(spare.variables), loop
 
 
 class JoinedOptimizer(StackedOptimizer):
