@@ -51,7 +51,7 @@ _RUNCARDS: tuple[tuple[str, dict[str, Any]], ...] = (
 
 
 def _parse(module: str) -> ast.Module:
-    path = Path(n3check.__file__).parent / f"{module.replace('.', '/')}.py"
+    path = Path(n3check.__file__).parent / "fits" / f"{module.replace('.', '/')}.py"
     return ast.parse(path.read_text())
 
 
@@ -98,7 +98,7 @@ class Mutation:
         code = compile(self.mutate()[0], self.module, "exec")
         for name in self.function.split("."):
             code = next(c for c in code.co_consts if isinstance(c, CodeType) and c.co_name == name)
-        function = resolve_name(f"n3check.{self.module}:{self.function}")
+        function = resolve_name(f"n3check.fits.{self.module}:{self.function}")
         right, function.__code__ = function.__code__, code
         try:
             yield
