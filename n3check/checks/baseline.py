@@ -18,7 +18,7 @@ from n3check.checks.numerics.tolerance import Judgement
 from n3check.checks.scripts import RULES, nan_scripts, stopping_scripts
 from n3check.checks.sides import Sides, same_platform
 from n3check.checks.stopping import answer_divergences
-from n3check.core.account import left_out
+from n3check.core.account import left_out, unexplained
 from n3check.core.environment import changes, differences
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Scripted
@@ -150,7 +150,10 @@ def run(sides: Sides, baseline: Baseline) -> CheckResult:
         unseen.append(f"{', '.join(keys)} changed, but no recorded step shows it")
     result = CheckResult(NAME, "pass", "; ".join([summary, *unseen]), details=details)
     why = f"rounding can explain their differences, and they are under {MOST_UNCHECKED:.0%}"
-    return result.given([left_out(f"{unchecked} recorded steps", why)] if unchecked else [])
+    account = [left_out(f"{unchecked} recorded steps", why)] if unchecked else []
+    if baseline.stops and not sides.offers(Scripted):
+        account.append(unexplained("the recorded stops", "this subject's stopper takes no script"))
+    return result.given(account)
 
 
 def _settings(sides: Sides) -> dict[str, str]:
@@ -232,7 +235,7 @@ def _judged(
 
 
 def _stop_divergences(sides: Sides, baseline: Baseline) -> Iterator[Divergence]:
-    for rule, answers in baseline.stops:
+    for rule, answers in baseline.stops if sides.offers(Scripted) else ():
         found = sides.subject_as(Scripted).replay(rule, list(baseline.scripts.values()))
         for name, ours, theirs in zip(baseline.scripts, found, answers, strict=True):
             yield from answer_divergences(ours, theirs, "", f"in the script '{name}'")

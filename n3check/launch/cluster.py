@@ -1,4 +1,4 @@
-"""Run jobs on dask.distributed. A job and its trace travel as messages, so no disk is shared."""
+"""Run jobs on dask.distributed. A job and its trace travel through dask, so no disk is shared."""
 
 import io
 import re

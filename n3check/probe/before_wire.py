@@ -51,5 +51,8 @@ class OlderHost(Host):
 
     def explain(self, error: BaseException) -> tuple[str, str, list[str]]:
         if type(error).__module__ != "n3check.core.errors":
-            return super().explain(error)
+            try:
+                error = resolve_name("n3check.core.crash:crash_of")(error)
+            except ImportError:  # the first commits had none
+                return super().explain(error)
         return type(error).__name__, str(error), getattr(error, "__notes__", [])

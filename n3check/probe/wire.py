@@ -72,7 +72,7 @@ class Vocabulary:
             return {"$": kind, "at": [size - len(raw), size], **about}
 
         def plain(value: Any) -> Any:
-            if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind not in "OV":
+            if _is_raw(value):
                 if id(value) not in known:
                     # The order of a matrix in memory decides how its products round.
                     order: Any = "F" if value.flags.fnc else "C"
@@ -155,6 +155,13 @@ class Vocabulary:
         made = {key: make() for key, make in defaults.items() if make and key not in fields}
         vars(record).update(made, **fields)
         return record
+
+
+def _is_raw(value: Any) -> bool:
+    """Whether its bytes and the name of its dtype say all about it, as a mask's would not."""
+    if type(value) is not np.ndarray and not isinstance(value, np.generic):
+        return False
+    return value.dtype.kind in "biufcSUMm" and value.dtype.isbuiltin != 2 and value.itemsize > 0
 
 
 _resolved = lru_cache(None)(resolve_name)

@@ -121,6 +121,13 @@ def test_a_changed_stopper_fails(sides, sample):
     assert "in the script" in result.divergence.quantity
 
 
+def test_recorded_stops_that_cannot_be_replayed_are_no_pass(sides, sample, monkeypatch):
+    monkeypatch.setattr(sides, "offers", lambda interface: False)
+    result = check.run(sides, sample)
+    assert result.status == "error"
+    assert "the recorded stops" in result.summary
+
+
 def test_a_pass_says_what_it_did_not_see(sides, sample):
     changes = {"initial": {}, "settings": sample.settings | {"mcseed": "99"}}
     result = check.run(sides, replace(sample, steps={0: sample.steps[0]}, **changes))

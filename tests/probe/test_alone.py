@@ -65,6 +65,10 @@ class Wire(unittest.TestCase):
     def test_plain_data_keeps_its_value_and_type(self):
         self.assertEqual([(v, type(v)) for v in sent(PLAIN)], [(v, type(v)) for v in PLAIN])
 
+    def test_an_array_that_is_more_than_its_bytes_arrives_whole(self):
+        masked, empty = sent([np.ma.array([1, 2], mask=[True, False]), np.str_("")])
+        self.assertEqual((masked.tolist(), empty), ([None, 2], ""))
+
     def test_arrays_keep_every_bit_and_their_order(self):
         self.assertEqual(list(map(described, sent(ARRAYS))), list(map(described, ARRAYS)))
         sent(ARRAYS)[0][0, 0] = 1  # and can be written to
