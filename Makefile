@@ -3,10 +3,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test slow lint
+.PHONY: run quick test slow lint
 
 run: $(VENV)/.run
 	$(BIN)/pytest --runcard basic.yml $(ARGS)
+
+quick: $(VENV)/.test
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m "not keras and not waits and not slow" $(ARGS)
 
 test: $(VENV)/.test
 	@$(BIN)/python -m compileall -q n3check  # hundreds of workers import it

@@ -22,6 +22,13 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Merely to collect such a module may import Keras."""
+    if "not keras" in config.option.markexpr and collection_path.suffix == ".py":
+        return "\npytestmark = pytest.mark.keras" in collection_path.read_text() or None
+    return None
+
+
 @pytest.fixture(scope="session")
 def nnpdf_folder(request):
     folder = request.config.getoption("--nnpdf")

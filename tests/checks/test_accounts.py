@@ -53,6 +53,7 @@ def pole():
     return sides
 
 
+@pytest.mark.keras
 def test_a_replica_without_a_horizon_is_compared_in_its_first_step(pole):
     result = run_check("trajectory", replace(pole, evidence={}))
     assert (result.status, result.details["horizons"][3]) == ("pass", 1)
@@ -69,6 +70,7 @@ def test_a_replica_without_a_horizon_is_compared_in_its_first_step(pole):
     assert "replica 3" in result.summary
 
 
+@pytest.mark.keras
 def test_a_trace_keeps_the_noise_of_a_first_epoch_that_ends_the_horizon(pole, tmp_path):
     write_trace(pole.reference.run(Plan(pole.replicas, twins=TWINS)), tmp_path / "alone")
     subject, reference = pole.trace, read_trace(tmp_path / "alone")
@@ -82,6 +84,7 @@ def test_a_trace_keeps_the_noise_of_a_first_epoch_that_ends_the_horizon(pole, tm
         assert (report.verdict, fates(report, "of replica 3 (")) == ("untested", {"unexplained"})
 
 
+@pytest.mark.keras
 def test_a_replica_with_no_checked_step_counts_however_small_its_share(pole, monkeypatch):
     monkeypatch.setattr(losses, "MOST_UNCHECKED", 0.5)
     monkeypatch.setattr(losses, "unchecked_in_float64", lambda sides, places: places)
@@ -158,6 +161,7 @@ def test_a_key_counts_only_where_it_changes_the_fit(card, keys, weight, kinds):
     assert [key.kind for key in loaded.ignored] == kinds
 
 
+@pytest.mark.keras
 @pytest.mark.parametrize(
     ("keys", "fault", "verdict", "named"),
     [
@@ -176,6 +180,7 @@ def test_a_key_that_both_sides_ignore_is_named_and_excuses_no_fault(
         assert fate in fates(report, words)
 
 
+@pytest.mark.waits
 def test_a_trace_remembers_the_keys_that_its_fit_ignored(card, tmp_path):
     options = ("--mode", "parallel", "--set", "parameters.epochs=2", "--out", tmp_path / "trace")
     assert command("fit", card("norm_threshold: 4"), *options).returncode == 0

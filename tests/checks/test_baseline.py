@@ -41,6 +41,7 @@ def with_step(baseline, epoch, replica, **changes):
     )
 
 
+@pytest.mark.keras
 def test_the_stored_sample_of_format_1_passes(sides):
     result = BaselineFile(SAMPLE, regenerate=False).run(sides, [])
     assert result.status == "pass", result.summary
@@ -48,6 +49,7 @@ def test_the_stored_sample_of_format_1_passes(sides):
     assert "replica 4, 5, 6" in result.summary
 
 
+@pytest.mark.keras
 def test_a_recording_holds_the_steps_of_the_fit_and_passes(sides, tmp_path):
     recorded = BaselineFile.of(tmp_path / "new", True, Path("quick.yml")).run(sides, [])
     assert recorded.status == "skip", recorded.summary
@@ -59,6 +61,7 @@ def test_a_recording_holds_the_steps_of_the_fit_and_passes(sides, tmp_path):
     assert check.run(sides, baseline).status == "pass"
 
 
+@pytest.mark.keras
 def test_steps_that_are_not_the_fits_are_not_recorded(sides, tmp_path, monkeypatch):
     step = sides.subject.step
     monkeypatch.setattr(sides.subject, "step", lambda epoch, states: step(0, states))
@@ -68,6 +71,7 @@ def test_steps_that_are_not_the_fits_are_not_recorded(sides, tmp_path, monkeypat
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.keras
 def test_a_right_fit_that_skips_to_an_epoch_wrongly_is_not_failed(sides, sample, monkeypatch):
     step = sides.subject.step
     monkeypatch.setattr(sides.subject, "step", lambda epoch, states: step(0, states))
@@ -76,6 +80,7 @@ def test_a_right_fit_that_skips_to_an_epoch_wrongly_is_not_failed(sides, sample,
     assert result.summary.startswith("cannot be judged: taken on its own")
 
 
+@pytest.mark.keras
 @pytest.mark.parametrize("status", ["fail", "error"])
 def test_a_fit_that_did_not_pass_replaces_nothing(sides, tmp_path, status):
     (file := tmp_path / "b.h5").write_bytes(SAMPLE.read_bytes())
@@ -84,6 +89,7 @@ def test_a_fit_that_did_not_pass_replaces_nothing(sides, tmp_path, status):
     assert file.read_bytes() == SAMPLE.read_bytes()
 
 
+@pytest.mark.keras
 def test_a_change_that_both_sides_share_fails_only_the_baseline(fits, sample):
     groups = tuple(replace(g, covariance=1.01 * g.covariance) for g in fits.problem.groups)
     changed = sides_of(replace(fits.problem, groups=groups))
@@ -95,6 +101,7 @@ def test_a_change_that_both_sides_share_fails_only_the_baseline(fits, sample):
     assert any("keras: 3.0 -> " in line for line in result.details["table"])
 
 
+@pytest.mark.keras
 def test_one_late_update_that_differs_by_1_percent_fails(sides, sample):
     step = sample.steps[11][6]
     after, count = step.after.copy(), sample.layout.weight_count
@@ -103,6 +110,7 @@ def test_one_late_update_that_differs_by_1_percent_fails(sides, sample):
     assert (found.replica, found.epoch, found.quantity.split()[0]) == (6, 11, "update")
 
 
+@pytest.mark.keras
 def test_other_data_weights_or_rules_fail(sides, sample):
     swapped = sample.inputs | {4: sample.inputs[5]}
     reversed_weights = {backend: states[::-1] for backend, states in sample.initial.items()}
@@ -115,12 +123,14 @@ def test_other_data_weights_or_rules_fail(sides, sample):
         assert check.run(sides, replace(sample, **changes)).divergence.quantity.startswith(quantity)
 
 
+@pytest.mark.keras
 def test_a_changed_stopper_fails(sides, sample):
     with find_fault("patience-off-by-one").planted():
         result = check.run(sides, replace(sample, steps={0: sample.steps[0]}))
     assert "in the script" in result.divergence.quantity
 
 
+@pytest.mark.keras
 def test_recorded_stops_that_cannot_be_replayed_are_no_pass(sides, sample, monkeypatch):
     monkeypatch.setattr(sides, "offers", lambda interface: False)
     result = check.run(sides, sample)
@@ -128,6 +138,7 @@ def test_recorded_stops_that_cannot_be_replayed_are_no_pass(sides, sample, monke
     assert "the recorded stops" in result.summary
 
 
+@pytest.mark.keras
 def test_a_pass_says_what_it_did_not_see(sides, sample):
     changes = {"initial": {}, "settings": sample.settings | {"mcseed": "99"}}
     result = check.run(sides, replace(sample, steps={0: sample.steps[0]}, **changes))
@@ -136,6 +147,7 @@ def test_a_pass_says_what_it_did_not_see(sides, sample):
     assert "mcseed changed" in result.summary
 
 
+@pytest.mark.keras
 def test_steps_without_a_finite_loss_are_no_pass(sides, sample):
     broken = {n: np.full_like(step.before, np.nan) for n, step in sample.steps[0].items()}
     result = check.run(sides, replace(sample, steps={0: sides.subject.step(0, broken)}))

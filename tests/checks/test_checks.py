@@ -26,6 +26,8 @@ from n3check.formats.runcard.reader import content_of
 from n3check.launch.pool import Pool
 from n3check.probe.plan import Twin
 
+pytestmark = pytest.mark.keras
+
 PROBLEM = problem_of(overrides={"parameters.epochs": 30, "parameters.threshold_chi2": 1e6})
 
 

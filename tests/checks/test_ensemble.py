@@ -14,6 +14,8 @@ from n3check.fits.sequential.fit import SequentialFit
 from n3check.formats.trace import read_trace
 from n3check.probe.trace import Outcome
 
+pytestmark = pytest.mark.keras
+
 TEMPLATE = read_trace(DATA / "parallel-1.h5")
 
 

@@ -343,6 +343,7 @@ def test_bad_input_names_its_cause(small, tmp_path):
     refused(fit, "has no filter.yml")
 
 
+@pytest.mark.waits
 def test_no_training_library_is_imported(small):
     script = (
         "import sys, pathlib, n3check.checks.folders.comparison as f;"

@@ -42,6 +42,7 @@ def growing(start=50):
     return LOSS * (1 + np.where(start > STEPS, 0, np.minimum(1e-7 * 1.5 ** (STEPS - start), 0.1)))
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("size", [1e-4, 1e-2, 1, np.nan, np.inf])
 def test_one_wrong_value_is_a_jump(write, outcome, size):
     assert outcome("compare", write(), write(LOSS * np.where(STEPS == 70, 1 + size, 1)))[:2] == (
@@ -71,6 +72,7 @@ def test_an_accuracy_that_follows_rounding_is_no_jump(write, outcome):
     assert outcome("compare", write(acc=right), write(acc=moved))[:2] == (1, 55)
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("form", [".3f", ".4g", ".6f", ".9g", ".15g"])
 def test_fewer_digits_are_no_difference(write, outcome, form):
     assert outcome("compare", write(), write(form=form))[0] == 0
@@ -151,6 +153,7 @@ NOISES = {
 }
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize(("noise", "seed"), list(product(NOISES, range(4))))
 def test_noise_is_no_finding_and_hides_no_spike(write, outcome, noise, seed):
     draw, factor = NOISES[noise]

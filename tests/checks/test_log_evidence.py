@@ -81,6 +81,7 @@ PAIRS = {
 }
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("case", PAIRS)
 def test_compare(run, case):
     *texts, status, words = PAIRS[case]

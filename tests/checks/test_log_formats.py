@@ -14,6 +14,7 @@ FORMATS = DATA / "logs" / "formats"
 ROWS = json.loads((FORMATS / "expected.json").read_text(encoding="utf-8"))
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("row", ROWS, ids=[" ".join(row["args"]) for row in ROWS])
 def test_each_layout_gives_its_result(row, tmp_path, monkeypatch):
     monkeypatch.chdir(FORMATS)
@@ -41,6 +42,7 @@ def test_the_shape_of_a_difference_is_named(logs, shape, words, tmp_path, monkey
     assert read_report(tmp_path)["checks"]["values"]["details"]["shape"] == shape
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("case", sorted((DATA / "cases").glob("*.sh")), ids=lambda path: path.stem)
 def test_each_case_gets_the_right_answer(case, tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

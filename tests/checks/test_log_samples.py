@@ -43,6 +43,7 @@ ROWS = [
 ]
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize(("line", "status", "steps", "words"), ROWS, ids=[row[0] for row in ROWS])
 def test_each_sample_gives_its_result(line, status, steps, words, tmp_path, monkeypatch):
     monkeypatch.chdir(LOGS)
@@ -55,6 +56,7 @@ def test_each_sample_gives_its_result(line, status, steps, words, tmp_path, monk
     assert {name: divergence["epoch"] for name, divergence in failed.items()} == steps
 
 
+@pytest.mark.waits
 def test_event_files_are_read_without_a_backend():
     environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     result = command("inspect", LOGS / "lightning/tensorboard/resumed", env=environment)

@@ -19,6 +19,8 @@ from n3check.fits.stacked import blocks
 from n3check.fits.stacked.fit import StackedFit
 from n3check.probe.plan import Plan, Poison
 
+pytestmark = pytest.mark.keras
+
 #: Three blocks, of which the last is not full. The replicas stop at many different epochs.
 PROBLEM = problem_of(
     "quick.yml",

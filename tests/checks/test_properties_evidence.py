@@ -135,6 +135,7 @@ def omissions(text):
     return {line for line in text.splitlines() if line.startswith("left out")}
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_a_log_agrees_with_itself_in_every_dialect(dialect, tmp_path):
     for seed, other in enumerate(DIALECTS):
@@ -143,6 +144,7 @@ def test_a_log_agrees_with_itself_in_every_dialect(dialect, tmp_path):
         assert (status, f"{len({row['step'] for row in rows})} steps" in text) == (0, True), text
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("damage", MAY_BE_HARMLESS + HARMFUL)
 def test_a_damaged_log_never_agrees_in_silence(damage, tmp_path):
     for seed in range(2 * len(DIALECTS)):
@@ -219,6 +221,7 @@ def repeated(tmp_path, monkeypatch):
     return repeated
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_an_undamaged_output_repeats(repeated, dialect):
     rows = history(np.random.default_rng(len(dialect)))
@@ -226,6 +229,7 @@ def test_an_undamaged_output_repeats(repeated, dialect):
     assert status == 0, text
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("damage", MAY_BE_HARMLESS + HARMFUL)
 def test_no_damage_to_a_log_repeats(repeated, damage):
     for seed, write in enumerate(DIALECTS.values()):
@@ -234,6 +238,7 @@ def test_no_damage_to_a_log_repeats(repeated, damage):
         assert status in (1, 125), (seed, text)
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("damage", FILE_DAMAGE)
 def test_no_damage_to_a_file_repeats(repeated, damage):
     rows = history(np.random.default_rng(0))

@@ -74,6 +74,7 @@ def test_the_reference_stops_as_the_manual_says(rule, seed, dtype):
         assert replay(rule, script) == by_the_manual(rule, script)
 
 
+@pytest.mark.keras
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @settings(seeded(4), phases=[Phase.generate])  # each example is compiled, so none is shrunk
 @given(RULES, st.integers(2, 10**6))

@@ -16,6 +16,8 @@ from n3check.probe import record as records
 from n3check.probe.record import Record
 from n3check.probe.segment import Kill
 
+pytestmark = pytest.mark.keras
+
 EXAMPLES = ROOT / "examples"
 X = np.random.default_rng(0).normal(size=(20, 3)).astype("float32")
 Y = X[:, :1] * X[:, 1:2]

@@ -19,6 +19,7 @@ def run(pytester):
     return pytester.runpytest_subprocess
 
 
+@pytest.mark.waits
 def test_basic_passes_its_five_checks_and_nothing_else_runs(run, pytester):
     result = run("--runcard", "basic.yml", "--junitxml=junit.xml")
     assert result.ret == 0
@@ -48,11 +49,13 @@ def test_x_stops_at_the_first_failure(run, pytester):
     assert read_report(pytester.path)["verdict"] == "disagree"
 
 
+@pytest.mark.waits
 def test_a_check_that_cannot_run_exits_125(run, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     assert run("--runcard=basic.yml", "--n3check-device=gpu").ret == 125
 
 
+@pytest.mark.waits
 def test_a_bad_runcard_exits_2_before_any_fit(run, pytester):
     pytester.makefile(".yml", bad=BASIC.replace("epochs: 450", "epochs: -1"))
     result = run("--runcard", "basic.yml", "--runcard", "bad.yml")
@@ -62,11 +65,13 @@ def test_a_bad_runcard_exits_2_before_any_fit(run, pytester):
     assert "passed" not in output
 
 
+@pytest.mark.waits
 def test_a_path_adds_its_tests(run):
     result = run("--runcard=basic.yml", "--collect-only", "-q", "test_other.py")
     result.stdout.fnmatch_lines(["test_other.py::test_other", "basic.yml::inputs", "6 tests*"])
 
 
+@pytest.mark.waits
 def test_without_a_runcard_the_plugin_does_nothing(run):
     run().assert_outcomes(failed=1)
 
@@ -100,6 +105,7 @@ def said(result):
 CHECKED = ("--runcard", "basic.yml", "--n3check-out=.")
 
 
+@pytest.mark.waits
 def test_with_xdist_in_addopts_a_fault_ends_in_disagree(run, pytester):
     pytester.makeini("[pytest]\naddopts = -n 2")
     result = run(*CHECKED, "--fault", "shared-clip-norm", "--n3check-checks=inputs,losses", *SHORT)
@@ -199,6 +205,7 @@ def test_a_check_that_another_plugin_ends_does_not_agree(quick, pytester):
     assert read_report(pytester.path)["verdict"] == "untested"
 
 
+@pytest.mark.waits
 def test_an_earlier_report_stays_only_if_nothing_was_to_run(quick, pytester):
     quick(*CHECKED)
     earlier = (report := pytester.path / "report.json").read_text()

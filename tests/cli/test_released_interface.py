@@ -47,6 +47,7 @@ def test_a_public_name(name):
     assert_name_is_kept(name)
 
 
+@pytest.mark.keras
 @pytest.mark.parametrize("name", KERAS_NAMES)
 def test_a_public_name_that_needs_keras(name):
     assert_name_is_kept(name)
@@ -85,6 +86,7 @@ def test_a_shipped_runcard(runcard):
     assert STOPPED in command_line("run", runcard, *STOP).text
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("runcard", RELEASED["settings"]["accepted"])
 def test_each_runcard_key_takes_its_values(runcard):
     for setting in RELEASED["settings"]["accepted"][runcard]:
@@ -111,6 +113,7 @@ def test_the_causes():
     assert STOPPED in command_line("run", "quick.yml", *flags, *STOP).text
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("line", RELEASED["reports"])
 def test_the_status_and_the_keys_of_a_report(tmp_path, line):
     command, *words = (word.replace("DATA", str(DATA)) for word in line.split())
@@ -133,12 +136,14 @@ def content_of(item):
     return dict(item.attrs) | {name: content_of(inner) for name, inner in item.items()}
 
 
+@pytest.mark.keras
 def test_a_fit_passes_a_released_baseline():
     words = ("--baseline", DATA / "baseline-1.h5", "--checks", "baseline")
     status, text = command_line("run", "quick.yml", *words)
     assert status == 0, text
 
 
+@pytest.mark.keras
 def test_a_fit_resumes_from_a_released_checkpoint():
     with h5py.File(shutil.copy(DATA / "checkpoint-1.h5", "saved.h5"), "r+") as file:
         file["arrays/replicas/4/history/training"][3] = 12345  # A new start would lose this.
@@ -151,6 +156,7 @@ def test_a_fit_resumes_from_a_released_checkpoint():
         assert (len(losses), losses[3]) == (70, 12345)
 
 
+@pytest.mark.waits
 def test_a_users_program(tmp_path):
     words = [sys.executable, DATA / "user_program.py"]
     result = subprocess.run(words, capture_output=True, text=True, check=False)

@@ -39,6 +39,7 @@ def diagnose():
         yield run
 
 
+@pytest.mark.keras
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_a_fault_is_caught_and_named(diagnose, fault):
     divergence = diagnose(fault, first_check(fault), fault.runcard)
@@ -47,6 +48,7 @@ def test_a_fault_is_caught_and_named(diagnose, fault):
     assert divergence.experiments
 
 
+@pytest.mark.keras
 @pytest.mark.parametrize(
     ("name", "check"),
     [("shared-clip-norm", "nan"), ("shared-mask", "trajectory"), ("patience-off-by-one", "nan")],
@@ -55,6 +57,7 @@ def test_a_later_check_alone_names_the_root_cause(diagnose, name, check):
     assert diagnose(find_fault(name), check).cause == name
 
 
+@pytest.mark.keras
 def test_a_count_from_the_first_replica_of_a_later_block_is_named(diagnose):
     fault = find_fault("first-replica-point-count")
     divergence = diagnose(fault, "losses", fault.runcard, trvlseed=1001)

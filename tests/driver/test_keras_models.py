@@ -14,6 +14,8 @@ from n3check.driver.run import Run
 from n3check.driver.setup import Setup
 from n3check.launch.pool import Pool
 
+pytestmark = pytest.mark.keras
+
 EXAMPLES = ROOT / "examples"
 X = np.random.default_rng(0).normal(size=(24, 3))
 Y = X[:, :1] * X[:, 1:2]

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support import command, read_report, refusal, statuses
 
+pytestmark = pytest.mark.keras
+
 ONE_DATASET = "dataset_inputs=[{dataset: SLAC_NC_NOTFIXED_P_EM-F2, frac: 0.75, variant: legacy_dw}]"
 
 

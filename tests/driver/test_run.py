@@ -16,6 +16,8 @@ import n3check
 from n3check.core.check_names import DEFAULT_CHECKS
 from n3check.formats.runcard.reader import SHIPPED
 
+pytestmark = pytest.mark.keras
+
 SHORT = ("--set", "parameters.epochs=20")
 
 

@@ -18,6 +18,8 @@ from n3check.formats.files import replacing
 from n3check.formats.trace import read_trace
 from n3check.probe.plan import Plan, Twin
 
+pytestmark = pytest.mark.keras
+
 
 class Interrupted(Exception):
     pass

@@ -7,6 +7,8 @@ from keras import layers
 
 from n3check import BadInput, Ensemble
 
+pytestmark = pytest.mark.keras
+
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(70, 3)).astype("float32")
 Y = (X[:, :1] * X[:, 1:2] + RANDOM.normal(size=(70, 1))).astype("float32")

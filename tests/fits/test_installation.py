@@ -19,6 +19,8 @@ from n3check.core.errors import BadInput, CouldNotRun
 from n3check.fits.pdf import installation
 from n3check.fits.pdf.installation import find_interpreter, load_from_installation
 
+pytestmark = pytest.mark.waits
+
 ORIGIN = {
     "theoryid": 700,
     "t0pdfset": "NNPDF40_nlo_as_01180",

@@ -10,6 +10,8 @@ import pytest
 import n3check
 from n3check import MultiDense
 
+pytestmark = pytest.mark.keras
+
 SEEDS = [0, 7, 2**31 - 2]
 
 

@@ -13,6 +13,8 @@ from n3check.formats.bundle import OPERANDS, Observable
 from n3check.formats.runcard.schema import BASES, OPTIMIZERS
 from n3check.probe.plan import Plan
 
+pytestmark = pytest.mark.keras
+
 SHORT = {"parameters.epochs": 6, "n3check.replicas": "3-4"}
 
 

@@ -24,6 +24,8 @@ from n3check.probe.trace import Layout, Outcome
 from n3check.probe.training import StoppingRule, Training
 from n3check.probe.watcher import Epoch
 
+pytestmark = pytest.mark.keras
+
 X = np.array([0.5, -0.25, 1.0])
 
 

@@ -35,6 +35,7 @@ def lower(monkeypatch, name, most):
     monkeypatch.setattr(limits, name, getattr(limits, name)._replace(most=most))
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_input_past_a_limit_is_refused_by_name(case, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "available_memory", lambda: 2 << 30)
@@ -120,6 +121,7 @@ def test_cycles_of_links_do_no_harm(tmp_path):
         read_trace(path)
 
 
+@pytest.mark.waits
 def test_damage_on_which_hdf5_would_hang_is_refused(tmp_path):
     content = bytearray(TRACE.read_bytes())
     content[content.index(b"GCOL") + 24] ^= 16  # the size of the first text
@@ -186,6 +188,7 @@ for name, write in writers.items():
 """
 
 
+@pytest.mark.waits
 def test_a_full_disk_loses_no_earlier_result(tmp_path):
     words = [sys.executable, "-c", FILLING, TRACE, ROOT / "n3check/fits/pdf/bundles/toy-lo.h5"]
     ended = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=False)
@@ -196,6 +199,7 @@ def test_a_full_disk_loses_no_earlier_result(tmp_path):
     assert {p.name: p.read_text() for p in tmp_path.iterdir()} == dict.fromkeys(names, "earlier")
 
 
+@pytest.mark.waits
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_output_to_a_full_disk_is_no_verdict():
     with Path("/dev/full").open("w") as full:

@@ -11,6 +11,8 @@ from support import DATA, command, problem_of, read_report, refusal, statuses
 from n3check.formats.trace import read_trace, write_trace
 from n3check.probe.trace import Invariant
 
+pytestmark = pytest.mark.waits
+
 FIT = ("fit", "basic.yml", "--set", "parameters.epochs=12")
 
 

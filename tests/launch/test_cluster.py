@@ -22,6 +22,8 @@ from n3check.launch.finished import FinishedFits
 from n3check.launch.sharing import Sharing
 from n3check.probe.plan import Plan
 
+pytestmark = pytest.mark.waits
+
 STORED = read_trace(DATA / "sequential-1.h5")
 PLAN = Plan((3, 1, 7, 2))
 

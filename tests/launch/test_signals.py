@@ -19,6 +19,8 @@ from n3check.launch import waiting
 from n3check.launch.remote import Worker
 from n3check.launch.waiting import WaitLimit
 
+pytestmark = pytest.mark.waits
+
 PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider"]
 #: The module of a subject, which starts a program of its own and never finishes.
 STARTS_A_PROGRAM = """

@@ -10,6 +10,7 @@ from support import ROOT, command, read_report
 RELEASE = "130f586"
 
 
+@pytest.mark.waits
 def test_the_probe_passes_its_tests_with_old_python_and_numpy():
     if not (python := os.environ.get("N3CHECK_TEST_PROBE_PYTHON")):
         pytest.skip("needs Python 3.9 with NumPy 1.23: set N3CHECK_TEST_PROBE_PYTHON")

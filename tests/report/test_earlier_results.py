@@ -58,6 +58,7 @@ def earlier(monkeypatch):
     return contents()
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize(
     "words", ["inspect logs/0.csv", "compare logs/0.csv logs/0.csv", "repeat -- cat logs/0.csv"]
 )
@@ -75,6 +76,7 @@ def test_the_plot_of_an_earlier_spread_goes():
     assert sorted(contents()) == ["report.html", "report.json"]
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize(
     "words",
     [
@@ -97,6 +99,7 @@ def test_every_command_clears_its_folder(earlier, words, monkeypatch):
     assert not contents()
 
 
+@pytest.mark.waits
 def test_a_killed_run_leaves_no_verdict_and_the_next_no_trace(earlier):
     words = ["repeat", "--out", OUT, "--", "sh", "-c", "kill -9 $PPID"]
     environment = os.environ | {"TMPDIR": str(Path.cwd().parent)}
@@ -107,6 +110,7 @@ def test_a_killed_run_leaves_no_verdict_and_the_next_no_trace(earlier):
     assert sorted(contents()) == ["report.html", "report.json"]
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize(
     "words",
     [
@@ -157,6 +161,7 @@ def abandon(host):
     return Path(subprocess.check_output([sys.executable, "-c", script], text=True).strip())
 
 
+@pytest.mark.waits
 def test_a_half_written_file_goes_only_if_its_writer_is_known_to_be_gone():
     foreign, old, own = abandon("another"), abandon("a third"), abandon(None)
     os.utime(old, (time.time() - 3 * 86400,) * 2)

@@ -128,6 +128,7 @@ def test_thinning_loses_no_spike(logarithmic):
     assert (curve.values.max(), curve.values.min()) == (9, -3)
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize(
     ("words", "expected", "pictures"),
     [

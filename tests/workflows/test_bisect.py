@@ -159,6 +159,7 @@ def test_the_users_tree_index_and_bisect_are_untouched_even_from_a_hook(repo, mo
     assert files(repo) == before
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_no_change_no_checkout_and_no_worker(repo, tmp_path, number):
     (scratch := tmp_path / "scratch").mkdir()
@@ -184,6 +185,7 @@ def test_a_signal_leaves_no_change_no_checkout_and_no_worker(repo, tmp_path, num
     assert not list(scratch.glob("n3check-*"))
 
 
+@pytest.mark.waits
 def test_an_editable_installation_supplies_no_module_that_the_commit_lacks(repo, tmp_path):
     (repo / "model.py").write_text("print('committed')")
     old = commit(repo, "g")
@@ -208,6 +210,7 @@ def test_a_subjects_file_follows_the_commit_only_inside_the_repository(repo, mon
     assert source.moved("../out.py:models") == f"{repo}/../out.py:models"
 
 
+@pytest.mark.waits
 def test_bad_input_is_refused(repo, tmp_path):
     commit(repo, "g")
     (repo / "new.py").touch()
@@ -246,6 +249,7 @@ def imported(source):
     return subprocess.check_output([source.python, "-c", "import click, tiny"], text=True)
 
 
+@pytest.mark.waits
 def test_releases_are_bisected_in_cached_environments(environments, capsys):
     found = bisect(Releases(environments, "Tiny", "1.0", "3"), Bench(imported)).about
     assert found["first_bad"] == "3"
@@ -264,12 +268,14 @@ def test_a_release_that_cannot_be_installed_is_skipped_and_not_cached(environmen
     assert not [name for name in held if name.startswith(("tiny==4", ".partial"))]
 
 
+@pytest.mark.waits
 def test_a_release_that_the_subject_did_not_import_is_not_judged(environments):
     found = bisect(Releases(environments, "tiny", "2", "3"), Bench(imported, {"tiny": "3.0"})).about
     assert [trial["status"] for trial in found["trials"]] == ["bad", "skip"]
     assert "imported tiny 3.0 instead" in found["conclusion"]
 
 
+@pytest.mark.waits
 def test_unknown_packages_releases_and_environments_are_bad_input(environments, tmp_path):
     for package, good in (("absent", "1"), ("tiny", "9"), ("tiny", "old"), ("--pre", "1")):
         with pytest.raises(BadInput, match=f"{package}|{good}"):
@@ -282,6 +288,7 @@ def test_unknown_packages_releases_and_environments_are_bad_input(environments, 
         environment_of("tiny==9", environments)
 
 
+@pytest.mark.waits
 def test_a_report_of_this_environment_needs_no_installation(environments, tmp_path):
     packages = {"numpy": np.__version__, "unrelated": "1"}
     (report := tmp_path / "report.json").write_text(json.dumps({"subject": {"packages": packages}}))
@@ -310,6 +317,7 @@ def test_blame_follows_the_four_combinations(repo, old, new, culprit):
 
 
 @pytest.mark.parametrize("diagnose", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.keras
 def test_real_fits_find_an_edit_to_multidense_with_a_fixed_judge(repo, tmp_path, diagnose):
     shutil.copytree(PACKAGE, repo / "n3check", ignore=shutil.ignore_patterns("__pycache__"))
     for judge in ("checks/losses.py", "fits/sequential/fit.py"):

@@ -16,6 +16,8 @@ from n3check.core.errors import CouldNotRun
 from n3check.workflows.commands import copy, repeat
 from n3check.workflows.commands.arrays import difference, holds_arrays, opened
 
+pytestmark = pytest.mark.waits
+
 TRAINER = (sys.executable, "-S", DATA / "trainer.py")
 EXAMPLES = ROOT / "examples" / "commands"
 PATTERN = ("--pattern", r"step (?P<step>\d+): (?P<loss>\S+)")

@@ -101,6 +101,7 @@ def test_one_good_runcard_hides_no_other(night, out, other, status, expected):
     assert (night({"good": GOOD, "other": other}), verdict(out)) == (status, expected)
 
 
+@pytest.mark.waits
 def test_a_killed_job_is_not_green_where_the_last_was(night, out):
     assert night({"a": GOOD, "b": GOOD}) == 0
     script = """if True:

@@ -121,6 +121,7 @@ def test_bad_input_is_named(setting, arguments, message):
     assert (status, message in text) == (2, True), text
 
 
+@pytest.mark.keras
 def test_the_replicas_of_a_runcard_are_its_seeds(tmp_path):
     vary = "parameters.optimizer.learning_rate=0.02,1e6"
     arguments = ("quick.yml", "--vary", vary, "--replicas", "1-5", "--out", tmp_path)
