@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from n3check.probe.trace import Layout, Start, Trace
 NAME = "inputs"
 _DATA_ADVICE = "Draw each replica's data and split from its own number's seeds, not from its slot."
 _WEIGHT_ADVICE = "Draw each replica's weights on their own, with its seed and one replica's shape."
+_SETTING_ADVICE = "Give each replica its own settings, or stack only replicas that share them."
+#: By name, the subject's value and the reference's.
+Unlike = dict[str, tuple[Any, Any]]
 #: Pseudodata come from a factorised covariance, whose rounding depends on the machine.
 _DATA_RTOL = 1e-10
 
@@ -29,9 +33,36 @@ def run(sides: Sides) -> CheckResult:
             "stock initializers on the subject's platform, and the reference takes them from the "
             "subject"
         )
+    for number, settings in unlike_settings(sides).items():
+        return unlike_result(NAME, number, settings, _SETTING_ADVICE)
     if divergence := next(_divergences(sides, starts), None):
         return CheckResult.failed(NAME, divergence)
     return CheckResult(NAME, "pass", summary)
+
+
+def unlike(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Unlike:
+    return {
+        k: pair for k in {**theirs, **ours} if (pair := (ours.get(k), theirs.get(k)))[0] != pair[1]
+    }
+
+
+def unlike_settings(sides: Sides) -> dict[int, Unlike]:
+    """For each replica that has any, where both sides tell their settings."""
+    if not sides.starts[sides.replicas[0]].settings:
+        return {}
+    pairs = zip(sides.starts.items(), sides.reference.start(sides.replicas).values(), strict=True)
+    found = {
+        n: unlike(ours.settings or {}, own.settings) for (n, ours), own in pairs if own.settings
+    }
+    return {number: own for number, own in found.items() if own}
+
+
+def unlike_result(check: str, replica: int | None, settings: Unlike, advice: str) -> CheckResult:
+    """The first of them is the divergence, and a table has the others."""
+    (name, values), *others = settings.items()
+    found = Divergence.of(replica, 0, Quantity(Kind.SETTING, name), *values, advice)
+    table = [f"{'also':12}{name}: {ours}, not {theirs}" for name, (ours, theirs) in others]
+    return CheckResult.failed(check, found, table=table, settings=list(settings))
 
 
 def _divergences(sides: Sides, starts: Mapping[int, Start]) -> Iterator[Divergence]:

@@ -117,7 +117,9 @@ def run(sides: Sides) -> CheckResult:
     if bias > FLOOR[trace.dtype]:
         summary += f"; the platforms' optimizers differ, so updates are checked to {bias:.0e} only"
     account = _account(trace, details, _never_checked(trace, unchecked))
-    return CheckResult(NAME, "pass", summary, details=details).given(account)
+    return CheckResult(NAME, "pass", summary, details=details).given(
+        [*account, *auditor.idle.account()]
+    )
 
 
 def _divergence(sides: Sides, judged: Judged, note: str = "") -> Divergence:

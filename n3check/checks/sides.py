@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol, cast
 
@@ -23,6 +23,7 @@ from n3check.core.fit import (
     Subject,
     no_progress,
 )
+from n3check.core.folds import FoldReference, FoldSubject
 from n3check.core.job import Problem
 from n3check.core.plot_data import PlotData
 from n3check.probe.plan import Plan, Progress
@@ -30,8 +31,12 @@ from n3check.probe.trace import Start, Step, Trace
 from n3check.probe.training import SharedTraining, most_epochs
 
 
-class AnySubject(Subject, Scripted, Recording, Staged, Accumulator, Protocol):
+class AnySubject(Subject, Scripted, Recording, Staged, Accumulator, FoldSubject, Protocol):
     """All that may be asked of a subject. `Sides.offers` tells which parts this one has."""
+
+
+class AnyReference(Reference, FoldReference, Protocol):
+    """All that may be asked of a reference."""
 
 
 @dataclass
@@ -70,6 +75,7 @@ class Sides:
             Scripted: able.scripts,
             Recording: able.repeats or able.resumes,
             Accumulator: able.accumulates,
+            FoldSubject: able.folds,
             Staged: self.in_stages,
         }[interface]
 
@@ -162,7 +168,7 @@ class Sides:
         if self.same_platform:
             return starts
         drawn = self.stock.start(replicas)
-        return {number: Start(starts[number].inputs, drawn[number].state) for number in replicas}
+        return {number: replace(starts[number], state=drawn[number].state) for number in replicas}
 
     def states_before(self, epoch: int) -> dict[int, np.ndarray]:
         """The subject's. A replica whose state at this epoch was not kept has that of its start."""

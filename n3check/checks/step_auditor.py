@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from n3check.checks.idle import IdleWeights
 from n3check.checks.numerics.step import StepJudge
 from n3check.checks.numerics.tolerance import Judgement
 from n3check.checks.sides import Sides
@@ -27,7 +28,7 @@ class StepAuditor:
     def __init__(self, sides: Sides) -> None:
         self._sides, self._judged = sides, dict[tuple[int, int], Judged]()
         self._judge: StepJudge | None = None
-        self._failure = ""
+        self._failure, self.idle = "", IdleWeights(sides)
         self.breaks_off_before = 0  # a difference before this epoch ends the fit, once
         self.broken_off_by: Judged | None = None
 
@@ -45,7 +46,7 @@ class StepAuditor:
         if known and _same(judge, known.step, step):
             return known
         plain = self._sides.reference_step(replica, epoch, step)
-        judgement = judge(step, reference := cache(plain))
+        judge, judgement = self.idle.judged(judge, replica, epoch, step, reference := cache(plain))
         errors = judge.signed_errors(step, reference(None))
         self._judged[replica, epoch] = judged = Judged(replica, epoch, step, judgement, *errors)
         shown = self._sides.plot_data
@@ -79,13 +80,13 @@ def unchecked_in_float64(sides: Sides, places: list[dict[str, Any]]) -> list[dic
     if sides.training.dtype == "float64" or not (problem := sides.problem.in_float64()):
         return places
     with sides.vary(problem) as double:
+        auditor = StepAuditor(double)
 
         def status(replica: int, epoch: int) -> str:
             sides.progress("checking steps in double precision", 0, 0)
             states = {n: state.astype(float) for n, state in sides.states_before(epoch).items()}
             step = double.subject.step(epoch, states)[replica]
-            reference = double.reference_step(replica, epoch, step)
-            return double.step_judge(step)(step, reference).status
+            return auditor(replica, epoch, step).judgement.status
 
         statuses = [status(place["replica"], place["epoch"]) for place in places]
     if "different" in statuses:  # then agreement elsewhere proves nothing

@@ -3,4 +3,6 @@
 DEFAULT_CHECKS = ("inputs", "losses", "stopping", "nan", "trajectory")
 #: These compare a fit with itself, and need no reference.
 RUN_CHECKS = ("repeat", "resume", "accumulate")
-CHECKS = (*DEFAULT_CHECKS, "ensemble", *RUN_CHECKS, "baseline")
+#: These are added to the default ones under `--hyperopt`.
+SCAN_CHECKS = ("folds", "merit")
+CHECKS = (*DEFAULT_CHECKS, *SCAN_CHECKS, "ensemble", *RUN_CHECKS, "baseline")

@@ -115,7 +115,7 @@ def packages_in(path: Iterable[str]) -> dict[str, str]:
 def _settings() -> dict[str, Any]:
     settings: dict[str, Any] = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
     if keras := sys.modules.get("keras"):
-        settings["precision"] = keras.config.floatx()
+        settings["precision"] = keras.backend.floatx()
         if keras.backend.backend() == "tensorflow":
             config = sys.modules["tensorflow"].config
             settings["tf32"] = config.experimental.tensor_float_32_execution_enabled()

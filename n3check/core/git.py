@@ -38,6 +38,13 @@ def git(folder: Path, *arguments: str) -> str:
     return ended.stdout.strip()
 
 
+def is_bisecting(folder: Path) -> bool:
+    try:
+        return (folder / git(folder, "rev-parse", "--git-path", "BISECT_START")).is_file()
+    except GitError:
+        return False
+
+
 def commit_of(path: Path) -> tuple[str | None, bool | None]:
     """The commit of a folder or of a source file, and whether tracked files differ from it.
 

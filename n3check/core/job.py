@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from n3check.probe.training import Mode, Trainable
 
-Backend = Literal["tensorflow", "jax"]
+Backend = Literal["tensorflow", "jax", "torch"]
 Device = Literal["auto", "cpu", "gpu"]
 Changes = Mapping[str, Any]
 #: A clipping norm that never acts. A larger one would overflow single precision.
@@ -25,6 +25,7 @@ class Abilities(NamedTuple):
     repeats: bool = True
     resumes: bool = False
     accumulates: bool = False
+    folds: bool = False  # it is one fold of a scan
 
 
 class Problem(Trainable, Protocol):

@@ -9,6 +9,7 @@ class Kind(StrEnum):
 
     LAYOUT = "layout of the"
     SHAPE = "shape of"
+    SETTING = "setting"
     INPUT = "input"
     INITIAL = "initial"
     SET_WEIGHT = "set weight"

@@ -1,7 +1,8 @@
 """Run checks, and give each failure the diagnosis of the check in which it is rooted."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
+from n3check.checks.inputs import unlike_settings
 from n3check.checks.sides import Sides
 from n3check.checks.suite import attempt, run_check
 from n3check.core.horizon import FOLLOWED
@@ -10,6 +11,7 @@ from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose import stages
 from n3check.diagnose.causes import MEANINGS, diagnoses
 from n3check.diagnose.finding import Finding
+from n3check.probe.training import StoppingRule
 
 
 class Diagnoser:
@@ -66,6 +68,8 @@ class Diagnoser:
     def _suspects(self, name: str) -> tuple[str, ...]:
         """The checks whose failure may explain this one's, and so lends it its cause."""
         quantity = self._divergence(name).typed
+        if name in ("stopping", "nan") and self._has_another_rule(name):
+            return ("inputs",)
         if name == "stopping":
             return ("losses",) if quantity.kind in (Kind.RESULT, Kind.BEST_LOSS) else ()
         if name == "nan":
@@ -75,7 +79,12 @@ class Diagnoser:
             return ("inputs", "losses")
         if name in ("trajectory", "ensemble"):
             return ("inputs", "losses", "stopping")
-        return ("inputs",) if name == "losses" else ()
+        return ("inputs",) if name in ("losses", "merit") else ()
+
+    def _has_another_rule(self, name: str) -> bool:
+        """Whether the replica that differs was never given its own stopping rule."""
+        unlike = unlike_settings(self.sides).get(self._divergence(name).replica or 0, {})
+        return any(field.name in unlike for field in fields(StoppingRule))
 
     def _explains(self, earlier: str, name: str) -> bool:
         if not (divergence := self.result(earlier).divergence):

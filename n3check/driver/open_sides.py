@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from n3check.checks.audit import default_steps
 from n3check.checks.numerics.tolerance import Fixed
-from n3check.checks.sides import AnySubject, Sides
+from n3check.checks.sides import AnyReference, AnySubject, Sides
 from n3check.core.check_names import RUN_CHECKS
 from n3check.core.fit import Reference, ahead
 from n3check.core.job import Problem
@@ -37,9 +37,10 @@ def open_sides(
 
     needs_reference = problem.abilities.stacks and not {*options.checks, *checks} <= set(RUN_CHECKS)
     same_code = jobs.stock.path == jobs.subject.path
+    beside = None if needs_reference else jobs.subject
     with (
         pool.fit(jobs.subject, AnySubject) as subject,
-        pool.fit(jobs.reference, Reference, None if needs_reference else jobs.subject) as reference,
+        pool.fit(jobs.reference, AnyReference, beside) as reference,
         pool.fit(jobs.stock, Reference, jobs.subject if same_code else None, lazy=True) as stock,
     ):
         if eager and needs_reference:

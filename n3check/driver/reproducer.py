@@ -46,10 +46,9 @@ def write_reproducer(
     write_text(path, text.getvalue())
     size = {"replicas": len(smallest.options.replicas)}
     if "dataset_inputs" in content:
-        size |= {
-            "datasets": len(content["dataset_inputs"]),
-            "epochs": content["parameters"]["epochs"],
-        }
+        size["datasets"] = len(content["dataset_inputs"])
+    if epochs := content.get("dataset_inputs") and content["parameters"].get("epochs"):
+        size["epochs"] = epochs
     command = shlex.join(["n3check", "run", str(path), *(case.flags or [])])
     return {"command": command, "runcard": str(path), **size}
 

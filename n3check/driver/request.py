@@ -44,7 +44,9 @@ class Request:
     )
     xfail: Names = _option("CAUSE", "Accept these causes, such as ensemble-stop-epoch.")
     device: str | None = _option("NAME", "The subject's device: auto, cpu or gpu.")
-    backend: str | None = _option("NAME", "The subject's Keras backend: tensorflow or jax.")
+    backend: str | None = _option(
+        "NAME", "The subject's Keras backend: tensorflow, jax, or for n3fit torch."
+    )
     fault: str | None = _option("NAME", "Plant one of `n3check faults`.")
     reference: str | None = _option(
         "NAME", "For n3fit: n3fit (its sequential mode) or independent."
@@ -53,6 +55,7 @@ class Request:
         "PATH", "n3fit's Python, or its environment's folder."
     )
     n3fit_checkout: str | Path | None = _option("DIR", "Import n3fit from this git checkout.")
+    hyperopt: int | str | None = _option("TRIALS", "For n3fit: check each fold of so many trials.")
     checkout: str | Path | None = _option("DIR", "Take any subject's code from this checkout.")
     baseline: str | Path | None = _option(
         "PATH", "Also check against this file, or the runcard's in this folder."

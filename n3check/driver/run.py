@@ -26,6 +26,7 @@ from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Report
 from n3check.diagnose.runner import CheckRunner
 from n3check.driver.open_sides import open_sides
+from n3check.driver.parts import check_parts
 from n3check.driver.reproducer import FILE_NAME, write_reproducer
 from n3check.driver.request import Request
 from n3check.driver.setup import Setup
@@ -67,6 +68,7 @@ class Run(AbstractContextManager["Run"]):
         self._fits, self._about, self._plot_data = ExitStack(), dict[str, Any](), PlotData()
         self._runner: CheckRunner | None = None
         self._problem: Problem | CouldNotRun
+        self._of_parts: dict[str, CheckResult] = {}
         try:
             self._problem = setup.problem(self._pool, notify)
         except CouldNotRun as error:  # each check reports it, so that the verdict is `untested`
@@ -80,9 +82,15 @@ class Run(AbstractContextManager["Run"]):
         if isinstance(self._problem, CouldNotRun):
             return self.results.setdefault(name, could_not_run(name, self._problem))
         case, baseline = self.setup.case, self.setup.baseline
-        runner = self._runner = self._runner or self._start(self._problem)
         # Only a diagnosis can tell whether a cause is one that the user accepts.
         diagnoses = (diagnose and case.options.diagnose) or case.options.xfail
+        if parts := case.parts(self._pool, self._problem):
+            self._of_parts = self._of_parts or check_parts(
+                self._pool, self.setup, parts, bool(diagnoses), self._about
+            )
+            result = self._of_parts[name].given(case.account(name, self._about.get("subject", {})))
+            return self.results.setdefault(name, result)
+        runner = self._runner = self._runner or self._start(self._problem)
         if name == BASELINE and baseline:
             for other in baseline.prerequisites:
                 if other not in self.results:

@@ -8,7 +8,8 @@ from typing import Any, Self
 from n3check.checks.baseline_file import NAME as BASELINE
 from n3check.checks.baseline_file import BaselineFile
 from n3check.core.check_names import CHECKS, RUN_CHECKS
-from n3check.core.errors import BadInput, suggest
+from n3check.core.errors import BadInput, CouldNotRun, suggest
+from n3check.core.git import is_bisecting
 from n3check.core.job import Problem
 from n3check.core.result import CheckResult
 from n3check.diagnose.causes import MEANINGS
@@ -27,6 +28,7 @@ class Setup:
     sharing: Sharing = LOCAL
     out: Path | None = None
     writes_reproducer: bool = True
+    checkout: Path | None = None  # that the user has named for the subject
 
     @classmethod
     def of(cls, request: Request) -> Self:
@@ -40,11 +42,20 @@ class Setup:
                 raise BadInput(f"--xfail: there is no cause '{cause}'; {suggest(cause, MEANINGS)}")
             if not case.options.diagnose:
                 raise BadInput("--xfail: no cause is found while n3check.diagnose is false")
-        return cls(case, baseline, sharing, None if request.out is None else Path(request.out))
+        if baseline and request.hyperopt is not None:
+            raise BadInput("--baseline: holds one fit, and --hyperopt trains several")
+        places = request.out, request.checkout or request.n3fit_checkout
+        out, checkout = (None if place is None else Path(place) for place in places)
+        return cls(case, baseline, sharing, out, checkout=checkout)
 
     def problem(self, pool: Pool, notify: Notify) -> Problem:
         """Read the data or build the models. A user's models only then tell their checks."""
-        problem = self.case.problem(pool, notify)
+        try:
+            problem = self.case.problem(pool, notify)
+        except BadInput as error:
+            if self.checkout and is_bisecting(self.checkout):  # git would take status 2 for bad
+                raise CouldNotRun(f"{error}; `git bisect` is to skip this commit") from None
+            raise
         self.sharing.require_portable(self.case.jobs(problem).reference)
         if self.case.options.conditions and "repeat" not in self.case.options.checks:
             raise BadInput("--conditions: applies only to the check `repeat`; add --checks repeat")

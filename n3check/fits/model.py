@@ -12,6 +12,8 @@ from n3check.probe.trace import Invariant
 
 Tensor = Any
 Data = Mapping[str, Tensor]
+#: (steps, values), with which two platforms' optimizers are compared.
+PROBE_GRADIENTS = np.random.default_rng(0).normal(size=(200, 16))
 
 
 def unnumbered(name: str) -> str:

@@ -105,10 +105,11 @@ def _foreign_variables(job: Job, python: Interpreter) -> dict[str, str]:
 def configure(job: Job) -> None:
     """Import the backend in a worker, and set what no variable can."""
     if not find_spec(job.backend):
-        remedy = "n3check[jax]" if job.backend == "jax" else "tensorflow"
+        remedy = "n3check[jax]" if job.backend == "jax" else job.backend
         raise CouldNotRun(f"the backend {job.backend} is not installed; install {remedy}")
     with _quick_imports(() if job.python else _UNUSED - {job.backend}):
-        has_gpu = _start_jax() if job.backend == "jax" else _start_tensorflow(job)
+        others = {"jax": _start_jax, "torch": _start_torch}
+        has_gpu = others[job.backend]() if job.backend in others else _start_tensorflow(job)
         if job.device == "gpu" and not has_gpu:
             raise CouldNotRun(f"a GPU was asked for, but {job.backend} finds none")
         if job.python:
@@ -138,6 +139,12 @@ def _start_jax() -> bool:
     import jax
 
     return bool(jax.default_backend() == "gpu")
+
+
+def _start_torch() -> bool:
+    import torch
+
+    return bool(torch.cuda.is_available())
 
 
 def _start_tensorflow(job: Job) -> bool:

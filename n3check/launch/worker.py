@@ -12,6 +12,7 @@ from n3check.probe.wire import Vocabulary
 _MODULES = {
     "core.accumulation": "Habits",
     "core.fit": "Imitation",
+    "core.folds": "Fold",
     "core.job": "Job Abilities Interpreter",
     "fits.faults": "Fault",
     "fits.keras.fit": "Describer ModelsFit PlainFit",

@@ -115,6 +115,7 @@ class Start:
 
     inputs: dict[str, np.ndarray]
     state: np.ndarray
+    settings: dict[str, Any] | None = None  # as the built fit has them, if it tells; never stored
 
 
 @dataclass(frozen=True, eq=False)

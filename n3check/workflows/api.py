@@ -34,6 +34,7 @@ def check(
     jobs: int | None = None,
     cluster: str | None = None,
     wait_limit: float | None = None,
+    hyperopt: int | None = None,
 ) -> Report:
     """Check replicas that are trained together against those trained one at a time.
 
@@ -55,6 +56,7 @@ def check(
         baseline, regenerate: A file to check the fit against, and whether to record it instead.
         jobs, cluster: For the sequential fits: a number of processes; a dask address or `"slurm"`.
         wait_limit: Seconds without a sign of life, after which a worker or a cluster is given up.
+        hyperopt: For n3fit: run a scan of so many trials, and check each fold of each.
 
     Arguments that are left out come from the runcard's `n3check` section.
 

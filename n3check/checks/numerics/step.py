@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable, Collection
+from copy import copy
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
 from n3check.checks.numerics.tolerance import Fixed, Judge, Judgement, Quantities
 from n3check.core.quantity import SCORE, TRAINING_LOSS, VALIDATION_LOSS, Kind, Quantity
+from n3check.core.rounding import FLOOR
 from n3check.probe.plan import Twin
 from n3check.probe.trace import Layout, Step
 
@@ -49,6 +52,23 @@ class StepJudge:
         self._underflow = 1e3 * np.where(kinds == Kind.GRADIENT, math.sqrt(tiny), tiny)
         self._training_end = len(layout.training_terms) + 1
         self._validation_start = self.quantities.ends[np.argmax(kinds == Kind.VALIDATION)]
+        self._kept = np.ones(self.quantities.ends[-1], bool)
+        self._idle_gradients = np.zeros(len(kinds), bool)
+
+    def without(self, idle: np.ndarray) -> Self:
+        """One that leaves out the updates and moments of the weights that are marked."""
+        other, layout, parts = copy(self), self._layout, self.quantities
+        other._kept, other._idle_gradients = self._kept.copy(), self._idle_gradients.copy()
+        for index, (kind, name, *_) in enumerate(parts.names):
+            if kind not in (Kind.GRADIENT, Kind.UPDATE, Kind.OPTIMIZER):
+                continue
+            own = idle[layout.slices[layout.weight_of(name)]]
+            kept = other._kept[slice(*parts.ends[index : index + 2])]
+            if kind is Kind.GRADIENT:
+                other._idle_gradients[index] = own.all()
+            else:
+                kept[:] = ~own if own.size == kept.size else not own.all()
+        return other
 
     def __call__(
         self,
@@ -61,9 +81,9 @@ class StepJudge:
         expected, parts = reference(None), self.quantities
         if not subject.gradient_norms.size:
             subject = replace(subject, gradient_norms=expected.gradient_norms)
-        compared = np.ones(parts.ends[-1], bool)
+        compared = self._kept.copy()
         if only is not None:
-            compared = np.repeat([name in only for name in parts.names], np.diff(parts.ends))
+            compared &= np.repeat([name in only for name in parts.names], np.diff(parts.ends))
         # Once a replica is broken on both sides, it does not matter where its NaNs have spread.
         if not (np.isfinite(subject.losses.training) or np.isfinite(expected.losses.training)):
             compared[:] = False
@@ -90,7 +110,7 @@ class StepJudge:
 
         The error is NaN where that value is too small to have a relative error.
         """
-        parts, theirs = self.quantities, self.values(expected)
+        parts, theirs = self.quantities, np.where(self._kept, self.values(expected), 0)
         if not subject.gradient_norms.size:
             subject = replace(subject, gradient_norms=expected.gradient_norms)
         with np.errstate(all="ignore"):
@@ -118,6 +138,9 @@ class StepJudge:
         starts = self.quantities.ends[self._updates] - self.quantities.ends[self._updates[0]]
         sizes = np.hypot.reduceat(abs(weights.astype(float)), starts)
         allowance = self._underflow.copy()
+        if self._idle_gradients.any():  # such a gradient is what rounding leaves of the others
+            whole = np.hypot.reduce(np.nan_to_num(step.gradient_norms.astype(float)))
+            allowance += self._idle_gradients * FLOOR[self._number.dtype.name] * whole
         allowance[self._updates] += 2 * float(self._number.eps) * sizes * self._trains
         return allowance
 

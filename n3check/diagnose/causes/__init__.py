@@ -16,7 +16,17 @@ from n3check.diagnose.failing_step import FailingStep
 from n3check.diagnose.finding import Finding
 
 #: Their experiments are made in this order, until one confirms a cause.
-_NAMES = ("gradients", "starts", "terms", "precision", "nans", "stops", "repeats", "windows")
+_NAMES = (
+    "gradients",
+    "starts",
+    "terms",
+    "precision",
+    "nans",
+    "stops",
+    "repeats",
+    "windows",
+    "folds",
+)
 _MODULES = [vars(import_module(f"{__name__}.{name}")) for name in _NAMES]
 
 MEANINGS: dict[str, str] = {c: text for m in _MODULES for c, text in m["MEANINGS"].items()}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from n3check.checks.inputs import start_divergences
+from n3check.checks.inputs import start_divergences, unlike_settings
 from n3check.checks.sides import Sides
 from n3check.core.quantity import Kind
 from n3check.core.result import Divergence
@@ -26,6 +26,14 @@ MEANINGS = {
         "Every replica has the first one's training and validation split. Stack one mask for each "
         "replica."
     ),
+    "shared-fold-mask": (
+        "Every replica has the first one's mask of held-out points, which does not fit its own "
+        "split. Stack one fold mask for each replica."
+    ),
+    "first-replica-settings": (
+        "Every replica of a stack trains with the first one's optimizer, epochs or multipliers. "
+        "Stack only replicas that share those, or fit them one at a time."
+    ),
     "shared-pseudodata": (
         "Every replica fits the first one's pseudodata. Stack one draw for each replica."
     ),
@@ -42,14 +50,20 @@ MEANINGS = {
         "start. Look for a shared initializer or default that is changed in place."
     ),
 }
-COUPLING = ("state-left-by-earlier-replica",)
+COUPLING = ("state-left-by-earlier-replica", "shared-fold-mask", "first-replica-settings")
+_SHARED_INPUTS = {
+    **dict.fromkeys(("training mask", "validation mask"), "shared-mask"),
+    **dict.fromkeys(("training fold mask", "validation fold mask"), "shared-fold-mask"),
+}
 
 
 def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     finding.stage, quantity = "inputs", divergence.typed
     if divergence.replica is None:
         return
-    if quantity.kind is Kind.SET_WEIGHT:
+    if quantity.kind is Kind.SETTING:
+        _settings(sides, finding, divergence.replica)
+    elif quantity.kind is Kind.SET_WEIGHT:
         _setter(sides, finding)
     elif quantity.kind is Kind.INITIAL:
         known = _loader(sides, finding) or _leak(sides, finding, divergence.replica)
@@ -57,6 +71,24 @@ def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
             _weights(sides, finding, sides.reference.layout().weight_of(quantity.name))
     elif quantity.kind is Kind.INPUT and sides.problem.abilities.other_replicas:
         _data(sides, finding, divergence.replica, quantity.name)
+
+
+def _settings(sides: Sides, finding: Finding, replica: int) -> None:
+    """The control: with the two exchanged, it is the first that has the other's settings."""
+    finding.stage, first = "settings", sides.replicas[0]
+    names, own = unlike_settings(sides)[replica], sides.reference.start([first, replica])
+
+    def leads(stack: tuple[int, ...]) -> bool:
+        found, wanted = sides.subject.start(stack), own[stack[0]].settings or {}
+        pair = (found[number].settings or {} for number in (first, replica))
+        return all(given.get(name) == wanted.get(name) for given in pair for name in names)
+
+    finding.confirms(
+        "first-replica-settings",
+        replica != first and leads(sides.replicas) and leads((replica, first)),
+        f"replica {replica} has these settings of replica {first}; when it comes first in the "
+        f"stack it has its own, and so does replica {first}",
+    )
 
 
 def _loader(sides: Sides, finding: Finding) -> bool:
@@ -99,7 +131,7 @@ def _data(sides: Sides, finding: Finding, replica: int, name: str) -> None:
         return not any(start_divergences(replica, ours, only, sides.reference.layout()))
 
     if finding.confirms(
-        "shared-mask" if name in ("training mask", "validation mask") else "shared-pseudodata",
+        _SHARED_INPUTS.get(name, "shared-pseudodata"),
         all(
             alike(start, expected[stack[0]])
             for stack, starts in zip(stacks, found, strict=True)

@@ -1,7 +1,7 @@
 """What a run needs to know of the thing that it checks, and the parts that all kinds share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,6 +34,8 @@ class Jobs(NamedTuple):
 
 def job_of(problem: Problem, options: Options, mode: Mode, fault: Swap | None) -> Job:
     backend = options.backend or default_backend()
+    if backend == "torch":
+        raise BadInput("the backend torch applies only to --subject n3fit; use tensorflow or jax")
     if mode == "sequential":
         return Job(problem, mode, backend)
     return Job(problem, mode, backend, options.device, fault, available_cores())
@@ -81,6 +83,10 @@ class Case(ABC):
     @abstractmethod
     def at(self, source: Source) -> "Case":
         """With the subject from another checkout, or in another environment."""
+
+    def parts(self, pool: Pool, problem: Problem) -> Iterator[tuple[str, Problem]] | None:
+        """If the problem is several fits, such as the folds of a scan: each, with its name."""
+        return None
 
     def account(self, check: str, subject: dict[str, Any]) -> list[Entry]:
         """What the keys that were ignored mean for a check, given the subject's environment."""

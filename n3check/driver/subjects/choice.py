@@ -46,7 +46,7 @@ def choose_case(request: Request) -> Case:
     if checkout is not None and request.n3fit_checkout is not None:
         raise BadInput("--checkout: takes the place of --n3fit-checkout; give one of them")
     subject = request.subject
-    for option in ("n3fit_python", "n3fit_checkout", "reference"):
+    for option in ("n3fit_python", "n3fit_checkout", "reference", "hyperopt"):
         if getattr(request, option) is not None and subject != "n3fit":
             raise BadInput(f"--{flag_of(option)}: applies only to --subject n3fit")
     if request.fault is not None and subject != "stacked":

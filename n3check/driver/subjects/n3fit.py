@@ -1,101 +1,53 @@
 """The real n3fit, on any runcard that it takes."""
 
+import os
 import re
-import subprocess
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self, cast, get_args
 
 import numpy as np
 
-from n3check.core.account import Entry
-from n3check.core.check_names import RUN_CHECKS
+from n3check.core.account import Entry, left_out
+from n3check.core.check_names import RUN_CHECKS, SCAN_CHECKS
 from n3check.core.errors import BadInput, CouldNotRun
-from n3check.core.job import Changes, Interpreter, Job, Problem
+from n3check.core.fit import ahead
+from n3check.core.folds import Fold
+from n3check.core.job import Backend, Changes, Job, Problem
+from n3check.core.ranges import ranges
 from n3check.core.result import Divergence
 from n3check.core.rounding import FLOOR
 from n3check.driver.request import Request
 from n3check.driver.subjects.case import Case, Jobs, Notify, one_of, read_runcard
+from n3check.driver.subjects.n3fit_installation import Installation
 from n3check.driver.subjects.stacked import fewer_epochs, read_data
-from n3check.fits.n3fit.problem import N3fitProblem
-from n3check.fits.pdf.installation import find_interpreter
+from n3check.fits.n3fit.problem import N3fitProblem, Preparing, Scanning
 from n3check.fits.pdf.problem import PdfProblem
 from n3check.formats.runcard.options import Options
 from n3check.formats.runcard.other_keys import hyperopt_keys, review
 from n3check.formats.runcard.reader import LoadedRuncard, blaming, overridden
-from n3check.formats.runcard.schema import TrainingKeys
 from n3check.formats.runcard.section import Section
 from n3check.launch.pool import Pool
-from n3check.launch.settings import default_backend, find_python, package_alone
+from n3check.launch.settings import default_backend
 from n3check.launch.source import Source
+from n3check.probe.training import StoppingRule, Training
 
 ReferenceKind = Literal["n3fit", "independent"]
-#: Where a checkout keeps its packages.
-_SOURCES = ("n3fit/src", "validphys2/src", "nnpdf_data")
-_PROBE = (
-    "import sys, importlib.util as u; print(sys.version_info >= (3, 11), "
-    "*[name for name in ('n3fit', 'tensorflow') if not u.find_spec(name)])"
+#: Stands for a replica's settings until n3fit has built it.
+_UNKNOWN = Training("float32", {}, np.inf, StoppingRule(epochs=1, patience=1))
+_UNSTACKABLE = (
+    "parameters.layer_type: n3fit cannot stack dense_per_flavour, so it trains such replicas only "
+    "one at a time, and there is no stacked fit to check"
 )
 
 
 class _Keys(Section):
-    """The few that n3check reads. n3fit judges the others."""
+    """n3fit judges the others."""
 
-    parameters: TrainingKeys
-    double_precision: bool = False
+    parameters: dict[str, Any]
     n3check: Options = Options()
-
-
-@dataclass(frozen=True)
-class Installation:
-    """Where n3fit is. Both are options, and never runcard keys."""
-
-    python: str | None = None
-    checkout: Path | None = None
-
-    @cached_property
-    def scratch(self) -> tempfile.TemporaryDirectory[str]:
-        """n3fit's folders. It goes with the last case that uses it, or at exit."""
-        return tempfile.TemporaryDirectory(prefix="n3check-", ignore_cleanup_errors=True)
-
-    @cached_property
-    def interpreter(self) -> Interpreter:
-        """Its path offers this n3check, and no other package of our environment."""
-        python, sources = self._executable(), self._sources()
-        try:
-            answer = subprocess.run([python, "-c", _PROBE], capture_output=True, text=True, cwd="/")
-            recent, *missing = answer.stdout.split() if answer.returncode == 0 else []
-        except (OSError, ValueError):
-            raise BadInput(f"--n3fit-python: {python} does not run as a Python") from None
-        if lacking := [name for name in missing if name != "n3fit" or not sources]:
-            raise BadInput(f"{python} has no {lacking[0]}; name n3fit's Python with --n3fit-python")
-        if recent != "True":
-            raise CouldNotRun(
-                f"n3fit's Python, {python}, is older than the 3.11 that n3check needs"
-            )
-        return Interpreter(python, (*sources, package_alone()))
-
-    def _executable(self) -> str:
-        if self.python is None:
-            try:
-                return find_interpreter()
-            except BadInput:
-                remedy = "put its commands on the PATH, or name its Python with --n3fit-python"
-                raise BadInput(f"--subject n3fit: no n3fit was found; {remedy}") from None
-        if not (found := find_python(self.python)):
-            raise BadInput(
-                f"--n3fit-python: {self.python} is no Python and no environment's folder"
-            )
-        return found
-
-    def _sources(self) -> list[str]:
-        if self.checkout and not (self.checkout / _SOURCES[0] / "n3fit").is_dir():
-            raise BadInput(f"--n3fit-checkout: {self.checkout} has no folder n3fit/src/n3fit")
-        return [str(self.checkout / folder) for folder in _SOURCES] if self.checkout else []
 
 
 @dataclass
@@ -105,7 +57,12 @@ class N3fit(Case):
     reference: ReferenceKind
     installation: Installation
     out: Path | None = None
+    hyperopt: int | None = None
     _keys: _Keys = field(init=False)
+    # What building the fit has shown.
+    _rule: StoppingRule = field(init=False, default=_UNKNOWN.rule)
+    _folds: list[Fold] = field(init=False, default_factory=list)
+    _other_draws: set[int] = field(init=False, default_factory=set)
 
     @classmethod
     def of(cls, request: Request, overrides: dict[str, Any]) -> Self:
@@ -119,23 +76,34 @@ class N3fit(Case):
         )
         with blaming("--reference"):
             reference = one_of(request.reference or "n3fit", get_args(ReferenceKind))
-        out = None if request.out is None else Path(request.out)
-        return cls(path, content, reference, installation, out)
+        out, trials = None if request.out is None else Path(request.out), request.hyperopt
+        if trials is not None and not re.fullmatch(r"0*[1-9][0-9]{0,5}", str(trials)):
+            raise BadInput(f"--hyperopt: must be a number of trials, not {trials!r}")
+        return cls(path, content, reference, installation, out, int(trials) if trials else None)
 
     def __post_init__(self) -> None:
         with blaming(self.path):
             list(review({"n3check": self.content.get("n3check")}))
             self._keys = _Keys.model_validate(self.content)
-            if self.content.get("trial_specs"):
-                raise BadInput("trial_specs: replicas with their own settings are not supported")
             if self.options.data:
                 raise BadInput("n3check.data: n3fit reads only its own installation's data")
-            if self.options.backend == "jax":
-                raise BadInput("n3check.backend: n3fit is checked on tensorflow only")
+            given = {key.path.rpartition(".")[2] for key in hyperopt_keys(self.content)}
+            if self.hyperopt and (absent := {"kfold", "hyperscan_config"} - given):
+                raise BadInput(f"{min(absent)}: is missing, and --hyperopt needs it")
+        if self.hyperopt and self.reference != "n3fit":
+            raise BadInput("--hyperopt: the independent reference has no folds; leave one out")
+        self.notes = (_UNSTACKABLE,) if self._unstackable else ()
+
+    @property
+    def _unstackable(self) -> bool:
+        return self._keys.parameters.get("layer_type") == "dense_per_flavour"
 
     @property
     def options(self) -> Options:
-        return self._keys.n3check
+        options = self._keys.n3check
+        if self.hyperopt and "checks" not in options.model_fields_set:
+            return options.model_copy(update={"checks": [*options.checks, *SCAN_CHECKS]})
+        return options
 
     @property
     def flags(self) -> list[str]:
@@ -148,18 +116,55 @@ class N3fit(Case):
         return [word for flag, value in given.items() if value for word in (flag, str(value))]
 
     def problem(self, pool: Pool, notify: Notify) -> N3fitProblem:
+        if self._unstackable:
+            raise BadInput(f"{self.path}: {_UNSTACKABLE}")
         name = re.sub(r"[^\w-]", "_", self.path.stem, flags=re.ASCII)
         independent = self._independent(notify) if self.reference == "independent" else None
-        self.installation.interpreter  # noqa: B018 (so that a wrong one is refused at once)
-        return N3fitProblem(
+        dtype = "float64" if self.content.get("double_precision") else "float32"
+        problem = N3fitProblem(
             content={key: value for key, value in self.content.items() if key != "n3check"},
-            training=self._keys.parameters.training(self._keys.double_precision),
+            training=independent.training if independent else replace(_UNKNOWN, dtype=dtype),
             name=name,
             scratch=Path(self.installation.scratch.name),
             checkout=self.installation.checkout,
             keep=self.out and _unused(self.out.absolute(), name),
             independent=independent,
+            backend=self._backend(),
+            hyperopt=self.hyperopt,
         )
+        if self.hyperopt:
+            with pool.fit(self.jobs(problem).subject, Scanning) as subject:
+                self._folds = subject.scan(tuple(self.options.replicas))
+            return problem
+        return self._built(pool, problem)
+
+    def _backend(self) -> Backend:
+        """Without other word, the one that n3fit would use."""
+        python, held = self.installation.interpreter.executable, self.installation.packages
+        usual: list[Any] = [os.environ.get("KERAS_BACKEND"), *held, "tensorflow"]
+        backend = self.options.backend or next(n for n in usual if n in get_args(Backend))
+        if backend not in held:
+            raise CouldNotRun(f"n3fit's Python, {python}, lacks the backend {backend}")
+        return cast(Backend, backend)
+
+    def _built(self, pool: Pool, problem: N3fitProblem) -> N3fitProblem:
+        """Both modes build their models at once, and the sequential ones tell their settings."""
+        jobs, replicas = self.jobs(problem), tuple(self.options.replicas)
+        with pool.fit(jobs.subject, Preparing) as subject:
+            stacked, alone = ahead(subject.prepare, replicas), None
+            if not problem.independent:
+                with pool.fit(jobs.reference, Preparing) as reference:
+                    problem, alone = reference.prepare(replicas)
+            of_stack, seeds = stacked()
+        self._rule = problem.training.rule
+        self._other_draws |= {n for n, seed in seeds.items() if alone and alone.get(n) != seed}
+        return replace(problem, separate_draws=of_stack.separate_draws, has_dropout=bool(seeds))
+
+    def parts(self, pool: Pool, problem: Problem) -> Iterator[tuple[str, Problem]] | None:
+        assert isinstance(problem, N3fitProblem)
+        folds = (replace(problem, fold=fold, keep=None) for fold in self._folds)
+        built = ((own.fold.label, self._built(pool, own)) for own in folds if own.fold)
+        return built if self.hyperopt else None
 
     def _independent(self, notify: Notify) -> PdfProblem:
         with blaming(f"{self.path}: with --reference independent"):
@@ -182,7 +187,7 @@ class N3fit(Case):
         subject = Job(
             replace(problem, independent=None),
             "parallel",
-            "tensorflow",
+            cast(Backend, problem.backend),
             self.options.device,
             fit="n3check.fits.n3fit.fits:ParallelN3fit",
             python=self.installation.interpreter,
@@ -190,11 +195,27 @@ class N3fit(Case):
         stock = replace(subject, mode="sequential", fit="n3check.fits.n3fit.fits:SequentialN3fit")
         if problem.independent:
             return Jobs(subject, Job(problem.independent, "sequential", default_backend()), stock)
-        return Jobs(subject, replace(stock, device="cpu"), stock)
+        # Only one backend can draw the same dropout masks.
+        usual = "tensorflow" in self.installation.packages and not problem.has_dropout
+        reference = replace(stock, device="cpu", backend="tensorflow" if usual else stock.backend)
+        return Jobs(subject, reference, stock)
 
     def account(self, check: str, subject: dict[str, Any]) -> list[Entry]:
+        entries = self._ignored_keys(check, subject)
+        if self._other_draws and check not in RUN_CHECKS:
+            why = (
+                f"they follow no replica's seed, and replica {ranges(self._other_draws)} got "
+                "others in the stack than alone; so n3check gave both sides the same ones"
+            )
+            entries.append(left_out("n3fit's own dropout draws", why))
+        if lost := subject.get("lost_output"):
+            entries.append(left_out("n3fit's own files", f"it failed after the training: {lost}"))
+        return entries
+
+    def _ignored_keys(self, check: str, subject: dict[str, Any]) -> list[Entry]:
         if self.reference == "n3fit" or check in (*RUN_CHECKS, "baseline"):  # n3fit against itself
-            return [key.on_both_sides() for key in hyperopt_keys(self.content)]
+            idle_keys = [] if self.hyperopt else hyperopt_keys(self.content)
+            return [key.on_both_sides() for key in idle_keys]
         released = subject.get("program") == "n3fit 4.1.5" and not self.installation.checkout
         idle = ("hyperopt", "dropped") if released else ("hyperopt",)
         return [
@@ -216,7 +237,8 @@ class N3fit(Case):
         """Each trial builds n3fit's models anew, so there is one option for each way."""
         entries = self.content.get("dataset_inputs", [])
         datasets: list[Changes] = [{"dataset_inputs": entries[:1]}] if len(entries) > 1 else []
-        return [datasets, list(fewer_epochs(self._keys.parameters, divergence))[:1]]
+        epochs = fewer_epochs(self._rule, divergence) if "epochs" in self._keys.parameters else ()
+        return [datasets, list(epochs)[:1]]
 
 
 def _unused(folder: Path, name: str) -> Path:

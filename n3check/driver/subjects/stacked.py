@@ -24,10 +24,9 @@ from n3check.formats.runcard.reader import (
     selects_minibatch,
     validated,
 )
-from n3check.formats.runcard.schema import TrainingKeys
 from n3check.launch.pool import Pool
 from n3check.launch.source import HERE, Source
-from n3check.probe.training import Training
+from n3check.probe.training import StoppingRule, Training
 
 
 def stacked_case(request: Request, keys: dict[str, Any]) -> Case:
@@ -117,8 +116,8 @@ class StackedCase(Case):
         return replace(self, runcard=replace(self.runcard, card=card))
 
     def cuts(self, divergence: Divergence) -> list[list[Changes]]:
-        quantity = divergence.typed
-        epochs = fewer_epochs(self.runcard.card.parameters, divergence)
+        quantity, card = divergence.typed, self.runcard.card
+        epochs = fewer_epochs(card.parameters.training(card.double_precision).rule, divergence)
         return [list(self._datasets(quantity)), list(self._penalties(quantity)), list(epochs)]
 
     def _datasets(self, quantity: Quantity) -> Iterator[Changes]:
@@ -155,11 +154,10 @@ class StackedCase(Case):
             yield changes
 
 
-def fewer_epochs(parameters: TrainingKeys, divergence: Divergence) -> Iterator[Changes]:
+def fewer_epochs(rule: StoppingRule, divergence: Divergence) -> Iterator[Changes]:
     """Up to the failure, a little further, then up to a stop; the patience stays as it was."""
     epoch = 0 if divergence.replica is None else divergence.epoch or 0  # scripts need no fit
-    patience = int(parameters.epochs * parameters.stopping_patience)
-    for epochs in (epoch + 1, epoch + 10, epoch + 10 + patience):
-        if epochs < parameters.epochs:
-            share = min((patience + 0.5) / epochs, 1)
+    for epochs in (epoch + 1, epoch + 10, epoch + 10 + rule.patience):
+        if epochs < rule.epochs:
+            share = min((rule.patience + 0.5) / epochs, 1)
             yield {"parameters.epochs": epochs, "parameters.stopping_patience": round(share, 9)}

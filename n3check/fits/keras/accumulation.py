@@ -14,7 +14,7 @@ from n3check.fits.keras.member import build_member, named_weights
 from n3check.fits.keras.watch import state_of
 from n3check.fits.model import Tensor, resetter
 from n3check.fits.sequential.backend import differentiate
-from n3check.fits.sequential.twins import nudge_state
+from n3check.fits.sequential.nudges import nudge_state
 from n3check.probe.plan import Twin
 
 Batch = tuple[np.ndarray, np.ndarray]

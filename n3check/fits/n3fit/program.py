@@ -9,14 +9,22 @@ from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ruamel.yaml import YAML
 
 from n3check.core.crash import crash_of
 from n3check.core.errors import BadInput, CouldNotRun, N3CheckError
-from n3check.fits.n3fit import hooks
-from n3check.fits.n3fit.problem import N3fitProblem
+from n3check.core.folds import Fold
+from n3check.fits.n3fit import hooks, hyperopt
+from n3check.fits.n3fit.models import Models
+from n3check.fits.n3fit.problem import N3fitProblem, with_keys
 from n3check.probe.plan import Progress
+
+#: By runcard, the folder that `vp-setupfit` has made. It takes longer than all else.
+_FOLDERS: dict[str, Path] = {}
+#: Models that were built ahead of their fit. Each is handed over once.
+_PREPARED: dict[str, Models] = {}
 
 
 class Program:
@@ -25,39 +33,112 @@ class Program:
     def __init__(self, problem: N3fitProblem, parallel: bool, progress: Progress) -> None:
         self._problem, self._progress = problem, progress
         self._mode = "parallel" if parallel else "sequential"
-        folder = Path(tempfile.mkdtemp(prefix=self._mode, dir=problem.scratch))
-        self._runcard, self._output = folder / f"{problem.name}.yml", folder / problem.name
+        content = with_keys(problem.content, {"parallel_models": parallel})
+        self._key = repr((content, problem.name, problem.scratch))
+        known = _FOLDERS.get(self._key)
+        folder = known or Path(tempfile.mkdtemp(prefix=self._mode, dir=problem.scratch))
+        runcard, self._output = folder / f"{problem.name}.yml", folder / problem.name
+        self._options = [str(runcard), "--output", str(self._output), "--no-net"]
+        if known:
+            return
         yaml = YAML(typ="safe", pure=True)
         yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-        yaml.dump(problem.content | {"parallel_models": parallel}, self._runcard)
-        self._options = [str(self._runcard), "--output", str(self._output), "--no-net"]
+        yaml.dump(content, runcard)
         if problem.checkout:
             _use_checkout(problem.checkout)
         progress("running vp-setupfit", 0, 0)
-        with _as_command("vp-setupfit"):
+        with self._as_command("vp-setupfit", "n3fit.scripts"):
             hooks.set_up_fit(self._options)
+        _FOLDERS[self._key] = folder
 
-    def build(self, replicas: Sequence[int], *, fresh: bool) -> hooks.Models:
+    def build(self, replicas: Sequence[int], *, fresh: bool, ahead: bool = False) -> Models:
         """Run n3fit until it would train. `fresh`: as if this process had built nothing before."""
+        fold = self._problem.fold
+        key = repr((self._key, tuple(replicas), fold and (fold.trial, fold.index, fold.changes)))
+        if key in _PREPARED:
+            return _PREPARED.pop(key)
         self._progress(f"{self._mode} n3fit is building its model", 0, 0)
-        with _as_command("n3fit"):
-            _forget("n3fit" if fresh else "n3fit.scripts")
-            return hooks.run_fit(self._options, replicas, None)
+        built: list[Models] = []
 
-    def finish(self, replicas: Sequence[int], train: Callable[[hooks.Models], None]) -> None:
+        def keep(pending: hooks.Pending) -> None:
+            if fold:
+                built.append(hyperopt.FoldModels(pending, replicas, fold.index))
+                raise hooks.Leave
+            built.append(Models(pending, replicas))
+
+        def around(trainer: Any, params: dict[str, Any], proceed: Callable[..., Any]) -> None:
+            if fold:
+                with hyperopt.alone(trainer, fold) as own:
+                    proceed(own)
+            else:
+                proceed(params)
+            raise hooks.Leave
+
+        self._run(replicas, keep, around, fresh)
+        if ahead:
+            _PREPARED[key] = built[0]
+        return built[0]
+
+    def finish(self, replicas: Sequence[int], train: Callable[[Models], None]) -> None:
         """Run n3fit to its end, with `train` around its training, and keep what it writes."""
-        assert self._problem.keep
-        shutil.rmtree(self._output / "nnfit", ignore_errors=True)  # of other stacks
-        with _as_command("n3fit"):
-            _forget("n3fit")
-            hooks.run_fit(self._options, replicas, train)
-        shutil.copytree(self._output, self._problem.keep)
+        self._run(
+            replicas,
+            lambda pending: train(Models(pending, replicas)),
+            lambda _, params, proceed: proceed(params),
+        )
+        self._keep()
 
+    def scan(self, replicas: Sequence[int]) -> list[Fold]:
+        scan = hyperopt.Scan(replicas, self._progress)
+        self._run(replicas, scan.train, scan.around)
+        self._keep()
+        return scan.folds
 
-def _forget(package: str) -> None:
-    """n3fit changes its modules' globals as it runs. validphys stays, with its cached tables."""
-    for name in [name for name in sys.modules if f"{name}.".startswith(f"{package}.")]:
-        del sys.modules[name]
+    def _keep(self) -> None:
+        if self._problem.keep:
+            shutil.copytree(self._output, self._problem.keep)
+
+    def _run(
+        self,
+        replicas: Sequence[int],
+        train: Callable[[hooks.Pending], Any],
+        around: hooks.Around,
+        fresh: bool = True,
+    ) -> None:
+        # Another stack's files would be kept, and a scan would go on from them.
+        shutil.rmtree(self._output / "nnfit", ignore_errors=True)
+        scan = ["--hyperopt", str(self._problem.hyperopt)] if self._problem.hyperopt else []
+        with self._as_command("n3fit", "n3fit" if fresh else "n3fit.scripts"):
+            hooks.run_fit([*self._options, *scan], replicas, train, around)
+
+    @contextmanager
+    def _as_command(self, name: str, anew: str) -> Iterator[None]:
+        """Both commands end with `sys.exit` on any error, which is then its context.
+
+        n3fit changes its globals as it runs, so the package `anew` is imported again. validphys
+        stays, with its cached tables.
+        """
+        for module in [own for own in sys.modules if f"{own}.".startswith(f"{anew}.")]:
+            del sys.modules[module]
+        root, excepthook, logged = logging.getLogger(), sys.excepthook, BufferingHandler(1000)
+        handlers = list(root.handlers)
+        logged.setLevel(logging.ERROR)
+        root.addHandler(logged)
+        try:
+            yield
+        except SystemExit as ending:
+            error = ending.__context__
+            if isinstance(error, N3CheckError):
+                raise error from None
+            if error is None:
+                last = "".join(f": {record.getMessage()}" for record in logged.buffer[-1:])
+                raise CouldNotRun(f"{name} ended with status {ending.code}{last}") from None
+            if hooks.is_refusal(error):
+                words = " ".join(str(error).split())
+                raise BadInput(f"{name} refuses the {self._mode} fit: {words}") from None
+            raise hooks.missing_package(error) or crash_of(error) from None
+        finally:
+            root.handlers[:], sys.excepthook = handlers, excepthook
 
 
 def _use_checkout(checkout: Path) -> None:
@@ -67,28 +148,6 @@ def _use_checkout(checkout: Path) -> None:
             version = ModuleType(f"{package.name}._version")
             version.__version__ = "0.0.0"  # type: ignore[attr-defined]
             sys.modules.setdefault(version.__name__, version)
+    hooks.find("n3fit")
     if not hooks.location().is_relative_to(checkout):
         raise CouldNotRun(f"n3fit was imported from {hooks.location()}, not from {checkout}")
-
-
-@contextmanager
-def _as_command(name: str) -> Iterator[None]:
-    """Both commands end with `sys.exit` on any error, which is then its context."""
-    root, excepthook, logged = logging.getLogger(), sys.excepthook, BufferingHandler(1000)
-    handlers = list(root.handlers)
-    logged.setLevel(logging.ERROR)
-    root.addHandler(logged)
-    try:
-        yield
-    except SystemExit as ending:
-        error = ending.__context__
-        if isinstance(error, N3CheckError):
-            raise error from None
-        if error is None:
-            last = "".join(f": {record.getMessage()}" for record in logged.buffer[-1:])
-            raise CouldNotRun(f"{name} ended with status {ending.code}{last}") from None
-        if hooks.is_refusal(error):
-            raise BadInput(f"{name} refuses the runcard: {' '.join(str(error).split())}") from None
-        raise crash_of(error) from None
-    finally:
-        root.handlers[:], sys.excepthook = handlers, excepthook

@@ -1,68 +1,69 @@
 """Some replicas in n3fit's model, as a stack that can be watched and stepped."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
-from unittest.mock import patch
 
 import keras
 import numpy as np
-import tensorflow as tf
-from keras import ops
 
 from n3check.core.environment import describe
-from n3check.fits.keras.state import StackState
-from n3check.fits.model import Tensor, assign, resetter
-from n3check.fits.n3fit import hooks
-from n3check.fits.sequential.optimizer import SpareOptimizer, counters_of
-from n3check.fits.stacked.backend import device_of
+from n3check.fits.model import assign, resetter
+from n3check.fits.n3fit import backend, hooks
+from n3check.fits.n3fit.draws import Draws
+from n3check.fits.n3fit.models import Models
+from n3check.fits.n3fit.spare import Spare
+from n3check.fits.n3fit.state import State
+from n3check.fits.n3fit.stopper import outcomes
 from n3check.formats.bundle import FLAVOURS, INDEPENDENT
 from n3check.probe.observed import Ending, plant_nan
-from n3check.probe.trace import Outcome
-from n3check.probe.training import Training
+from n3check.probe.trace import Layout, Outcome, Start
 from n3check.probe.watcher import Epoch, Watcher
 
 
 class N3fitStack:
-    def __init__(self, models: hooks.Models, training: Training) -> None:
-        self.models, self._model, self._training = models, models.model, training
-        optimizer, trained = self._model.optimizer, self._model.trainable_weights
-        optimizer.build(trained)
-        self._state = StackState(models.weights(), optimizer, trained, models.replicas)
-        self.layout = self._state.layout(models.terms)
-        self._counters = counters_of(optimizer, trained)
-        self.reset = resetter([*models.pdf.variables, *optimizer.variables, *models.multipliers])
-        self._multipliers = [[np.array(weight.numpy()) for weight in models.multipliers]]
-        self._read, self._write, self._update, self._look = (
-            tf.function(method, autograph=False)
-            for method in (
-                self._state.read,
-                self._state.write,
-                self._update_graph,
-                self._look_graph,
-            )
-        )
+    def __init__(
+        self, models: Models, layout: Layout | None = None, *, tied_draws: bool = True
+    ) -> None:
+        self.models, self._model = models, models.model
+        self._state, self.draws = State(models, layout), Draws(models, tied_draws)
+        self.layout, self._initial = self._state.layout, self._state.read()
+        self._counters = backend.counters(self._model.optimizer)
+        self._reset_counters = resetter(self._counters)
+        self._multipliers = backend.Flat(models.multipliers)
+        self._grown = [self._multipliers.read()]
+        self._ones = np.ones(len(self._state.trained), models.dtype)
+        self.notes: dict[str, str] = {}
 
     def environment(self) -> dict[str, Any]:
-        environment = describe(
-            "tensorflow", *device_of(self._read()), hooks.location() / "__init__.py"
-        )
+        device = backend.device_of(self._model.trainable_weights[0])
+        environment = describe(backend.NAME, *device, hooks.location() / "__init__.py")
         environment["versions"]["n3fit"] = hooks.version()
         program = {"program": f"n3fit {hooks.version()}", "path": str(hooks.location())}
-        return environment | program | {"own_settings": True}
+        return environment | program | {"own_settings": True} | self.notes
+
+    def reset(self) -> None:
+        self.load(self._initial)
+        self._reset_counters()
+        self._multipliers.write(self._grown[0])
+        self.draws.restore(self.draws.first)
 
     def state(self) -> np.ndarray:
-        return np.array(self._read())
+        return self._state.read()
 
     def load(self, states: np.ndarray) -> None:
-        self._write(states)
+        self._state.write(states)
 
     def set_weights(self, slot: int, weights: np.ndarray) -> None:
-        self.models.set_weights(slot, list(self.layout.unpack(weights).values()))
+        self._state.set_weights(slot, weights)
 
     def inputs(self) -> list[dict[str, np.ndarray]]:
-        return [self.models.inputs(slot) for slot in range(self.models.replicas)]
+        return [self.models.inputs(slot) for slot in range(len(self.models.replicas))]
+
+    def starts(self) -> dict[int, Start]:
+        """As it stands now."""
+        rows = enumerate(zip(self.models.replicas, self.inputs(), self.state(), strict=True))
+        return {n: Start(given, state, self.models.settings(s)) for s, (n, given, state) in rows}
 
     # The whole fit
 
@@ -70,37 +71,38 @@ class N3fitStack:
         return self.ending(watcher, self.watch(watcher, self.models.new_stopping()))
 
     def watch(self, watcher: Watcher, stopping: Any) -> list[Outcome]:
-        """Let n3fit train. The watcher only reads, unless it has a NaN to plant."""
+        """Let n3fit train. The watcher only reads, but for tied draws and a NaN to plant."""
         recorder = _Recorder(self, watcher, stopping)
         plant_nan(self, watcher.plan, 0)
         self.models.train(stopping, recorder)
-        return hooks.outcomes(stopping, recorder.finished)
+        return outcomes(stopping, recorder.finished)
 
     def ending(self, watcher: Watcher, outcomes: list[Outcome]) -> Ending:
-        stacked = [held.axis is not None for held in self._state.trainable.values()]
         norms = np.hypot.reduce(np.array(watcher.gradient_norms, float), axis=1)
         weights = self.state()[:, : self.layout.weight_count]
-        return Ending(
-            outcomes, weights, self.results(), self.curves(), np.where(stacked, norms, np.nan)
-        )
+        shared = np.where(self._state.stacked, norms, np.nan)
+        return Ending(outcomes, weights, self.results(), self.curves(), shared)
 
-    def look(self) -> list[np.ndarray]:
+    def look(self, epoch: int) -> list[np.ndarray]:
         """The state, and its training terms and gradient norms, in a graph beside n3fit's own."""
-        return [np.array(tensor) for tensor in self._look()]
+        self.draws.begin(epoch)
+        seeds = self.draws.now()
+        terms, gradients = self._gradients(self._ones)
+        self.draws.restore(seeds)
+        return [self.state(), terms, self._state.norms(gradients)]
 
-    def _look_graph(self) -> tuple[Tensor, Tensor, Tensor]:
-        trained = self._model.trainable_weights
-        with tf.GradientTape() as tape:
-            outputs = keras.tree.flatten(self._model(self.models.x))
-            loss = sum(self._model.loss(None, output) for output in outputs)
-        gradients = tape.gradient(loss, trained, unconnected_gradients="zero")
-        norms = self._state.norms(dict(zip(map(id, trained), gradients, strict=True)))
-        return self._state.read(), ops.stack(outputs, axis=1), norms
+    @cached_property
+    def _gradients(self) -> backend.ObservedStep:
+        return backend.ObservedStep(self._model, self.models.x, update=False)
 
     # One step
 
     @cached_property
-    def _rehearsal(self) -> tuple[int, Callable[[int], None]]:
+    def _update(self) -> backend.ObservedStep:
+        return backend.ObservedStep(self._model, self.models.x, update=True)
+
+    @cached_property
+    def _rehearsal(self) -> tuple[int, Callable[[], None]]:
         return self.models.rehearse()
 
     @property
@@ -109,9 +111,8 @@ class N3fitStack:
         return self._rehearsal[0]
 
     @cached_property
-    def spare(self) -> SpareOptimizer:
-        optimizer = keras.optimizers.serialize(self._model.optimizer)
-        return SpareOptimizer(replace(self._training, optimizer=optimizer), self._training.dtype)
+    def spare(self) -> Spare:
+        return Spare(self._model.optimizer, len(self._ones), self.models.dtype)
 
     def step(
         self,
@@ -120,52 +121,26 @@ class N3fitStack:
         scales: Sequence[float] | None = None,
     ) -> Epoch:
         """n3fit's own training step, with the multipliers that its own callbacks give."""
-        multipliers = self.models.multipliers
-        while len(self._multipliers) <= epoch:
-            assign(multipliers, self._multipliers[-1])
-            self._rehearsal[1](len(self._multipliers) - 1)
-            self._multipliers.append([np.array(weight.numpy()) for weight in multipliers])
-        settings = [*self.spare.counters_at(epoch), *self._multipliers[epoch]]
-        factors = np.array(scales or [1] * len(self.layout.trainable), self._training.dtype)
-        before, after, terms, norms = map(np.array, self._update(settings, factors))
+        if len(self._grown) <= epoch:
+            self._multipliers.write(self._grown[-1])
+        while len(self._grown) <= epoch:
+            self._rehearsal[1]()
+            self._grown.append(self._multipliers.read())
+        self._multipliers.write(self._grown[epoch])
+        assign(self._counters, self.spare.counters_at(epoch))
+        self.draws.begin(epoch)
+        factors = np.array(scales, self._ones.dtype)[self._state.trained] if scales else self._ones
+        before, (terms, gradients) = self.state(), self._update(factors)
+        after = self.state()
         if validate_at is not None:
             self.load(validate_at)
         validation = self.models.validation(self.models.validation_model.compute_losses())
-        return Epoch(before, after, terms, norms, *validation)
-
-    def _update_graph(self, settings: list[Tensor], scales: Tensor) -> tuple[Tensor, ...]:
-        model, seen = self._model, {}
-        apply, compute_loss = model.optimizer.apply, model.compute_loss
-        own = zip(self._state.trainable.values(), ops.unstack(scales), strict=True)
-        factors = {id(variable): scale for held, scale in own for variable in held.variables}
-
-        def see_terms(x: Any, y: Any, y_pred: Any, *arguments: Any, **keywords: Any) -> Tensor:
-            seen["terms"] = ops.stack(keras.tree.flatten(y_pred), axis=1)
-            return compute_loss(x, y, y_pred, *arguments, **keywords)
-
-        def see_gradients(gradients: list[Tensor], weights: list[Any]) -> None:
-            scaled = {id(w): g * factors[id(w)] for g, w in zip(gradients, weights, strict=True)}
-            seen["norms"] = self._state.norms(scaled)
-            apply(list(scaled.values()), weights)
-
-        assign([*self._counters, *self.models.multipliers], settings)
-        before, targets = self._state.read(), [ops.zeros((1, 1))] * len(self.layout.training_terms)
-        with (
-            patch.object(model, "compute_loss", see_terms),
-            patch.object(model.optimizer, "apply", see_gradients),
-        ):
-            model.train_step((self.models.x, targets))
-        return before, self._state.read(), seen["terms"], seen["norms"]
+        return Epoch(before, after, terms, self._state.norms(gradients), *validation)
 
     # What is reported
 
     def results(self) -> dict[str, np.ndarray]:
-        """They are computed only once or twice, so compiling would take far longer."""
-        tf.config.run_functions_eagerly(True)
-        try:
-            return self.models.results()
-        finally:
-            tf.config.run_functions_eagerly(False)
+        return self.models.results()
 
     def curves(self) -> dict[str, np.ndarray]:
         x, pdf = self.models.pdf_at_nodes()
@@ -187,14 +162,15 @@ class _Recorder(keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._complete()
-        self._open = self._stack.look()
+        self._open = self._stack.look(self._watcher.epochs)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        model = self.model  # on JAX, only this gives the variables their new values
         plant_nan(self._stack, self._watcher.plan, self._watcher.epochs + 1)
         self._open.insert(1, self._stack.state())
         self._stack.models.validation_model.latest = {}
         if self._watcher.leaves_off_after(self._watcher.epochs):
-            self.model.stop_training = True
+            model.stop_training = True
 
     def on_train_end(self, logs: Any = None) -> None:
         self._complete()

@@ -7,12 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from n3check.fits.model import Tensor, assign, moments_of
+from n3check.fits.model import PROBE_GRADIENTS, Tensor, assign, moments_of
 from n3check.fits.sequential.backend import compiled
 from n3check.probe.training import Training
 
-_WIDTH = 16
-_PROBE_STEPS = 200
+_WIDTH = PROBE_GRADIENTS.shape[1]
 
 
 def stock_optimizer(training: Training, weights: list[Any]) -> Any:
@@ -51,7 +50,7 @@ class SpareOptimizer:
         Backends and devices round an optimizer's constants differently, and this shows how much.
         """
         values, rows = self._history[0], []
-        for gradient in np.random.default_rng(0).normal(size=(_PROBE_STEPS, _WIDTH)):
+        for gradient in PROBE_GRADIENTS:
             update, values = self._tick(values, gradient.astype(self._dtype))
             rows.append([update, *(value for value in values if len(value.shape))])
         return np.array(rows, float)

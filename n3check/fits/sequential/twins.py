@@ -1,4 +1,4 @@
-"""Make the reference's twins, whose differences from it measure rounding noise."""
+"""The data of the reference's twins, whose differences from it measure rounding noise."""
 
 from functools import lru_cache
 
@@ -6,25 +6,12 @@ import numpy as np
 from keras import ops
 
 from n3check.fits.model import Data, SingleModel, Tensor
+from n3check.fits.sequential.nudges import nudged
 from n3check.probe.plan import Twin
 
 _CACHE_BYTES = 1 << 28
 #: This many twins take turns in a free fit or at a step, so their tables are kept at any size.
 _TWINS_KEPT = 10
-
-
-def nudge_state(state: np.ndarray, twin: Twin | None) -> np.ndarray:
-    if twin is None or twin.float64:
-        return state
-    return _nudged(state, twin.ulps, np.random.default_rng([twin.seed, 0]))
-
-
-def _nudged(values: np.ndarray, ulps: float, random: np.random.Generator) -> np.ndarray:
-    """Move each number up or down by about this many units in its last place."""
-    directions = random.integers(0, 2, values.shape, dtype=np.int8) * 2 - 1
-    return (values * (1 + directions * (ulps * float(np.finfo(values.dtype).eps)))).astype(
-        values.dtype
-    )
 
 
 class TwinData:
@@ -69,7 +56,7 @@ class TwinData:
                     values = values.astype(self._dtype)
                     if twin:
                         random = np.random.default_rng([twin.seed, 1, index])
-                        values = _nudged(values, twin.ulps, random)
+                        values = nudged(values, twin.ulps, random)
                 last[key] = array, ops.convert_to_tensor(values, values.dtype.name)
                 size += values.nbytes
             tensors[name] = last[key][1]

@@ -111,15 +111,19 @@ class PositivityMultiplier(Multiplier):
     threshold: Threshold = 1e-6
 
 
-class TrainingKeys(Section):
-    """The keys under `parameters` that say how any model is trained and stopped."""
-
+class Parameters(Section):
     optimizer: Optimizer
     epochs: Annotated[Whole, Field(ge=1), within(limits.EPOCHS)]
     stopping_patience: Annotated[float, Field(ge=0, le=1e6)]
     threshold_chi2: Threshold = 10.0
     stopping_delta: Annotated[float, Field(ge=0, le=1e38)] = 0.0
     positivity: PositivityMultiplier = PositivityMultiplier()
+    nodes_per_layer: Annotated[list[Annotated[Whole, Field(ge=1, le=10_000)]], Field(min_length=1)]
+    activation_per_layer: list[Annotated[str, _one_of("activation", ACTIVATIONS)]]
+    initializer: Annotated[str, _one_of("initializer", INITIALIZERS)]
+    layer_type: Annotated[str, _one_of("layer type", ["dense"])] = "dense"
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    integrability: Multiplier = Multiplier()
 
     def training(self, double_precision: bool) -> Training:
         name, config = self.optimizer.optimizer_name, {"learning_rate": self.optimizer.rate}
@@ -139,15 +143,6 @@ class TrainingKeys(Section):
             rule=rule,
             schedule=tuple(range(GROWTH_PERIOD, self.epochs, GROWTH_PERIOD)),
         )
-
-
-class Parameters(TrainingKeys):
-    nodes_per_layer: Annotated[list[Annotated[Whole, Field(ge=1, le=10_000)]], Field(min_length=1)]
-    activation_per_layer: list[Annotated[str, _one_of("activation", ACTIVATIONS)]]
-    initializer: Annotated[str, _one_of("initializer", INITIALIZERS)]
-    layer_type: Annotated[str, _one_of("layer type", ["dense"])] = "dense"
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    integrability: Multiplier = Multiplier()
 
 
 class Flavour(Section):

@@ -1,0 +1,117 @@
+"""Find, by measurement, the weights on which no loss depends, so that a step is judged on the rest.
+
+Such a weight's gradient is rounding noise, which an optimizer like Adam turns into real steps.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from n3check.checks.numerics.step import StepJudge
+from n3check.checks.numerics.tolerance import CAP, CLOSE_TWINS, MULTIPLE, Judgement
+from n3check.checks.sides import Sides
+from n3check.core.account import Entry, left_out
+from n3check.core.quantity import Kind
+from n3check.probe.plan import Twin
+from n3check.probe.trace import Step
+
+#: A weight is moved by about this much. An update is a hundred times smaller.
+_SHIFT = 0.25
+_MOST_TESTS = 64  # for one step
+_LOSSES = (Kind.TRAINING, Kind.VALIDATION, Kind.PENALTY, Kind.SCORE)
+
+Reference = Callable[[Twin | None], Step]
+
+
+class IdleWeights:
+    """A weight is idle at a step if twins update it differently, and moving it changes no loss."""
+
+    def __init__(self, sides: Sides) -> None:
+        self._sides, self._found = sides, dict[int, np.ndarray]()
+        self._steps = 0
+
+    def judged(
+        self, judge: StepJudge, replica: int, epoch: int, step: Step, reference: Reference
+    ) -> tuple[StepJudge, Judgement]:
+        """Returns the judge that has decided, too."""
+        tests = iter(range(_MOST_TESTS))
+
+        def is_idle(marked: np.ndarray) -> bool:
+            within = next(tests, None) is not None
+            return within and self._changes_no_loss(judge, replica, epoch, step, reference, marked)
+
+        known = self._found.get(replica)
+        idle = known if known is not None and is_idle(known) else None
+        used = judge if idle is None else judge.without(idle)
+        judgement = used(step, reference)
+        if judgement.status == "unchecked" and not self._sides.fixed:
+            found = [*self._search(step, reference, is_idle), *([] if idle is None else [idle])]
+            # A network that has blown up may depend on nothing. Its steps stay unchecked.
+            if found and (marked := np.any(found, axis=0)).mean() < 0.5:
+                self._found[replica] = idle = marked
+                used = judge.without(idle)
+                judgement = used(step, reference)
+        self._steps += idle is not None
+        return used, judgement
+
+    def _search(
+        self, step: Step, reference: Reference, is_idle: Callable[[np.ndarray], bool]
+    ) -> Iterator[np.ndarray]:
+        """In each weight that rounding shakes: all of it, or else halves of its shaken numbers."""
+        layout = self._sides.reference.layout()
+
+        def update(twin: Twin | None) -> np.ndarray:
+            taken = reference(twin)
+            return (taken.after.astype(float) - taken.before)[: layout.weight_count]
+
+        def marking(places: np.ndarray) -> np.ndarray:
+            return np.isin(np.arange(layout.weight_count), places)
+
+        def among(places: np.ndarray) -> Iterator[np.ndarray]:
+            if is_idle(marking(places)):
+                yield marking(places)
+            elif len(places) > 1:
+                for half in np.array_split(places, 2):
+                    yield from among(half)
+
+        if not np.isfinite(plain := update(None)).all():
+            return
+        noise = np.max([abs(update(t) - plain) for t in CLOSE_TWINS if t.ulps], axis=0)
+        most = CAP[self._sides.training.dtype] * np.linalg.norm(plain) / MULTIPLE
+        for name in layout.trainable:
+            places = np.r_[layout.slices[name]]
+            if not np.linalg.norm(noise[places]) > most:
+                continue
+            if is_idle(marking(places)):
+                yield marking(places)
+            elif len(shaken := places[noise[places] > most / len(places) ** 0.5]) > 0:
+                yield from among(shaken)
+
+    def _changes_no_loss(
+        self,
+        judge: StepJudge,
+        replica: int,
+        epoch: int,
+        step: Step,
+        reference: Reference,
+        marked: np.ndarray,
+    ) -> bool:
+        random, shift = np.random.default_rng(epoch), np.zeros_like(step.before)
+        shift[: len(marked)] = marked * _SHIFT * random.uniform(0.5, 1.5, len(marked))
+        moved = replace(step, before=step.before + shift, after=step.after + shift)
+        taken = self._sides.reference_step(replica, epoch, moved)(None)
+        losses = [own for own in judge.quantities.names if own.kind in _LOSSES]
+        finite = np.isfinite([taken.losses.training, taken.losses.validation]).all()
+        return bool(finite) and judge(taken, reference, losses).status == "equal"
+
+    def account(self) -> Iterator[Entry]:
+        if not self._found:
+            return
+        layout, marked = self._sides.reference.layout(), np.any([*self._found.values()], axis=0)
+        parts = {name: own for name, own in layout.unpack(marked).items() if own.any()}
+        names = (n if own.all() else f"{own.sum()} numbers of {n}" for n, own in parts.items())
+        yield left_out(
+            f"the updates of {', '.join(names)} in {self._steps} steps",
+            "moving them changes no loss, so their gradient is rounding noise",
+        )
