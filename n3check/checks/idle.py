@@ -110,7 +110,10 @@ class IdleWeights:
             return
         layout, marked = self._sides.reference.layout(), np.any([*self._found.values()], axis=0)
         parts = {name: own for name, own in layout.unpack(marked).items() if own.any()}
-        names = (n if own.all() else f"{own.sum()} numbers of {n}" for n, own in parts.items())
+        names = (
+            n if own.all() else f"{own.sum()} of the {own.size} numbers of {n}"
+            for n, own in parts.items()
+        )
         yield left_out(
             f"the updates of {', '.join(names)} in {self._steps} steps",
             "moving them changes no loss, so their gradient is rounding noise",

@@ -35,12 +35,19 @@ def commands() -> None:
 @commands.command()
 @click.argument("runcard", required=False)
 @request_options(*FOR_RUNS, "out")
-def run(**options: Any) -> int:
+@click.option("--dry-run", is_flag=True, help="Read the runcard alone, and say what would run.")
+def run(dry_run: bool, **options: Any) -> int:
     """Check the stacked fit of RUNCARD against the sequential one.
 
     Your own Keras models need no RUNCARD.
     """
-    return conclude(run_checks(Request.from_flags(**options)))
+    request = Request.from_flags(**options)
+    if dry_run:
+        from n3check.driver.dry_run import planned
+
+        say(printable("\n".join(planned(request))))
+        return 0
+    return conclude(run_checks(request))
 
 
 def run_checks(request: Request) -> Report:

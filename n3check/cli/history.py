@@ -1,7 +1,7 @@
 """`n3check nightly`, `n3check bisect` and `n3check blame`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -72,36 +72,58 @@ def _runcards(name: str) -> list[Path]:
 @click.argument("runcard", required=False)
 @repo_option
 @click.option("--package", metavar="NAME", help="GOOD and BAD are releases of this package.")
+@click.option("--cause", metavar="NAME", help="Follow this cause alone, past other faults.")
+@click.option("--fixed", is_flag=True, help="The first end fails: find the commit that cured it.")
+@click.option(
+    "--since",
+    multiple=True,
+    metavar="COMMIT=ENV",
+    help="From this commit on, use this Python, or this runcard. Repeatable.",
+)
 @request_options(*FOR_CHECKS, "out")
 def bisect(
-    good: str, bad: str, repo: Path | None, package: str | None, out: Path | None, **options: Any
+    good: str,
+    bad: str,
+    repo: Path | None,
+    package: str | None,
+    cause: str | None,
+    fixed: bool,
+    since: tuple[str, ...],
+    out: Path | None,
+    **options: Any,
 ) -> int:
     """Find the first commit, or release, from GOOD to BAD at which the check of RUNCARD fails.
 
-    Exit status: 0 if one is blamed, 125 if none is, 2 for bad input.
+    Exit status: 0 if one is found, 125 if none is, 2 for bad input.
     """
     from n3check.workflows.history.bisect import Search, bisect, blameless
-    from n3check.workflows.history.commits import Commits, checkout_of
+    from n3check.workflows.history.commits import Commits, Era, checkout_of
     from n3check.workflows.history.releases import Releases
 
-    if package and repo:
-        raise BadInput("--repo: applies to commits, and --package to releases; give one of them")
+    if package and (repo or since):
+        flag = "--repo" if repo else "--since"
+        raise BadInput(f"{flag}: applies to commits, and --package to releases; give one of them")
     with ExitStack() as stack:
         search: Search
         try:
             if package:
                 options["subject"] = options["subject"] or ("n3fit" if package == "nnpdf" else None)
-                runner = stack.enter_context(_trial_runner(out, options))
+                runner = stack.enter_context(_trial_runner(out, options, cause))
                 search = Releases(_environments(runner), package, good, bad)
             else:
                 repository, commits = _commits(repo, good, bad, options)
-                runner = stack.enter_context(_trial_runner(out, options))
-                search = Commits(stack.enter_context(checkout_of(repository)), *commits)
+                eras = [Era.of(repository, text) for text in since]
+                runcards = [era.runcard for era in eras if era.runcard]
+                runner = stack.enter_context(_trial_runner(out, options, cause, runcards))
+                checkout = checkout_of(repository, _sources(options), eras)
+                search = Commits(stack.enter_context(checkout), *commits)
         except CouldNotRun as error:
-            report = blameless("release" if package else "commit", error, {})
+            report = blameless(
+                "release" if package else "commit", error, {"first_fixed": None} if fixed else {}
+            )
         else:
-            report = bisect(search, runner)
-    return _conclude(report, out, report.about["first_bad"])
+            report = bisect(search, runner, fixed=fixed)
+    return _conclude(report, out, report.about["first_fixed" if fixed else "first_bad"])
 
 
 @click.command()
@@ -130,7 +152,10 @@ def blame(
     from n3check.workflows.history.commits import checkout_of
 
     repository, commits = _commits(repo, old, new, options)
-    with _trial_runner(out, options) as runner, checkout_of(repository) as checkout:
+    with (
+        _trial_runner(out, options) as runner,
+        checkout_of(repository, _sources(options)) as checkout,
+    ):
         builder = _environments(runner)
         environments = [environment_of(given, builder) for given in (old_env, new_env)]
         report = blame(checkout, commits, environments, runner)
@@ -162,9 +187,21 @@ def _commits(
     return repository, commits
 
 
+def _sources(options: dict[str, Any]) -> tuple[str, ...]:
+    """Of NNPDF's repository, n3fit imports only a small part."""
+    from n3check.driver.subjects.n3fit_installation import SOURCES
+
+    return SOURCES if options["subject"] == "n3fit" else ()
+
+
 @contextmanager
-def _trial_runner(out: Path | None, options: dict[str, Any]) -> Iterator["TrialRunner"]:
-    from n3check.driver.setup import Setup
+def _trial_runner(
+    out: Path | None,
+    options: dict[str, Any],
+    cause: str | None = None,
+    runcards: Sequence[Path] = (),
+) -> Iterator["TrialRunner"]:
+    from n3check.driver.setup import Setup, require_cause
     from n3check.report.store import require_storable
     from n3check.workflows.history.trials import TrialRunner
 
@@ -174,7 +211,14 @@ def _trial_runner(out: Path | None, options: dict[str, Any]) -> Iterator["TrialR
 
     require_storable(out)
     setup = Setup.of(Request.from_flags(**options))
-    with status_line() as status, TrialRunner(setup, status, notify) as runner:
+    others = {
+        path: Setup.of(Request.from_flags(**options | {"runcard": path})) for path in runcards
+    }
+    if cause is not None:
+        require_cause("--cause", cause, setup.case)
+        if cause in setup.case.options.xfail:
+            raise BadInput(f"--cause: {cause} is also accepted with --xfail, so nothing would fail")
+    with status_line() as status, TrialRunner(setup, status, notify, cause, others) as runner:
         yield runner
 
 

@@ -38,10 +38,7 @@ class Setup:
         if BASELINE in case.options.checks and not baseline:
             raise BadInput("the check `baseline` needs a file; name it with --baseline")
         for cause in case.options.xfail:
-            if cause not in MEANINGS:
-                raise BadInput(f"--xfail: there is no cause '{cause}'; {suggest(cause, MEANINGS)}")
-            if not case.options.diagnose:
-                raise BadInput("--xfail: no cause is found while n3check.diagnose is false")
+            require_cause("--xfail", cause, case)
         if baseline and request.hyperopt is not None:
             raise BadInput("--baseline: holds one fit, and --hyperopt trains several")
         places = request.out, request.checkout or request.n3fit_checkout
@@ -81,6 +78,13 @@ class Setup:
             found = {own["cause"] for r in results for own in r.details.get("accepted", ())}
             about["xfail"] = {cause: cause in found for cause in self.case.options.xfail}
         return about
+
+
+def require_cause(flag: str, cause: str, case: Case) -> None:
+    if cause not in MEANINGS:
+        raise BadInput(f"{flag}: there is no cause '{cause}'; {suggest(cause, MEANINGS)}")
+    if not case.options.diagnose:
+        raise BadInput(f"{flag}: no cause is found while n3check.diagnose is false")
 
 
 def labelled_runcards(paths: Iterable[Path], baseline: str | Path | None) -> dict[str, Path]:

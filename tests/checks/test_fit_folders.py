@@ -311,6 +311,47 @@ def test_a_nan_replica_must_not_count_as_good(small, side, status):
     assert (result.status, "replica 2 is NaN" in result.summary) == (status, True)
 
 
+def with_trials(fits, *budgets):
+    for number, epochs in enumerate(budgets, 1):
+        trial = {"epochs": epochs, "stopping_patience": 1.0}
+        for fit in fits:
+            set_results(fit, [number], hyperparameters=trial, best_epoch=8, stop_epoch=epochs)
+
+
+@pytest.mark.parametrize(
+    ("budgets", "results", "quantity"),
+    [
+        ((20, 10, 20), {"best_epoch": 19, "stop_epoch": 20}, "best epoch"),
+        ((10, 20, 10), {"stop_epoch": 10}, "number of epochs"),
+    ],
+)
+def test_a_replica_with_the_budget_of_another_is_caught(small, budgets, results, quantity):
+    with_trials(small, *budgets)
+    assert compare_folders(*small).verdict == "untested"
+    set_results(small[0], [2], chi2=15.31, **results)
+    report = compare_folders(*small)
+    found = check(report, "stopping")
+    assert (report.verdict, found.divergence.replica) == ("disagree", 2)
+    assert found.divergence.quantity == quantity
+    assert found.details["table"][2].startswith("2 ")
+    assert "15.31 | " in found.details["table"][2]
+
+
+def test_a_stack_may_outlast_a_budget_and_a_reference_beyond_one_is_no_measure(small):
+    with_trials(small, 20, 10, 20)
+    set_results(small[0], [2], stop_epoch=20)
+    assert check(compare_folders(*small), "stopping").status == "skip"
+    set_results(small[1], [2], best_epoch=10)
+    assert check(compare_folders(*small), "stopping").status == "error"
+
+
+def test_a_replica_with_another_trial_does_not_start_alike(small):
+    with_trials(small, 20, 10, 20)
+    set_results(small[0], [3], hyperparameters={"epochs": 30, "stopping_patience": 1.0})
+    found = check(compare_folders(*small), "inputs").divergence
+    assert (found.replica, found.quantity) == (3, "setting epochs")
+
+
 def test_a_fit_proves_nothing_about_itself(pair):
     report = compare_folders(pair[0], pair[0] / ".." / "a")
     assert (report.verdict, report.about["required"]) == ("untested", ["ensemble"])

@@ -15,9 +15,10 @@ ONE_DATASET = "dataset_inputs=[{dataset: SLAC_NC_NOTFIXED_P_EM-F2, frac: 0.75, v
 
 @pytest.fixture
 def run(nnpdf_folder, peer_environment, tmp_path):
-    def run(*options):
-        words = ("run", nnpdf_folder / "runcards" / "basic.yml", "--subject", "n3fit")
-        words += ("--set", ONE_DATASET, "--set", "parameters.epochs=4", "--replicas", "1-2")
+    def run(*options, card=None):
+        words = ("run", nnpdf_folder / "runcards" / (card or "basic.yml"), "--subject", "n3fit")
+        words += ("--replicas", "1-2")
+        words += () if card else ("--set", ONE_DATASET, "--set", "parameters.epochs=4")
         environment = os.environ | peer_environment
         return command(*words, *options, "--out", tmp_path, env=environment, cwd=tmp_path)
 
@@ -39,10 +40,66 @@ def test_a_trainable_exponent_shows_the_shared_norm_and_nothing_behind_it(run, t
     assert (tmp_path / "n3fit" / "basic" / "nnfit" / "replica_2" / "basic.json").is_file()
 
 
+def test_a_stack_of_two_trials_gives_the_second_replica_the_settings_of_the_first(run, tmp_path):
+    result = run("--checks", "inputs,losses", card="features/trials.yml")
+    assert result.returncode == 1, result.stdout + result.stderr
+    checks = read_report(tmp_path)["checks"]
+    for found in (check["divergence"] for check in checks.values()):
+        assert (found["replica"], found["epoch"], found["cause"]) == (
+            2,
+            0,
+            "first-replica-settings",
+        )
+    found = checks["inputs"]["divergence"]
+    assert (found["quantity"], found["subject"]) == ("setting learning_rate", 0.001)
+    assert found["reference"] == 0.01
+    assert "epochs: 20, not 10" in result.stdout
+
+
 @pytest.mark.slow
-def test_a_checkout_whose_hook_has_moved_is_untested(run, request, tmp_path):
+@pytest.mark.parametrize(
+    ("card", "left_out"),
+    [("scaled_ccbar", "the updates of dense_2/bias"), ("dropout", "n3fit's own dropout draws")],
+)
+def test_every_step_is_judged_despite_noise_and_draws(run, tmp_path, card, left_out):
+    result = run("--checks", "losses,trajectory", card=f"features/{card}.yml")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert read_report(tmp_path)["checks"]["losses"]["details"]["unchecked"] == 0
+    assert left_out in result.stdout
+
+
+@pytest.mark.slow
+def test_folds_are_wrong_in_the_diagonal_basis(run, tmp_path):
+    run("--hyperopt", "1", "--checks", "inputs,folds,merit", card="features/kfold.yml")
+    causes = [check["divergence"]["cause"] for check in read_report(tmp_path)["checks"].values()]
+    assert causes == ["shared-fold-mask", "fold-mask-on-eigenmodes", "shared-fold-mask"]
+
+
+@pytest.fixture
+def package(request, peer_environment, tmp_path):
+    """A checkout's copy of the installed n3fit."""
     (installed,) = Path(request.config.getoption("--peer")).glob("venv/lib/*/site-packages/n3fit")
-    package = shutil.copytree(installed, tmp_path / "nnpdf" / "n3fit" / "src" / "n3fit")
+    return shutil.copytree(installed, tmp_path / "nnpdf" / "n3fit" / "src" / "n3fit")
+
+
+def test_a_missing_package_is_no_moved_hook(run, package, tmp_path):
+    (package / "scripts" / "vp_setupfit.py").write_text("import a_package_that_is_absent\n")
+    result = run("--n3fit-checkout", tmp_path / "nnpdf", "--checks", "inputs")
+    assert result.returncode == 125, result.stdout + result.stderr
+    assert "needs the package a_package_that_is_absent" in result.stdout
+
+
+@pytest.mark.slow
+def test_the_verdict_stands_if_the_writer_fails(run, package, tmp_path):
+    with (package / "io" / "writer.py").open("a") as file:
+        file.write("WriterWrapper.write_data = lambda *_: 1 / 0\n")
+    result = run("--n3fit-checkout", tmp_path / "nnpdf", "--checks", "losses")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "it failed after the training: ZeroDivisionError" in result.stdout
+
+
+@pytest.mark.slow
+def test_a_checkout_whose_hook_has_moved_is_untested(run, package, tmp_path):
     trainer = package / "model_trainer.py"
     trainer.write_text(re.sub(r"\b_train_and_fit\b", "_fit_all", trainer.read_text()))
     result = run("--n3fit-checkout", tmp_path / "nnpdf", "--checks", "inputs")
@@ -58,6 +115,8 @@ def test_a_checkout_whose_hook_has_moved_is_untested(run, request, tmp_path):
         (("--subject", "n3fit", "--fault", "tf32"), "planted in n3check's own fit"),
         (("--xfail", "shared-clipnorm"), "did you mean 'shared-clip-norm'"),
         (("--fault", "mean-of-means"), "use minibatch.yml"),
+        (("--hyperopt", "2"), "applies only to --subject n3fit"),
+        (("--backend", "torch"), "applies only to --subject n3fit"),
         (("--conditions", "threads"), "add --checks repeat"),
     ],
 )

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from in_process import n3check
 from support import COMMAND, command, read_report, refusal
 
 from n3check.core.environment import PACKAGE
@@ -20,12 +21,13 @@ from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.fit import no_progress
 from n3check.core.git import git
 from n3check.core.job import Job
-from n3check.core.result import CheckResult, Report
+from n3check.core.quantity import Kind, Quantity
+from n3check.core.result import CheckResult, Divergence, Report
 from n3check.driver.setup import Setup
 from n3check.launch.source import Source
 from n3check.workflows.history.bisect import bisect
 from n3check.workflows.history.blame import blame, environment_of
-from n3check.workflows.history.commits import Commits, checkout_of
+from n3check.workflows.history.commits import Commits, Era, checkout_of
 from n3check.workflows.history.environments import Environments
 from n3check.workflows.history.releases import Releases
 from n3check.workflows.history.trials import TrialRunner
@@ -98,6 +100,103 @@ def test_wrong_ends_blame_none(repo, states, words):
     found = searched(repo, line[0], line[-1])
     assert (found["first_bad"], len(found["trials"])) == (None, 2)
     assert words in found["conclusion"]
+
+
+@pytest.mark.parametrize("states", ["bg", "bbbbg", "bggg", "bbsbbggsg"])
+def test_the_commit_that_cured_a_failure_is_found(repo, states):
+    line = [commit(repo, state) for state in states]
+    with checkout_of(repo) as checkout:
+        report = bisect(Commits(checkout, line[0], line[-1]), Bench(), fixed=True)
+    assert (report.about["first_fixed"], report.about["first_bad"]) == (
+        line[states.index("g")],
+        None,
+    )
+    assert report.about["trials"][-1]["name"] == line[states.index("g") - 1]
+    assert (report.verdict, report.about["diagnosed"]) == ("disagree", True)
+
+
+@pytest.mark.parametrize(("states", "words"), [("gbg", "OLD passes"), ("bgb", "NEW fails")])
+def test_no_fix_is_found_between_wrong_ends(repo, states, words):
+    line = [commit(repo, state) for state in states]
+    with checkout_of(repo) as checkout:
+        found = bisect(Commits(checkout, line[0], line[-1]), Bench(), fixed=True).about
+    assert found["first_fixed"] is None
+    assert words in found["conclusion"]
+
+
+class Causes(TrialRunner):
+    """A state is the cause that is followed, one that hides it, a later one, or its exclusion."""
+
+    def __init__(self):
+        super().__init__(Setup(None), no_progress, lambda message: None, "shared-clip-norm")
+
+    def _run(self, source, only, diagnose):
+        def failure(kind, **diagnosis):
+            found = Divergence.of(1, 0, Quantity(kind), 1.0, 2.0, "", **diagnosis)
+            return CheckResult.failed("losses", found)
+
+        results = {
+            "g": CheckResult("losses", "pass", ""),
+            "c": failure(Kind.UPDATE, cause="shared-clip-norm"),
+            "h": failure(Kind.TRAINING, cause="tf32"),
+            "l": failure(Kind.SCORE, cause="first-replica-point-count"),
+            "x": failure(Kind.UPDATE, ruled_out=("shared-clip-norm",)),
+        }
+        return Report((results[(source.checkout / "state").read_text()],))
+
+
+@pytest.mark.parametrize(
+    ("states", "blamed", "words"),
+    [
+        ("xlxgcc", 4, "the first bad commit"),
+        ("llllcc", 4, "fails for another reason"),
+        ("ghhcc", None, "is among these"),
+        ("ggl", None, "BAD does not show shared-clip-norm"),
+    ],
+)
+def test_one_cause_is_followed_past_faults_that_cannot_hide_it(repo, states, blamed, words):
+    line = [commit(repo, state) for state in states]
+    with checkout_of(repo) as checkout:
+        found = bisect(Commits(checkout, line[0], line[-1]), Causes()).about
+    assert found["first_bad"] == (blamed and line[blamed])
+    assert words in found["conclusion"]
+
+
+def test_each_commit_gets_the_python_and_the_runcard_of_its_era(repo):
+    line = [commit(repo, "g") for _ in range(4)]
+    given = [f"{line[3]}=/bin/sh", f"{line[1]}={sys.executable}", f"{line[2]}=quick.yml"]
+    with checkout_of(repo, eras=[Era.of(repo, text) for text in given]) as checkout:
+        versions = [checkout.version(name) for name in line]
+    assert [own.source.python for own in versions] == [None, *[sys.executable] * 2, "/bin/sh"]
+    assert [own.runcard and own.runcard.name for own in versions] == [
+        None,
+        None,
+        *["quick.yml"] * 2,
+    ]
+
+
+def test_only_sources_are_checked_out_and_a_lost_file_is_no_obstacle(repo):
+    for name in ("src/a.py", "src/tests/b.py", "src/big [1].dat", "doc/c.txt"):
+        (repo / name).parent.mkdir(parents=True, exist_ok=True)
+        (repo / name).write_text(name)
+    made = commit(repo, "g")
+    lost = git(repo, "rev-parse", f"{made}:src/big [1].dat")
+    (repo / ".git" / "objects" / lost[:2] / lost[2:]).unlink()
+    with checkout_of(repo, ["src"]) as checkout:
+        folder = checkout.version(made).source.checkout
+        held = [p for p in folder.rglob("*") if p.is_file() and ".git" not in p.parts]
+        assert held == [folder / "src" / "a.py"]
+
+
+def test_a_commit_that_refuses_the_runcard_is_skipped_under_git_bisect(repo):
+    line = [commit(repo, "g") for _ in range(3)]
+    words = ("run", "quick.yml", "--subject", "n3fit", "--set", "n3check.data=null")
+    words += ("--n3fit-python", sys.executable, "--n3fit-checkout", repo)
+    assert n3check(*words).status == 2
+    git(repo, "bisect", "start", "--no-checkout", line[2], line[0])
+    ended = n3check(*words)
+    assert ended.status == 125
+    assert "has no folder n3fit/src/n3fit; `git bisect` is to skip" in ended.text
 
 
 def test_ends_in_the_wrong_order_blame_none(repo):

@@ -7,6 +7,7 @@ from typing import Any
 
 from n3check.checks.folders.inputs import check_inputs, doubted
 from n3check.checks.folders.results import check_ensemble, check_nan
+from n3check.checks.folders.stops import check_stopping
 from n3check.checks.suite import attempt
 from n3check.core.errors import BadInput
 from n3check.core.plot_data import PlotData
@@ -40,7 +41,7 @@ def compare_folders(first: Path, second: Path) -> Report:
     checks = (
         inputs,
         CheckResult("losses", "skip", "a folder holds no states to step from"),
-        CheckResult("stopping", "skip", "a folder holds no losses to replay the rule on"),
+        attempt("stopping", partial(check_stopping, subject, reference)),
         attempt("nan", partial(check_nan, subject, reference)),
         CheckResult("trajectory", "skip", "a folder holds the losses of every 100th epoch only"),
         ensemble,

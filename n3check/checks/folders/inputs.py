@@ -7,7 +7,7 @@ import numpy as np
 
 from n3check.checks.ensemble import MOST_LOST
 from n3check.checks.folders import pseudodata
-from n3check.checks.inputs import NAME, array_divergences
+from n3check.checks.inputs import NAME, array_divergences, unlike, unlike_result
 from n3check.core.account import Entry, assumed, compared, left_out, unexplained
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.ranges import ranges
@@ -26,8 +26,14 @@ _EXPONENT_ADVICE = (
 
 def check_inputs(subject: FitFolder, reference: FitFolder) -> CheckResult:
     keys = runcards.differences(subject.settings, reference.settings)
-    if unlike := [key for key in keys if key.known]:
-        return _unlike_runcards(unlike)
+    if known := [key for key in keys if key.known]:
+        return _unlike_runcards(known)
+
+    for number, own in subject.finished.items():
+        alone = reference.finished.get(number)
+        if alone and own.trial and alone.trial and (other := unlike(own.trial, alone.trial)):
+            texts = {name: (str(a), str(b)) for name, (a, b) in other.items()}
+            return unlike_result(NAME, number, texts, "Fit both from one scan and one runcard.")
 
     common = [number for number in subject.started if number in reference.started]
     (ours, our_damaged), (theirs, their_damaged) = (
@@ -83,8 +89,8 @@ def _unlike_runcards(keys: list[runcards.KeyDifference]) -> CheckResult:
     ours = ", ".join(str(key.subject) for key in keys)
     theirs = ", ".join(str(key.reference) for key in keys)
     advice = "These are fits of different runcards. Fit both from one runcard."
-    unlike = Divergence(None, None, ", ".join(names), ours, theirs, advice)
-    return CheckResult.failed(NAME, unlike, keys=names)
+    found = Divergence(None, None, ", ".join(names), ours, theirs, advice)
+    return CheckResult.failed(NAME, found, keys=names)
 
 
 def doubted(result: CheckResult, subject: FitFolder, reference: FitFolder) -> CheckResult:

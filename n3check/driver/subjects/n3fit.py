@@ -92,6 +92,8 @@ class N3fit(Case):
                 raise BadInput(f"{min(absent)}: is missing, and --hyperopt needs it")
         if self.hyperopt and self.reference != "n3fit":
             raise BadInput("--hyperopt: the independent reference has no folds; leave one out")
+        if self.reference == "independent":
+            self._read_independently()
         self.notes = (_UNSTACKABLE,) if self._unstackable else ()
 
     @property
@@ -166,11 +168,15 @@ class N3fit(Case):
         built = ((own.fold.label, self._built(pool, own)) for own in folds if own.fold)
         return built if self.hyperopt else None
 
-    def _independent(self, notify: Notify) -> PdfProblem:
+    def _read_independently(self) -> LoadedRuncard:
         with blaming(f"{self.path}: with --reference independent"):
             runcard = LoadedRuncard.of(self.path, self.content)
             if runcard.card.diagonal_basis and runcard.card.threshold > 0:
                 raise BadInput("threshold: n3fit's model keeps no data for the modes that it drops")
+        return runcard
+
+    def _independent(self, notify: Notify) -> PdfProblem:
+        runcard = self._read_independently()
         data = read_data(runcard, notify, self.installation.interpreter.executable)
         problem = PdfProblem.of(runcard, data)
         for values in (g.eigenvalues for g in problem.groups if g.eigenvalues is not None):

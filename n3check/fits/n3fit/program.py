@@ -17,6 +17,7 @@ from n3check.core.crash import crash_of
 from n3check.core.errors import BadInput, CouldNotRun, N3CheckError
 from n3check.core.folds import Fold
 from n3check.fits.n3fit import hooks, hyperopt
+from n3check.fits.n3fit.memory import remembering
 from n3check.fits.n3fit.models import Models
 from n3check.fits.n3fit.problem import N3fitProblem, with_keys
 from n3check.probe.plan import Progress
@@ -125,7 +126,8 @@ class Program:
         logged.setLevel(logging.ERROR)
         root.addHandler(logged)
         try:
-            yield
+            with remembering(self._key):
+                yield
         except SystemExit as ending:
             error = ending.__context__
             if isinstance(error, N3CheckError):

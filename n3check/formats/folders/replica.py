@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,8 @@ class Replica:
     trains_exponents: bool
     versions: dict[str, str]
     timing: str  # the same in all replicas of one stack; empty if unknown
+    epochs_run: int | None = None  # of its whole stack
+    trial: dict[str, Any] = field(default_factory=dict)  # its own settings, with `trial_specs`
 
     @property
     def finite(self) -> bool:
@@ -84,6 +86,8 @@ def _replica(results: dict[str, Any], grid: Grid) -> Replica:
         trains_exponents=any(entry.get("trainable", True) for entry in flavours),
         versions={name: str(text) for name, text in (results.get("version") or {}).items()},
         timing=str(results.get("timing") or ""),
+        epochs_run=stop if isinstance(stop := results.get("stop_epoch"), int) else None,
+        trial=own if isinstance(own := results.get("hyperparameters"), dict) else {},
     )
 
 

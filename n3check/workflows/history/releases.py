@@ -19,7 +19,8 @@ class Releases:
                 raise BadInput(f"pip offers no {self._package} {end}; its latest are {recent}")
         self.good, self.bad = (known[end] for end in ends)
         between = [number for own, number in known.items() if min(ends) <= own <= max(ends)]
-        self._suspects = (between if ends[0] < ends[1] else between[::-1])[1:]
+        self._line = between if ends[0] < ends[1] else between[::-1]
+        self._suspects = self._line[1:]
         self._skipped: set[str] = set()
 
     def title(self, name: str) -> str:
@@ -36,6 +37,9 @@ class Releases:
     def doubtful_parents(self, name: str) -> list[str]:
         """Releases lie on one line, so the one before the last suspect has passed."""
         return []
+
+    def before(self, name: str) -> str:
+        return self._line[self._line.index(name) - 1]
 
     def next(self) -> str | None:
         untried = [name for name in self._suspects[:-1] if name not in self._skipped]

@@ -1,0 +1,24 @@
+"""Say what a run would do, from its runcard and options alone."""
+
+from collections.abc import Iterator
+
+from n3check.core.ranges import ranges
+from n3check.driver.request import Request
+from n3check.driver.setup import Setup
+
+
+def planned(request: Request) -> Iterator[str]:
+    """No data are read, no worker starts and no file is written."""
+    setup = Setup.of(request)
+    case, subject = setup.case, str(request.subject)
+    rows = [("runcard", str(case.path or "none")), ("subject", subject)]
+    if subject == "n3fit":
+        rows += [("reference", request.reference or "n3fit, one replica at a time")]
+        rows += [("scan", f"{request.hyperopt} trials, each fold")] if request.hyperopt else []
+    # A user's models tell their own replicas and checks, once they are built.
+    unless = ", unless the models say otherwise" * (":" in subject)
+    rows += [("replicas", ranges(case.options.replicas) + unless)]
+    rows += [("checks", ", ".join(setup.checks) + unless), *(("note", own) for own in case.notes)]
+    yield from (f"{label:10}  {text}" for label, text in rows)
+    judge = "; n3fit itself judges the runcard when it runs" * (subject == "n3fit")
+    yield f"nothing was run{judge}"
