@@ -2,7 +2,7 @@
 
 from dataclasses import fields, replace
 
-from n3check.checks.inputs import unlike_settings
+from n3check.checks.inputs import start_divergences, unlike_settings
 from n3check.checks.sides import Sides
 from n3check.checks.suite import attempt, run_check
 from n3check.core.horizon import FOLLOWED
@@ -93,10 +93,19 @@ class Diagnoser:
             # The fit never meets what only a probe shows, and a step starts from given weights.
             quantity = divergence.typed
             probed = quantity.kind is Kind.SET_WEIGHT or quantity.condition == "other stack"
-            return not (probed or (name == "losses" and quantity.kind is Kind.INITIAL))
+            if quantity.kind is Kind.INITIAL and not probed:
+                return name != "losses" and self._starts_otherwise(self._divergence(name).replica)
+            return not probed
         if (earlier, name) == ("losses", "nan"):  # a shared norm carries a NaN along
             return self._finding(self.root(earlier)).cause == "shared-clip-norm"
         return True
+
+    def _starts_otherwise(self, replica: int | None) -> bool:
+        """Another replica's initial weights do not explain this one's fit."""
+        if replica is None or replica == self._divergence("inputs").replica:
+            return True
+        ours, theirs = self.sides.starts[replica], self.sides.expected_starts([replica])[replica]
+        return any(start_divergences(replica, ours, theirs, self.sides.reference.layout()))
 
     def _divergence(self, name: str) -> Divergence:
         divergence = self.result(name).divergence
