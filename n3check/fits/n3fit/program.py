@@ -109,6 +109,8 @@ class Program:
         # Another stack's files would be kept, and a scan would go on from them.
         shutil.rmtree(self._output / "nnfit", ignore_errors=True)
         scan = ["--hyperopt", str(self._problem.hyperopt)] if self._problem.hyperopt else []
+        if scan:  # it writes there, whichever replicas it is given
+            (self._output / "nnfit" / "replica_1").mkdir(parents=True)
         with self._as_command("n3fit", "n3fit" if fresh else "n3fit.scripts"):
             hooks.run_fit([*self._options, *scan], replicas, train, around)
 
