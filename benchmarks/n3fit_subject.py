@@ -2,7 +2,7 @@
 
 python benchmarks/n3fit_subject.py features RUNCARD...   # in both precisions; then 1% off
 python benchmarks/n3fit_subject.py time RUNCARD          # against vp-setupfit and n3fit
-python benchmarks/n3fit_subject.py releases RUNCARD 4.1.0 4.1.1 ...
+python benchmarks/n3fit_subject.py releases RUNCARD 4.1.0,pandas==2.3.3 4.1.4 ...
 python benchmarks/n3fit_subject.py runcards HISTORY COMMIT   # --dry-run on all of NNPDF's
 """
 
@@ -84,7 +84,8 @@ def releases(runcard: str, *numbers: str) -> None:
     for number in numbers:
         try:
             with Pool() as pool:
-                python = environments.with_releases({"nnpdf": number})
+                pins = (pin.split("==") for pin in f"nnpdf=={number}".split(","))
+                python = environments.with_releases({name: own for name, own in pins})
                 accepted = "ensemble-stop-epoch"
                 report = checked(pool, runcard, n3fit_python=python, replicas="1-2", xfail=accepted)
         except N3CheckError as error:

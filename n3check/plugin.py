@@ -244,6 +244,9 @@ class Runcards:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        checks = [item for item in session.items if isinstance(item, Check)]
+        for label, run in self._runs.items():
+            run.wanted = [item.name for item in checks if item.parent.name == label]
         try:
             result = yield
         except (session.Failed, session.Interrupted):  # -x or --stepwise, but not Ctrl-C

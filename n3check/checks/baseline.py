@@ -15,9 +15,9 @@ from n3check.checks.inputs import layout_divergences, start_divergences
 from n3check.checks.losses import MOST_UNCHECKED
 from n3check.checks.numerics.step import StepJudge, optimizer_bias
 from n3check.checks.numerics.tolerance import Judgement
-from n3check.checks.scripts import RULES, nan_scripts, stopping_scripts
+from n3check.checks.scripts import nan_scripts, stopping_scripts
 from n3check.checks.sides import Sides, same_platform
-from n3check.checks.stopping import answer_divergences
+from n3check.checks.stopping import answer_divergences, rules
 from n3check.core.account import left_out, unexplained
 from n3check.core.environment import changes, differences
 from n3check.core.errors import CouldNotRun
@@ -66,7 +66,7 @@ def record(sides: Sides) -> Baseline:
         steps, scripts,
         [
             Stops(rule, sides.subject_as(Scripted).replay(rule, list(scripts.values())))
-            for rule in (RULES if scripts else ())
+            for rule in (rules(sides) if scripts else ())
         ],
         sides.stock.probe_optimizer().astype(trace.dtype),
     )  # fmt: skip
@@ -115,6 +115,8 @@ def run(sides: Sides, baseline: Baseline) -> CheckResult:
     recorded = tuple(baseline.inputs)
     starts = sides.subject.start(sides.replicas if {*recorded} <= {*sides.replicas} else recorded)
     environment = sides.about.setdefault("subject", sides.subject.environment())
+    if sides.problem.abilities.draws and not same_platform(environment, baseline.environment):
+        return CheckResult(NAME, "error", "this platform draws other masks than the recorded ones")
     settings = _settings(sides)
     changed = [
         *differences(baseline.settings, settings),
@@ -236,6 +238,8 @@ def _judged(
 
 def _stop_divergences(sides: Sides, baseline: Baseline) -> Iterator[Divergence]:
     for rule, answers in baseline.stops if sides.offers(Scripted) else ():
+        if rule.delta and not sides.problem.abilities.stopping_delta:
+            continue
         found = sides.subject_as(Scripted).replay(rule, list(baseline.scripts.values()))
         for name, ours, theirs in zip(baseline.scripts, found, answers, strict=True):
             yield from answer_divergences(ours, theirs, "", f"in the script '{name}'")

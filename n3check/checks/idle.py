@@ -38,7 +38,7 @@ class IdleWeights:
         tests = iter(range(_MOST_TESTS))
 
         def is_idle(marked: np.ndarray) -> bool:
-            within = next(tests, None) is not None
+            within = next(tests, None) is not None and _is_modest(step, reference(None), marked)
             return within and self._changes_no_loss(judge, replica, epoch, step, reference, marked)
 
         known = self._found.get(replica)
@@ -118,3 +118,9 @@ class IdleWeights:
             f"the updates of {', '.join(names)} in {self._steps} steps",
             "moving them changes no loss, so their gradient is rounding noise",
         )
+
+
+def _is_modest(subject: Step, expected: Step, marked: np.ndarray) -> bool:
+    """Noise moves a weight not much further than the optimizer moves any other."""
+    ours, theirs = (abs(own.after - own.before)[: len(marked)] for own in (subject, expected))
+    return bool(ours[marked].max() <= MULTIPLE * theirs.max())

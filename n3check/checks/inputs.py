@@ -41,9 +41,9 @@ def run(sides: Sides) -> CheckResult:
 
 
 def unlike(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Unlike:
-    return {
-        k: pair for k in {**theirs, **ours} if (pair := (ours.get(k), theirs.get(k)))[0] != pair[1]
-    }
+    """NaN stands for a setting that a trial lacks, and is like itself."""
+    pairs = {key: (ours.get(key), theirs.get(key)) for key in {**theirs, **ours}}
+    return {key: (a, b) for key, (a, b) in pairs.items() if a != b and repr(a) != repr(b)}
 
 
 def unlike_settings(sides: Sides) -> dict[int, Unlike]:

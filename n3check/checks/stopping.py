@@ -39,13 +39,13 @@ def run(sides: Sides) -> CheckResult:
     sides.plot_data.outcomes["rule"] = expected = _replayed(trace, sides.reference.replay)
     divergences = chain(
         _recorded_divergences(trace, expected),
-        *(script_divergences(sides, rule, scripts, _RULE_ADVICE) for rule in RULES),
+        *(script_divergences(sides, rule, scripts, _RULE_ADVICE) for rule in rules(sides)),
         script_divergences(sides, replace(RULE, epochs=_ODD_BUDGET), long, _RULE_ADVICE),
         *(_result_divergences(sides, number, unchecked) for number in trace.replicas),
     )
     if divergence := next(divergences, None):
         return CheckResult.failed(NAME, divergence)
-    scripted = f"so do {len(scripts) * len(RULES) + len(long)} scripted sequences"
+    scripted = f"so do {len(scripts) * len(rules(sides)) + len(long)} scripted sequences"
     if not sides.offers(Scripted):
         scripted = "this stopper cannot be given scripted losses, so only these stops are checked"
     summary = f"{_describe(trace)}; {scripted}"
@@ -56,7 +56,13 @@ def run(sides: Sides) -> CheckResult:
     result = CheckResult(NAME, "pass", summary, details={"unchecked_results": unchecked})
     why = "rounding can explain their differences, and the weights are the best epoch's"
     hidden = left_out(f"the final results of replica {ranges(unchecked)}", why)
-    return result.given([hidden] if unchecked else [])
+    lacking = left_out("the scripts with a stopping_delta", "this stopper has none")
+    return result.given([hidden] * bool(unchecked) + [lacking] * (rules(sides) != list(RULES)))
+
+
+def rules(sides: Sides) -> list[StoppingRule]:
+    """Those for scripts that the subject's stopper can be given."""
+    return [rule for rule in RULES if sides.problem.abilities.stopping_delta or not rule.delta]
 
 
 def of_traces(subject: Trace, reference: Trace) -> CheckResult:

@@ -43,7 +43,10 @@ class FoldProblem(Problem, Protocol):
 
 class FoldSubject(Protocol):
     def held_out_effects(self, replicas: tuple[int, ...]) -> dict[int, float]:
-        """The training χ² that an error in the held-out points alone gives."""
+        """The training χ² that an error in the held-out points alone gives.
+
+        It is empty if the fold is meant to fit them.
+        """
 
 
 class FoldReference(Protocol):

@@ -25,6 +25,8 @@ class Abilities(NamedTuple):
     repeats: bool = True
     resumes: bool = False
     accumulates: bool = False
+    stopping_delta: bool = True  # the subject's stopper has one
+    draws: bool = False  # a step draws numbers, and another platform would draw others
     folds: bool = False  # it is one fold of a scan
 
 

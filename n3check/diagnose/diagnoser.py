@@ -13,6 +13,9 @@ from n3check.diagnose.causes import MEANINGS, diagnoses
 from n3check.diagnose.finding import Finding
 from n3check.probe.training import StoppingRule
 
+#: The settings that no step reads.
+_RULE = {field.name for field in fields(StoppingRule)}
+
 
 class Diagnoser:
     """Runs each check once, including the earlier ones that a diagnosis needs.
@@ -84,7 +87,7 @@ class Diagnoser:
     def _has_another_rule(self, name: str) -> bool:
         """Whether the replica that differs was never given its own stopping rule."""
         unlike = unlike_settings(self.sides).get(self._divergence(name).replica or 0, {})
-        return any(field.name in unlike for field in fields(StoppingRule))
+        return bool(unlike.keys() & _RULE)
 
     def _explains(self, earlier: str, name: str) -> bool:
         if not (divergence := self.result(earlier).divergence):
@@ -93,16 +96,21 @@ class Diagnoser:
             # The fit never meets what only a probe shows, and a step starts from given weights.
             quantity = divergence.typed
             probed = quantity.kind is Kind.SET_WEIGHT or quantity.condition == "other stack"
-            if quantity.kind is Kind.INITIAL and not probed:
-                return name != "losses" and self._starts_otherwise(self._divergence(name).replica)
-            return not probed
+            if probed or (name == "losses" and quantity.kind is Kind.INITIAL):
+                return False
+            return self._starts_otherwise(name, quantity.kind)
         if (earlier, name) == ("losses", "nan"):  # a shared norm carries a NaN along
             return self._finding(self.root(earlier)).cause == "shared-clip-norm"
         return True
 
-    def _starts_otherwise(self, replica: int | None) -> bool:
-        """Another replica's initial weights do not explain this one's fit."""
-        if replica is None or replica == self._divergence("inputs").replica:
+    def _starts_otherwise(self, name: str, kind: Kind) -> bool:
+        """What another replica began with does not explain this one's fit."""
+        if (replica := self._divergence(name).replica) is None:
+            return True
+        if kind is Kind.SETTING:
+            unlike = unlike_settings(self.sides).get(replica, {}).keys()
+            return bool(unlike - _RULE if name in ("losses", "merit") else unlike)
+        if self._divergence("inputs").replica in (None, replica):
             return True
         ours, theirs = self.sides.starts[replica], self.sides.expected_starts([replica])[replica]
         return any(start_divergences(replica, ours, theirs, self.sides.reference.layout()))

@@ -17,6 +17,8 @@ def planned(request: Request) -> Iterator[str]:
         rows += [("scan", f"{request.hyperopt} trials, each fold")] if request.hyperopt else []
     # A user's models tell their own replicas and checks, once they are built.
     unless = ", unless the models say otherwise" * (":" in subject)
+    if not unless:
+        setup.require_repeat()
     rows += [("replicas", ranges(case.options.replicas) + unless)]
     rows += [("checks", ", ".join(setup.checks) + unless), *(("note", own) for own in case.notes)]
     yield from (f"{label:10}  {text}" for label, text in rows)

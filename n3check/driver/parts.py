@@ -20,20 +20,24 @@ def check_parts(
     pool: Pool,
     setup: Setup,
     parts: Iterable[tuple[str, Problem]],
+    checks: Iterable[str],
     diagnose: bool,
     about: dict[str, Any],
 ) -> dict[str, CheckResult]:
     """A check goes on to its first failure. `about` is told where the sides ran."""
-    found: dict[str, dict[str, CheckResult]] = {name: {} for name in setup.checks}
+    found: dict[str, dict[str, CheckResult]] = {name: {} for name in checks}
     try:
-        for label, problem in parts:
-            with open_sides(pool, setup.case, problem, checks=setup.checks) as sides:
-                runner = CheckRunner(sides, setup.case.options.xfail)
-                for name, own in found.items():
-                    if all(result.status != "fail" for result in own.values()):
-                        pool.progress(f"{name} in {label}", 0, 0)
-                        own[label] = (runner.diagnosed if diagnose else runner.plain.result)(name)
-            about |= {k: v for k, v in sides.about.items() if k in ("subject", "reference")}
+        with setup.skippable():
+            for label, problem in parts:
+                with open_sides(pool, setup.case, problem, checks=setup.checks) as sides:
+                    runner = CheckRunner(sides, setup.case.options.xfail)
+                    for name, own in found.items():
+                        if all(result.status != "fail" for result in own.values()):
+                            pool.progress(f"{name} in {label}", 0, 0)
+                            own[label] = (runner.diagnosed if diagnose else runner.plain.result)(
+                                name
+                            )
+                about |= {k: v for k, v in sides.about.items() if k in ("subject", "reference")}
     except CouldNotRun as error:
         for name, own in found.items():
             own["the next fit"] = could_not_run(name, error)

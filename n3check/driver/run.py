@@ -69,27 +69,29 @@ class Run(AbstractContextManager["Run"]):
         self._runner: CheckRunner | None = None
         self._problem: Problem | CouldNotRun
         self._of_parts: dict[str, CheckResult] = {}
+        self._is_built = False
         try:
-            self._problem = setup.problem(self._pool, notify)
+            with setup.skippable():
+                self._problem = setup.problem(self._pool, notify)
         except CouldNotRun as error:  # each check reports it, so that the verdict is `untested`
             self._problem = error
         except BaseException:
             self.close()
             raise
+        #: The checks that will be asked for. A subject of several fits runs them all in one go.
+        self.wanted = setup.checks
 
     def check(self, name: str, *, diagnose: bool = True) -> CheckResult:
         """Run one check. If it fails, find the divergence's place and cause, and a reproducer."""
-        if isinstance(self._problem, CouldNotRun):
-            return self.results.setdefault(name, could_not_run(name, self._problem))
         case, baseline = self.setup.case, self.setup.baseline
         # Only a diagnosis can tell whether a cause is one that the user accepts.
         diagnoses = (diagnose and case.options.diagnose) or case.options.xfail
-        if parts := case.parts(self._pool, self._problem):
-            self._of_parts = self._of_parts or check_parts(
-                self._pool, self.setup, parts, bool(diagnoses), self._about
-            )
-            result = self._of_parts[name].given(case.account(name, self._about.get("subject", {})))
-            return self.results.setdefault(name, result)
+        self._build(bool(diagnoses))
+        if isinstance(self._problem, CouldNotRun):
+            return self.results.setdefault(name, could_not_run(name, self._problem))
+        if result := self._of_parts.get(name):
+            account = case.account(name, self._about.get("subject", {}))
+            return self.results.setdefault(name, result.given(account))
         runner = self._runner = self._runner or self._start(self._problem)
         if name == BASELINE and baseline:
             for other in baseline.prerequisites:
@@ -115,6 +117,19 @@ class Run(AbstractContextManager["Run"]):
         about = self.setup.about(results) | self._about
         return stored(Report(results, about, self._plot_data), self.setup.out)
 
+    def _build(self, diagnose: bool) -> None:
+        if self._is_built or isinstance(self._problem, CouldNotRun):
+            return
+        setup, pool = self.setup, self._pool
+        try:
+            with setup.skippable():
+                self._problem = problem = setup.case.built(pool, self._problem, setup.checks)
+            if parts := setup.case.parts(pool, problem):
+                self._of_parts = check_parts(pool, setup, parts, self.wanted, diagnose, self._about)
+        except CouldNotRun as error:
+            self._problem = error
+        self._is_built = True
+
     def _start(self, problem: Problem) -> CheckRunner:
         setup = self.setup
         opened = open_sides(self._pool, setup.case, problem, setup.sharing, checks=setup.checks)
@@ -129,7 +144,8 @@ class Run(AbstractContextManager["Run"]):
 
         def trial(smaller: Case) -> CheckResult:
             self._pool.progress("looking for the smallest case", 0, 0)
-            with open_sides(self._pool, smaller, smaller.problem(self._pool, quiet)) as sides:
+            problem = smaller.built(self._pool, smaller.problem(self._pool, quiet), [failure.name])
+            with open_sides(self._pool, smaller, problem) as sides:
                 quick = CheckRunner(sides, smaller.options.xfail, survey=False)
                 return quick.diagnosed(failure.name)
 

@@ -1,6 +1,7 @@
 """Validate a request, and turn it into all that a run needs before its first check."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -47,16 +48,24 @@ class Setup:
 
     def problem(self, pool: Pool, notify: Notify) -> Problem:
         """Read the data or build the models. A user's models only then tell their checks."""
-        try:
-            problem = self.case.problem(pool, notify)
-        except BadInput as error:
-            if self.checkout and is_bisecting(self.checkout):  # git would take status 2 for bad
-                raise CouldNotRun(f"{error}; `git bisect` is to skip this commit") from None
-            raise
+        problem = self.case.problem(pool, notify)
         self.sharing.require_portable(self.case.jobs(problem).reference)
+        self.require_repeat()
+        return problem
+
+    def require_repeat(self) -> None:
         if self.case.options.conditions and "repeat" not in self.case.options.checks:
             raise BadInput("--conditions: applies only to the check `repeat`; add --checks repeat")
-        return problem
+
+    @contextmanager
+    def skippable(self) -> Iterator[None]:
+        """While the subject's checkout is being bisected, git would take status 2 for bad."""
+        try:
+            yield
+        except BadInput as error:
+            if self.checkout and is_bisecting(self.checkout):
+                raise CouldNotRun(f"{error}; `git bisect` is to skip this commit") from None
+            raise
 
     @property
     def checks(self) -> list[str]:

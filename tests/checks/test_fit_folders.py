@@ -313,7 +313,7 @@ def test_a_nan_replica_must_not_count_as_good(small, side, status):
 
 def with_trials(fits, *budgets):
     for number, epochs in enumerate(budgets, 1):
-        trial = {"epochs": epochs, "stopping_patience": 1.0}
+        trial = {"epochs": epochs, "stopping_patience": 1.0, "clipnorm": np.nan}
         for fit in fits:
             set_results(fit, [number], hyperparameters=trial, best_epoch=8, stop_epoch=epochs)
 

@@ -42,6 +42,12 @@ def test_what_cannot_run_is_refused(run, text, options, message):
     assert (ended.status, message in ended.text) == (2, True), ended.text
 
 
+@pytest.mark.parametrize("options", [("--backend", "torch"), ("--conditions", "all")])
+def test_a_dry_run_refuses_what_the_run_would(options):
+    assert n3check("run", "quick.yml", "--dry-run").status == 0
+    assert n3check("run", "quick.yml", "--dry-run", *options).status == 2
+
+
 def test_dense_per_flavour_cannot_be_stacked(run):
     text = "parameters: {layer_type: dense_per_flavour}"
     for ended, status in ((run(text), 2), (run(text, "--dry-run"), 0)):

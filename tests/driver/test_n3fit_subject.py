@@ -57,6 +57,14 @@ def test_a_stack_of_two_trials_gives_the_second_replica_the_settings_of_the_firs
 
 
 @pytest.mark.slow
+def test_the_settings_of_one_replica_are_not_blamed_for_the_step_of_another(run, tmp_path):
+    options = ("--checks", "losses", "--set", "fitting.basis[1].trainable=true")
+    run(*options, card="features/trials.yml")
+    found = read_report(tmp_path)["checks"]["losses"]["divergence"]
+    assert (found["replica"], found["cause"]) == (1, "shared-clip-norm")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("card", "left_out"),
     [("scaled_ccbar", "the updates of dense_2/bias"), ("dropout", "n3fit's own dropout draws")],

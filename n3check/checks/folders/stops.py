@@ -75,7 +75,7 @@ def _table(rows: dict[int, dict[str, dict[str, Any]]]) -> list[str]:
         values = (own[name] for own in sides.values())
         return " | ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in values)
 
-    cells = [("replica", *_COLUMNS)]
+    cells: list[tuple[str, ...]] = [("replica", *_COLUMNS)]
     cells += [(str(n), *(cell(rows[n], name) for name in _COLUMNS)) for n in list(rows)[:_ROWS]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -1,7 +1,7 @@
 """What a run needs to know of the thing that it checks, and the parts that all kinds share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from n3check.core.account import Entry
 from n3check.core.environment import available_cores
 from n3check.core.errors import BadInput, suggest
-from n3check.core.job import Changes, Job, Problem, Swap
+from n3check.core.job import Backend, Changes, Job, Problem, Swap
 from n3check.core.result import Divergence
 from n3check.driver.request import Request
 from n3check.formats.runcard.options import Options
@@ -32,10 +32,14 @@ class Jobs(NamedTuple):
     stock: Job  # a reference that runs in the subject's worker
 
 
-def job_of(problem: Problem, options: Options, mode: Mode, fault: Swap | None) -> Job:
-    backend = options.backend or default_backend()
-    if backend == "torch":
+def own_backend(options: Options) -> Backend:
+    if options.backend == "torch":
         raise BadInput("the backend torch applies only to --subject n3fit; use tensorflow or jax")
+    return options.backend or default_backend()
+
+
+def job_of(problem: Problem, options: Options, mode: Mode, fault: Swap | None) -> Job:
+    backend = own_backend(options)
     if mode == "sequential":
         return Job(problem, mode, backend)
     return Job(problem, mode, backend, options.device, fault, available_cores())
@@ -83,6 +87,10 @@ class Case(ABC):
     @abstractmethod
     def at(self, source: Source) -> "Case":
         """With the subject from another checkout, or in another environment."""
+
+    def built(self, pool: Pool, problem: Problem, checks: Collection[str]) -> Problem:
+        """With what only slow work can tell of it. This is put off until the first check."""
+        return problem
 
     def parts(self, pool: Pool, problem: Problem) -> Iterator[tuple[str, Problem]] | None:
         """If the problem is several fits, such as the folds of a scan: each, with its name."""

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from n3check.core.errors import BadInput
 from n3check.core.job import Backend, Device
 from n3check.driver.request import Request, flag_of
-from n3check.driver.subjects.case import Case, one_of
+from n3check.driver.subjects.case import Case, one_of, own_backend
 from n3check.driver.subjects.keras_models import KerasModels
 from n3check.driver.subjects.n3fit import N3fit
 from n3check.driver.subjects.stacked import stacked_case
@@ -55,6 +55,8 @@ def choose_case(request: Request) -> Case:
     with blaming("--subject"):
         kind = one_of("module:name" if is_users else subject, list(_KINDS))
     case = _KINDS[kind](request, keys)
+    if kind != "n3fit":
+        own_backend(case.options)
     return case if checkout is None else case.at(Source(Path(checkout).resolve()))
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, cast, get_args
 
 import numpy as np
 
-from n3check.core.account import Entry, left_out
+from n3check.core.account import Entry, assumed, left_out
 from n3check.core.check_names import RUN_CHECKS, SCAN_CHECKS
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.fit import ahead
@@ -62,6 +62,9 @@ class N3fit(Case):
     # What building the fit has shown.
     _rule: StoppingRule = field(init=False, default=_UNKNOWN.rule)
     _folds: list[Fold] = field(init=False, default_factory=list)
+    _needs_reference: bool = field(init=False, default=True)
+    _checks_folds: bool = field(init=False, default=True)
+    _has_dropout: bool = field(init=False, default=False)
     _other_draws: set[int] = field(init=False, default_factory=set)
 
     @classmethod
@@ -123,7 +126,7 @@ class N3fit(Case):
         name = re.sub(r"[^\w-]", "_", self.path.stem, flags=re.ASCII)
         independent = self._independent(notify) if self.reference == "independent" else None
         dtype = "float64" if self.content.get("double_precision") else "float32"
-        problem = N3fitProblem(
+        return N3fitProblem(
             content={key: value for key, value in self.content.items() if key != "n3check"},
             training=independent.training if independent else replace(_UNKNOWN, dtype=dtype),
             name=name,
@@ -134,11 +137,16 @@ class N3fit(Case):
             backend=self._backend(),
             hyperopt=self.hyperopt,
         )
-        if self.hyperopt:
-            with pool.fit(self.jobs(problem).subject, Scanning) as subject:
-                self._folds = subject.scan(tuple(self.options.replicas))
-            return problem
-        return self._built(pool, problem)
+
+    def built(self, pool: Pool, problem: Problem, checks: Collection[str]) -> N3fitProblem:
+        assert isinstance(problem, N3fitProblem)
+        self._needs_reference = not (problem.independent or set(checks) <= set(RUN_CHECKS))
+        self._checks_folds = "folds" in checks
+        if not self.hyperopt:
+            return self._built(pool, problem)
+        with pool.fit(self.jobs(problem).subject, Scanning) as subject:
+            self._folds = subject.scan(tuple(self.options.replicas))
+        return problem
 
     def _backend(self) -> Backend:
         """Without other word, the one that n3fit would use."""
@@ -154,13 +162,20 @@ class N3fit(Case):
         jobs, replicas = self.jobs(problem), tuple(self.options.replicas)
         with pool.fit(jobs.subject, Preparing) as subject:
             stacked, alone = ahead(subject.prepare, replicas), None
-            if not problem.independent:
+            if self._needs_reference:
                 with pool.fit(jobs.reference, Preparing) as reference:
                     problem, alone = reference.prepare(replicas)
             of_stack, seeds = stacked()
-        self._rule = problem.training.rule
+        told = problem if self._needs_reference or problem.independent else of_stack
+        self._rule, self._has_dropout = told.training.rule, self._has_dropout or bool(seeds)
         self._other_draws |= {n for n, seed in seeds.items() if alone and alone.get(n) != seed}
-        return replace(problem, separate_draws=of_stack.separate_draws, has_dropout=bool(seeds))
+        return replace(
+            problem,
+            training=told.training,
+            stopping_delta=of_stack.stopping_delta,
+            has_dropout=of_stack.has_dropout,
+            separate_draws=of_stack.separate_draws,
+        )
 
     def parts(self, pool: Pool, problem: Problem) -> Iterator[tuple[str, Problem]] | None:
         assert isinstance(problem, N3fitProblem)
@@ -214,6 +229,15 @@ class N3fit(Case):
                 "others in the stack than alone; so n3check gave both sides the same ones"
             )
             entries.append(left_out("n3fit's own dropout draws", why))
+        if (
+            self._has_dropout
+            and subject.get("device") == "gpu"
+            and check in ("losses", "trajectory")
+        ):
+            entries.append(assumed("that the GPU draws the CPU's masks", "try --device cpu"))
+        if self.hyperopt and not self._checks_folds:
+            why = "each was built again alone; the check `folds` compares the two"
+            entries.append(left_out("the scan's own folds", why))
         if lost := subject.get("lost_output"):
             entries.append(left_out("n3fit's own files", f"it failed after the training: {lost}"))
         return entries

@@ -27,6 +27,8 @@ class Draws:
         }
         self._tied = tied and self.separate
         self.first = self.now()
+        for layer in layers.values() if self._tied else ():
+            layer.seed_generator._initial_seed = 0  # without one, PyTorch would pass it by
 
     @property
     def own_seeds(self) -> dict[int, str]:

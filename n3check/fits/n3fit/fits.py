@@ -43,8 +43,16 @@ class ParallelN3fit(ObservedFit):
         self._keeps = bool(problem.keep)
 
     def prepare(self, replicas: tuple[int, ...]) -> tuple[N3fitProblem, dict[int, str]]:
-        draws = Draws(self._program.build(replicas, fresh=True, ahead=True), tied=False)
-        return replace(self._problem, separate_draws=draws.separate), draws.own_seeds
+        models = self._program.build(replicas, fresh=True, ahead=True)
+        draws = Draws(models, tied=False)
+        problem = replace(
+            self._problem,
+            training=models.training(),
+            stopping_delta=models.has_stopping_delta,
+            has_dropout=any(models.dropouts(slot) for slot in range(len(replicas))),
+            separate_draws=draws.separate,
+        )
+        return problem, draws.own_seeds
 
     def scan(self, replicas: tuple[int, ...]) -> list[Fold]:
         return self._program.scan(replicas)
@@ -95,7 +103,8 @@ class ParallelN3fit(ObservedFit):
 
     def held_out_effects(self, replicas: tuple[int, ...]) -> dict[int, float]:
         models = cast(hyperopt.FoldModels, cast(N3fitStack, self._stack(replicas)).models)
-        return {replica: models.held_out_effect(slot) for slot, replica in enumerate(replicas)}
+        held = () if models.partition.get("overfit") else replicas
+        return {replica: models.held_out_effect(slot) for slot, replica in enumerate(held)}
 
 
 @implements(Reference)

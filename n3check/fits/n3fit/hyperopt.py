@@ -60,7 +60,7 @@ class FoldModels(Models):
                 predictions[slot] += (shift if rotation is None else rotation @ shift)[mask]
                 chi2 = self._layer("training", description)(predictions[None])
                 total += backend.to_numpy(chi2).ravel()[slot].item()
-        return 0.0 if self.partition.get("overfit") else total
+        return total
 
     def results(self) -> dict[str, np.ndarray]:
         with hook("ModelTrainer.experimental"), backend.uncompiled():

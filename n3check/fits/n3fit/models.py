@@ -13,6 +13,9 @@ from n3check.fits.n3fit import backend
 from n3check.fits.n3fit.hooks import TRAIN, Pending, find, hook
 from n3check.probe.training import StoppingRule, Training
 
+#: Of an optimizer's configuration. Keras 2 compiles wherever it sees a GPU.
+_NO_SETTINGS = ("clipnorm", "jit_compile", "is_legacy_optimizer")
+
 
 class Part(NamedTuple):
     """One weight of one replica: a whole variable, or the `row` of one that all replicas share."""
@@ -29,6 +32,7 @@ class Models:
             self.model = pending.call["training_model"]
             self.stopping = pending.call["stopping_object"]
         self.validation_model = pending.stopper["validation_model"]
+        self.has_stopping_delta = "stopping_delta" in pending.stopper  # since 4.1.5
         self.experimental_model: Any = pending.models.get("experimental")
         with hook("ModelTrainer.pos_info and integ_info"):
             self._positivity = [entry["name"] for entry in self.trainer.pos_info]
@@ -93,9 +97,11 @@ class Models:
                 penalty_threshold=float(given["threshold_positivity"]),
             )
         period = getattr(find("n3fit.model_trainer"), "PUSH_POSITIVITY_EACH", rule.epochs)
-        config = {k: v for k, v in optimizer.get_config().items() if isinstance(v, float | bool)}
+        numbers = {k: v for k, v in optimizer.get_config().items() if isinstance(v, float | bool)}
+        config = {key: value for key, value in numbers.items() if key not in _NO_SETTINGS}
         config |= {"learning_rate": backend.to_numpy(optimizer.learning_rate).item()}
-        clipnorm = config.pop("clipnorm", None) or float(optimizer.clipnorm or np.inf)
+        # A trial without a norm gives NaN, with which Keras does not clip.
+        clipnorm = float(optimizer.clipnorm) if (optimizer.clipnorm or 0) > 0 else np.inf
         described = {"class_name": type(optimizer).__name__, "config": config}
         schedule = tuple(range(period, rule.epochs, period))
         return Training(self.dtype, described, clipnorm, rule, schedule)

@@ -40,6 +40,7 @@ class N3fitProblem:
     # What building the fit has shown.
     trainings: dict[int, Training] = field(default_factory=dict)
     layout: Layout | None = None  # only if the replicas are unlike
+    stopping_delta: bool = True
     has_dropout: bool = False
     separate_draws: bool = True  # each replica has its own generators for it
 
@@ -55,6 +56,8 @@ class N3fitProblem:
         return Abilities(
             other_replicas=not any(map(self.content.get, ("load_weights_from_fit", "trial_specs"))),
             random_steps="" if self.separate_draws else _DROPOUT,
+            stopping_delta=self.stopping_delta,
+            draws=self.has_dropout,
             folds=self.fold is not None,
         )
 

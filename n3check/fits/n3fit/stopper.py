@@ -41,13 +41,13 @@ class ScriptedStopping:
         one = np.ones(1, int)
         sets = [{"name": "data", "count_chi2": True, "ndata": one, "ndata_vl": one}]
         sets += [{"name": str(index), "positivity": True} for index in range(penalties)]
-        with hook("n3fit.stopping:Stopping"):  # which has no `stopping_delta` before 4.1.5
+        with hook("n3fit.stopping:Stopping"):
             self._new = partial(
                 find("n3fit.stopping:Stopping"),
                 self, sets, self, total_epochs=rule.epochs, stopping_patience=rule.patience,
                 threshold_chi2=rule.score_threshold, threshold_positivity=rule.penalty_threshold,
             )  # fmt: skip
-            if rule.delta and hasattr(models.stopping, "_stopping_delta"):
+            if rule.delta:
                 self._new = partial(self._new, stopping_delta=rule.delta * self._scale)
             self.stopping = self._new()
 

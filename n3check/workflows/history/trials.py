@@ -69,7 +69,7 @@ class TrialRunner(AbstractContextManager["TrialRunner"]):
     ) -> None:
         """`others` are for the versions that have a runcard of their own."""
         self.setup, self.notify, self._notify_once = setup, notify, cache(notify)
-        self.cause, self._setups = cause, {None: setup, **(others or {})}
+        self.cause, self._usual, self._others = cause, setup, others or {}
         self._shown: Divergence | None = None  # where the cause was first seen
         self._pool = Pool(progress, setup.sharing.limit)
         self.rows: list[dict[str, str]] = []
@@ -85,7 +85,7 @@ class TrialRunner(AbstractContextManager["TrialRunner"]):
         Without a failure, a version is good if that `check` passes, whatever could not run beside
         it. Bad input is the user's at the first trial. Later it is the version's, and skips it.
         """
-        self.setup = self._setups[version.runcard]
+        self.setup = self._others[version.runcard] if version.runcard else self._usual
         try:
             report = self._run(version.source, check if only else None, why or bool(self.cause))
         except BadInput as error:
@@ -127,7 +127,8 @@ class TrialRunner(AbstractContextManager["TrialRunner"]):
     def _run(self, source: Source, only: str | None, diagnose: bool) -> Report:
         setup = replace(self.setup, case=self.setup.case.at(source), writes_reproducer=False)
         with Run(setup, notify=self._notify_once, pool=self._pool) as run:
-            for name in [only] if only else setup.checks:
+            run.wanted = [only] if only else setup.checks
+            for name in run.wanted:
                 result = run.check(name, diagnose=diagnose)
                 cause = result.divergence and result.divergence.cause
                 if result.status == "fail" and self.cause in (None, cause):
