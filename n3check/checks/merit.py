@@ -28,7 +28,7 @@ def run(sides: Sides) -> CheckResult:
     sides.progress("scoring the fold", 0, 0)
     merit = cache(cast(FoldReference, sides.reference).merit)
     keys = [key for key in reported if key in merit(None)]
-    replicas = {Quantity(Kind.OTHER, name, f"of replica {n}" if n else ""): n for n, name in keys}
+    replicas = {Quantity(Kind.OTHER, name, source=str(n)): n for n, name in keys}
 
     def values(twin: Twin | None) -> np.ndarray:
         return np.array([merit(twin)[key] for key in keys])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import keras
 import numpy as np
 
 from n3check.fits.model import PROBE_GRADIENTS, Tensor, assign, resetter
@@ -43,4 +44,5 @@ class Spare:
 
     def _apply(self, gradient: Tensor) -> None:
         assign(self._dummies, [self._zeros] * len(self._dummies))
-        self._optimizer.apply_gradients([(dummy * 0 + gradient, dummy) for dummy in self._dummies])
+        tensor = gradient if backend.NAME == "tensorflow" else keras.ops.convert_to_tensor(gradient)
+        self._optimizer.apply_gradients([(tensor, dummy) for dummy in self._dummies])
