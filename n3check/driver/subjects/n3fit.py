@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, cast, get_args
 
 import numpy as np
 
-from n3check.core.account import Entry, assumed, left_out
+from n3check.core.account import Entry, assumed, left_out, unexplained
 from n3check.core.check_names import RUN_CHECKS, SCAN_CHECKS
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.fit import ahead
@@ -41,6 +41,10 @@ _UNSTACKABLE = (
     "parameters.layer_type: n3fit cannot stack dense_per_flavour, so it trains such replicas only "
     "one at a time, and there is no stacked fit to check"
 )
+_SINGLE = (
+    "on this backend Keras computes in float32 all the same, unless KERAS_X64_MODE=explicit_x64 "
+    "and, for JAX, JAX_ENABLE_X64=1 are set"
+)
 
 
 class _Keys(Section):
@@ -64,6 +68,7 @@ class N3fit(Case):
     _folds: list[Fold] = field(init=False, default_factory=list)
     _needs_reference: bool = field(init=False, default=True)
     _checks_folds: bool = field(init=False, default=True)
+    _lacks_float64: bool = field(init=False, default=False)
     _has_dropout: bool = field(init=False, default=False)
     _other_draws: set[int] = field(init=False, default_factory=set)
 
@@ -166,12 +171,18 @@ class N3fit(Case):
                 with pool.fit(jobs.reference, Preparing) as reference:
                     problem, alone = reference.prepare(replicas)
             of_stack, seeds = stacked()
+        if problem.training.dtype == "float64" and not of_stack.has_float64:
+            if problem.independent or problem.fold:
+                raise CouldNotRun(f"double_precision: {_SINGLE}")
+            self._lacks_float64 = True
+            return self._built(pool, problem.in_float32())
         told = problem if self._needs_reference or problem.independent else of_stack
         self._rule, self._has_dropout = told.training.rule, self._has_dropout or bool(seeds)
         self._other_draws |= {n for n, seed in seeds.items() if alone and alone.get(n) != seed}
         return replace(
             problem,
             training=told.training,
+            has_float64=of_stack.has_float64,
             stopping_delta=of_stack.stopping_delta,
             has_dropout=of_stack.has_dropout,
             separate_draws=of_stack.separate_draws,
@@ -238,6 +249,8 @@ class N3fit(Case):
         if self.hyperopt and not self._checks_folds:
             why = "each was built again alone; the check `folds` compares the two"
             entries.append(left_out("the scan's own folds", why))
+        if self._lacks_float64:
+            entries.append(unexplained("double_precision", f"{_SINGLE}; that fit was checked"))
         if lost := subject.get("lost_output"):
             entries.append(left_out("n3fit's own files", f"it failed after the training: {lost}"))
         return entries

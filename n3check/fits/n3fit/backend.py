@@ -35,6 +35,14 @@ def uncompiled() -> Iterator[None]:
         switch(False)
 
 
+def keeps_float64() -> bool:
+    """On JAX and PyTorch, Keras computes in single precision unless it is told otherwise."""
+    if NAME == "tensorflow":
+        return True
+    one = keras.ops.convert_to_tensor(np.ones(1), "float64")
+    return bool(to_numpy(keras.ops.add(one, one)).dtype == np.float64)
+
+
 def device_of(variable: Any) -> tuple[str, str]:
     """`cpu` or `gpu`, and a GPU's name."""
     value = variable if KERAS_2 else variable.value

@@ -48,6 +48,7 @@ class ParallelN3fit(ObservedFit):
         problem = replace(
             self._problem,
             training=models.training(),
+            has_float64=backend.keeps_float64(),
             stopping_delta=models.has_stopping_delta,
             has_dropout=any(models.dropouts(slot) for slot in range(len(replicas))),
             separate_draws=draws.separate,

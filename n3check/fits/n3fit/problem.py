@@ -40,6 +40,7 @@ class N3fitProblem:
     # What building the fit has shown.
     trainings: dict[int, Training] = field(default_factory=dict)
     layout: Layout | None = None  # only if the replicas are unlike
+    has_float64: bool = True
     stopping_delta: bool = True
     has_dropout: bool = False
     separate_draws: bool = True  # each replica has its own generators for it
@@ -69,10 +70,16 @@ class N3fitProblem:
         own = self.independent and self.independent.unclipped()
         return changed._trained(lambda old: replace(old, clipnorm=UNREACHED_NORM), own)
 
-    def in_float64(self) -> Self:
+    def in_float64(self) -> Self | None:
+        if not self.has_float64:
+            return None
         own = self.independent and self.independent.in_float64()
         changed = self._with_keys({"double_precision": True})
         return changed._trained(lambda old: replace(old, dtype="float64"), own)
+
+    def in_float32(self) -> Self:
+        changed = replace(self, content=with_keys(self.content, {"double_precision": False}))
+        return changed._trained(lambda old: replace(old, dtype="float32"), None)
 
     def lasting(self, epochs: int) -> Self:
         keys = {"epochs": epochs, "stopping_patience": 1.0}
