@@ -60,18 +60,30 @@ def run_checks(request: Request) -> Report:
 @click.option("--mode", type=click.Choice(get_args(Mode)), required=True, help="Stacked, or not.")
 @click.option("--out", type=PATH, required=True, metavar="TRACE", help="The file to write.")
 @click.option("--checkpoint", type=PATH, metavar="FILE", help="Save here, and resume from here.")
-def fit(mode: Mode, out: Path, checkpoint: Path | None, **options: Any) -> int:
+@click.option("--folder", type=PATH, metavar="DIR", help="Also write a new fit folder, as n3fit's.")
+@click.option("--theory-card", type=PATH, metavar="FILE", help="For --folder, without NNPDF.")
+def fit(
+    mode: Mode,
+    out: Path,
+    checkpoint: Path | None,
+    folder: Path | None,
+    theory_card: Path | None,
+    **options: Any,
+) -> int:
     """Train the replicas of RUNCARD in one mode, and store the trace."""
     from n3check.workflows.fit import fit
 
     with status_line() as status:
-        trace = fit(Request.from_flags(**options), mode, out, checkpoint, status, note)
+        request = Request.from_flags(**options)
+        trace = fit(request, mode, out, checkpoint, status, note, folder, theory_card)
     for number, replica in trace.replicas.items():
         state, stop, best = replica.outcome
         results = ", ".join(f"{name} {value:.4g}" for name, value in replica.results.items())
         best_epoch = "no best epoch" if best is None else f"best epoch {best}"
         say(f"replica {number}: {state}, stop epoch {stop}, {best_epoch}, {results}")
     say(printable(f"wrote {out}: a {mode} fit by {platform(trace.environment)}"))
+    if folder:
+        say(printable(f"wrote {folder}: a fit folder in n3fit's format"))
     return 0
 
 

@@ -1,0 +1,114 @@
+"""Write a fit folder as n3fit does, for NNPDF's tools. docs/writing-folders.md describes it."""
+
+import io
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ruamel.yaml import YAML
+
+from n3check.formats.folders.destination import write_new_folder
+from n3check.formats.folders.exportgrid import Export, FittingScale, export_of, exportgrid_text
+from n3check.formats.runcard.other_keys import SCOPES
+from n3check.formats.runcard.schema import Flavour
+from n3check.probe.trace import Losses, ReplicaTrace, Trace
+
+_LOGGED_EVERY = 100  # epochs
+
+
+@dataclass(frozen=True, eq=False)
+class FinishedFit:
+    """All that a folder is made from."""
+
+    runcard: dict[str, Any]  # its keys, as they were trained
+    basis: list[Flavour]
+    scale: FittingScale
+    trace: Trace
+    x: np.ndarray  # `needed_x()`
+    pdfs: Mapping[int, np.ndarray]  # each replica's x f(x): (FLAVOURS, x)
+    fault: str | None = None  # the one that was planted
+
+
+def write_folder(fit: FinishedFit, path: Path) -> None:
+    write_new_folder(path, _files(fit, path.name))
+
+
+def _files(fit: FinishedFit, name: str) -> Iterator[tuple[str, str]]:
+    version = fit.trace.environment["versions"]["n3check"]
+    maker = f"n3check {version}" if version else "n3check"
+    planted = f", with the fault {fit.fault} planted" if fit.fault else ""
+    made_by = f"{maker}, not n3fit: a {fit.trace.mode} fit{planted}"
+    yield "filter.yml", f"# Made by {made_by}.\n{_runcard_text(fit)}"
+    for number, replica in fit.trace.replicas.items():
+        export = export_of(fit.x, fit.pdfs[number], fit.scale.quarks)
+        grid, folder = exportgrid_text(number, fit.scale, export.grid), f"nnfit/replica_{number}"
+        summary = {"made_by": made_by} | _summary(fit, replica, export)
+        yield f"{folder}/{name}.exportgrid", f"# Made by {made_by}.\n{grid}"
+        yield f"{folder}/{name}.json", json.dumps(summary, indent=2) + "\n"
+        yield f"{folder}/chi2exps.log", json.dumps(_loss_log(replica.history), indent=2) + "\n"
+
+
+def _runcard_text(fit: FinishedFit) -> str:
+    """`parallel_models` says how the fit ran. In a section, it would overrule the top level's."""
+    content = dict(fit.runcard, parallel_models=fit.trace.mode == "parallel")
+    for scope in SCOPES:
+        if isinstance(keys := content.get(scope), dict):
+            content[scope] = {key: value for key, value in keys.items() if key != "parallel_models"}
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.width = 100
+    yaml.dump(content, text)
+    return text.getvalue()
+
+
+def _summary(fit: FinishedFit, replica: ReplicaTrace, export: Export) -> dict[str, Any]:
+    status, stop, best = replica.outcome
+    assert stop is not None, "only a fit that has ended is written"
+    results, weights = replica.results, fit.trace.layout.unpack(replica.weights)
+    if not (export.finite and np.isfinite(list(results.values())).all()):
+        status = "nan"
+    return {
+        "status": status,
+        "preprocessing": [
+            {
+                "fl": flavour.fl,
+                "smallx": weights[f"alpha/{flavour.fl}"].item(),
+                "largex": weights[f"beta/{flavour.fl}"].item(),
+                "trainable": flavour.trainable,
+            }
+            for flavour in fit.basis
+        ],
+        # n3fit counts the epochs that were run, but gives the best one's index.
+        "stop_epoch": int(stop) + 1,
+        "best_epoch": int(stop if best is None else best),
+        "erf_tr": float(results["training chi2"]),
+        "erf_vl": float(results["validation chi2"]),
+        "chi2": float(results["experimental chi2"]),
+        "pos_state": "POS_PASS" if status == "good" else "POS_VETO",
+        "arc_lengths": export.arc_lengths,
+        "integrability": export.integrability,
+        # One timing for all replicas is how a reader tells that they were trained together.
+        "timing": {"walltime": {"Total": fit.trace.seconds}},
+        "hyperparameters": "from runcard",
+        "version": _versions(fit.trace.environment),
+    }
+
+
+def _versions(environment: dict[str, Any]) -> dict[str, str]:
+    """Keras's is spelt as by n3fit, so that a comparison finds the same release to be the same."""
+    versions = {name: own or "unknown" for name, own in environment["versions"].items()}
+    return versions | {"keras": f"{versions['keras']} backend={environment['backend']!r}"}
+
+
+def _loss_log(history: Losses) -> dict[int, Any]:
+    return {
+        epoch + 1: {
+            "training_loss": float(history.training[epoch]),
+            "validation_loss": [float(history.validation[epoch])],
+            "validation_chi2s": {"total": float(history.score[epoch])},
+        }
+        for epoch in range(_LOGGED_EVERY - 1, history.epochs, _LOGGED_EVERY)
+    }
