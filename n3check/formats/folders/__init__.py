@@ -1,1 +1,1 @@
-"""Read the output folder of n3fit, without n3fit."""
+"""Read and write the output folder of n3fit, without n3fit."""
