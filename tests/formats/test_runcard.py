@@ -61,7 +61,13 @@ BAD = {
     "no point to train on": edited("diagonal_basis: false", "diagonal_frac: 0"),
     "no-break spaces": edited("data: toy-lo", "data:\N{NO-BREAK SPACE}toy-lo"),
     "parameters.dropout": edited("epochs: 450", "epochs: 450\n  dropout: 0.1"),
-    "dense_per_flavour": edited("layer_type: dense", "layer_type: dense_per_flavour"),
+    "QED fits.*--subject n3fit": BASIC + "fiatlux: {luxset: any}\n",
+    "fitbasis.*polarised.*--subject n3fit": edited("EVOL", "POLARIZED_EVOL"),
+    "sum_rules.*polarised.*--subject n3fit": BASIC + "sum_rules: TSR\n",
+    "closure tests": BASIC + "closuretest: {fakedata: false, faketheoryid: 7}\n",
+    "dense_per_flavour.*--subject n3fit": edited(
+        "layer_type: dense", "layer_type: dense_per_flavour"
+    ),
     "closuretest": BASIC + "closuretest: {fakedata: true}\n",
     "theorycovmatconfig": BASIC + "theorycovmatconfig: {point_prescriptions: [3 point]}\n",
     "the last width is 7": edited("10, 8]", "10, 7]"),
@@ -101,6 +107,25 @@ def test_overrides_are_yaml():
     assert loaded.parameters.nodes_per_layer == [3, 4, 8]
     assert [entry.frac for entry in loaded.dataset_inputs[:3]] == [0.75, 0.5, 0.75]
     assert loaded.genrep is False
+
+
+def test_sum_rules_are_read_at_the_top_level_unless_fitting_has_them(card):
+    above = load_runcard(card(BASIC + "sum_rules: false\n"))
+    assert (above.card.fitting.sum_rules, above.notes) == ("NONE", ())
+    both = load_runcard("basic.yml", {"sum_rules": "MSR", "fitting.sum_rules": "VSR"})
+    assert both.card.fitting.sum_rules == "VSR"
+    assert both.ignored == (("sum_rules", "dropped"),)
+
+
+def test_a_closure_test_without_fake_data_is_the_plain_fit(card):
+    loaded = load_runcard(card(BASIC + "closuretest: {fakedata: false, fakepdf: any}\n"))
+    assert (loaded.card, loaded.notes) == (load_runcard("basic.yml").card, ())
+
+
+def test_a_real_key_is_not_taken_for_a_typo(card):
+    text = edited("{theoryid: toy-lo}", "{theoryid: toy-lo, theoryids: [1, 2]}")
+    loaded = load_runcard(card(text + "dataset_input: {dataset: ANY}\n"))
+    assert [key.path for key in loaded.ignored] == ["theory.theoryids", "dataset_input"]
 
 
 def test_a_key_of_nobody_is_noted(card):

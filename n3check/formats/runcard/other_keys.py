@@ -56,6 +56,12 @@ UNSUPPORTED = {
     ),
 }
 
+#: With `fakedata: false`, these keys of `closuretest` do nothing.
+_OF_FAKE_DATA = {"fakedata", "fakepdf", "fakenoise", "filterseed"}
+
+#: Keys of validphys's reports, which only look like misspelt keys of a fit.
+_OF_REPORTS = ("dataset_input", "theoryids")
+
 #: Keys of the `n3check` section that earlier releases ignored elsewhere, so they still are.
 _ONCE_IGNORED = ("xfail", "fit", "conditions")
 
@@ -122,7 +128,10 @@ def review(
                 yield from review(item, section, f"{path[:-1]}[{index}].")
     elif isinstance(content, dict):
         for key, value in content.items():
-            if key not in section.model_fields:
+            if (section, key) == (schema.Runcard, "sum_rules"):
+                if isinstance(fitting := content.get("fitting"), dict) and key in fitting:
+                    yield IgnoredKey(key, "dropped")
+            elif key not in section.model_fields:
                 if kind := _other_key(str(key), value, section, f"{path}{key}"):
                     yield IgnoredKey(f"{path}{key}", kind)
             elif inner := subsection(section, key):
@@ -138,10 +147,10 @@ def _other_key(key: str, value: Any, section: type[Section], path: str) -> Kind 
     if key in IGNORED or (key, value) == ("use_cuts", "internal"):
         return None
     if key in UNSUPPORTED:
-        if value is None or value is False:
+        if value is None or value is False or (key == "closuretest" and _has_real_data(value)):
             return None
-        raise BadInput(f"{path}: changes the fit, and {UNSUPPORTED[key]} not supported")
-    if key in DROPPED:
+        raise BadInput(f"{path}: changes the fit, and {UNSUPPORTED[key]} {schema.ONLY_N3FIT}")
+    if key in DROPPED or (section, key) == (schema.Multiplier, "threshold"):
         return "dropped"
     if section in _SHARED_SCOPE.values():
         if key in UNFOLLOWED:
@@ -149,9 +158,18 @@ def _other_key(key: str, value: Any, section: type[Section], path: str) -> Kind 
         for place, other in (_SHARED_SCOPE | {"n3check": Options}).items():
             if key in other.model_fields and key not in _ONCE_IGNORED:
                 raise BadInput(f"{path}: this key belongs in {place}")
-    if close := get_close_matches(key, [*known, *UNSUPPORTED], n=1, cutoff=0.82):
+    close = get_close_matches(key, [*known, *UNSUPPORTED], n=1, cutoff=0.82)
+    if close and key not in _OF_REPORTS:
         raise BadInput(f"{path}: unknown key; did you mean '{close[0]}'?")
     return "unknown"
+
+
+def _has_real_data(closuretest: Any) -> bool:
+    return (
+        isinstance(closuretest, dict)
+        and closuretest.get("fakedata") is False
+        and closuretest.keys() <= _OF_FAKE_DATA
+    )
 
 
 def hyperopt_keys(content: dict[str, Any]) -> list[IgnoredKey]:
@@ -170,7 +188,7 @@ def require_known(keys: list[str], section: type[Section] | None, any_key: bool)
     for key in keys:
         if section is None or key in (*IGNORED, *DROPPED, *UNFOLLOWED, *UNSUPPORTED):
             return
-        if key.isdecimal():
+        if key.isdecimal() or (section, key) == (schema.Runcard, "sum_rules"):
             continue
         if key not in section.model_fields:
             if any_key and not get_close_matches(key, section.model_fields, cutoff=0.82):

@@ -33,11 +33,26 @@ ACTIVATIONS = (
     "softplus", "softsign", "exponential", "square", "square_singlet", "modified_tanh",
 )  # fmt: skip
 INITIALIZERS = ("glorot_normal", "glorot_uniform", "random_uniform")
+#: Ends the refusal of anything that n3fit can train and n3check's own fits cannot.
+ONLY_N3FIT = "not supported by n3check's own fit and reference; use --subject n3fit"
+#: Values of several keys that ask for such a fit.
+_N3FIT_NAMES = {
+    **dict.fromkeys(
+        ("POLARIZED_EVOL", "POLARIZED_EVOL_CMP", "POLARIZED_FLAVOURPC", "TSR"), "polarised fits are"
+    ),
+    "dense_per_flavour": "a network for each flavour is",
+}
+
+
+def _refuse_if_only_n3fit(name: str) -> None:
+    if name in _N3FIT_NAMES:
+        raise ValueError(f"is '{name}', and {_N3FIT_NAMES[name]} {ONLY_N3FIT}")
 
 
 def _one_of(what: str, names: Any) -> AfterValidator:
     def validate(name: str) -> str:
         if name not in names:
+            _refuse_if_only_n3fit(name)
             raise ValueError(
                 f"the {what} '{name}' is unknown or unsupported; {suggest(name, names)}"
             )
@@ -56,6 +71,7 @@ def _sum_rules(value: Any) -> Any:
     if isinstance(value, bool):
         return "ALL" if value else "NONE"
     if not isinstance(value, str) or value.upper() not in ("ALL", "MSR", "VSR"):
+        _refuse_if_only_n3fit(str(value).upper())
         raise ValueError(f"{value!r} is not supported; choose from: true, false, ALL, MSR, VSR")
     return value.upper()
 
@@ -194,6 +210,15 @@ class Runcard(Section):
     positivity: Positivity = Positivity()
     integrability: Integrability = Integrability()
     n3check: Options = Options()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sum_rules_from_the_top_level(cls, content: Any) -> Any:
+        """n3fit looks there if `fitting` lacks the key."""
+        if isinstance(content, dict) and isinstance(fitting := content.get("fitting"), dict):
+            above = {key: content[key] for key in content.keys() & {"sum_rules"}}
+            return content | {"fitting": above | fitting}
+        return content
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
