@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from n3check.probe.trace import Invariant
+from n3check.probe.trace import Draws, Invariant
 
 Tensor = Any
 Data = Mapping[str, Tensor]
@@ -114,3 +114,10 @@ class SingleModel(Model, Protocol):
 
     def curves(self, data: Data) -> dict[str, Tensor]:
         """The fitted functions, on the grid under the key `x`."""
+
+
+@runtime_checkable
+class Drawing(Protocol):
+    """A single model that makes its own draws for a step that comes without the subject's."""
+
+    def draws(self, replica: int, epoch: int) -> Draws: ...

@@ -60,7 +60,7 @@ BAD = {
     "n3check.tolerances: needs a positive": edited("replicas: 1-4", "tolerances: {}"),
     "no point to train on": edited("diagonal_basis: false", "diagonal_frac: 0"),
     "no-break spaces": edited("data: toy-lo", "data:\N{NO-BREAK SPACE}toy-lo"),
-    "parameters.dropout": edited("epochs: 450", "epochs: 450\n  dropout: 0.1"),
+    "parameters.dropout": edited("epochs: 450", "epochs: 450\n  dropout: 1.0"),
     "QED fits.*--subject n3fit": BASIC + "fiatlux: {luxset: any}\n",
     "fitbasis.*polarised.*--subject n3fit": edited("EVOL", "POLARIZED_EVOL"),
     "sum_rules.*polarised.*--subject n3fit": BASIC + "sum_rules: TSR\n",

@@ -21,7 +21,9 @@ def require_memory(runcard: LoadedRuncard, bundle: Bundle) -> None:
         groups["" if card.diagonal_basis else dataset.experiment] += dataset.central.size
     matrices = sum(points**2 for points in groups.values())
     widths = card.parameters.nodes_per_layer
-    weights = sum((inputs + 1) * units for inputs, units in pairwise([2, *widths]))
+    weights = sum(
+        (inputs + 1) * units for inputs, units in pairwise([1 if card.scales_x else 2, *widths])
+    )
     rule = card.parameters.training(card.double_precision).rule
     epochs = min(rule.epochs, rule.patience)
     parts = {

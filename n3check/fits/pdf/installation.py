@@ -20,6 +20,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -76,6 +77,21 @@ def find_interpreter() -> str:
         "no NNPDF installation was found to read the data from; install the `nnpdf` extra "
         '(`pip install ".[nnpdf]"` in a clone of n3check), or set `n3check.data` to a bundle'
     )
+
+
+@cache
+def results_folder() -> Path:
+    """Where the installation keeps fits."""
+    python = find_interpreter()
+    code = "from validphys.loader import Loader; print('', Loader().resultspath, sep='\\n')"
+    try:
+        answer = subprocess.run(
+            [python, "-c", code], env=_reader_environment(), stdin=subprocess.DEVNULL,
+            capture_output=True, text=True, check=True,
+        )  # fmt: skip
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise CouldNotRun(f"validphys in {python} did not tell where it keeps fits") from error
+    return Path(answer.stdout.splitlines()[-1])
 
 
 def _interpreter_of(script: Path) -> str | None:

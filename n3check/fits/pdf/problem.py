@@ -1,8 +1,8 @@
 """The NNPDF fit as a `Problem`: a runcard joined to its data. Nothing here imports Keras."""
 
 import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,8 @@ from n3check.core.errors import BadInput
 from n3check.core.job import UNREACHED_NORM, Abilities
 from n3check.fits.pdf.covariance import Group, build_groups
 from n3check.fits.pdf.replica import Sample, draw_sample, replica_seed
+from n3check.fits.pdf.saved_weights import Weights, saved_weights
+from n3check.fits.pdf.scaling import pooled_nodes, scaled
 from n3check.formats.bundle import Bundle, Observable
 from n3check.formats.runcard.reader import LoadedRuncard, blaming
 from n3check.formats.runcard.schema import GROWTH_PERIOD, SEEDS, Multiplier, PenaltySet, Runcard
@@ -34,6 +36,10 @@ class PdfProblem:
     groups: tuple[Group, ...]
     positivity: tuple[Penalty, ...]
     integrability: tuple[Penalty, ...]
+    #: Weights to start from, by replica; under None, those of every replica.
+    saved: dict[int | None, Weights] = field(default_factory=dict)
+    #: Only to imitate a fault: all replicas get this one's dropout masks.
+    masks_of: int | None = None
 
     @classmethod
     def of(cls, runcard: LoadedRuncard, bundle: Bundle) -> Self:
@@ -53,7 +59,10 @@ class PdfProblem:
                 build_groups(card, bundle.datasets),
                 penalties(card.positivity.posdatasets, parameters.positivity),
                 penalties(card.integrability.integdatasets, parameters.integrability),
+                saved_weights(card),
             )
+            if card.scales_x and problem._pooled_nodes().max() <= integration_grid()[0][0]:
+                raise BadInput("parameters.feature_scaling_points: the tables have no x to rank")
             samples = problem.samples(card.n3check.replicas[0])  # which may be impossible
             if not any(sample.training.any() for sample in samples):
                 keys = "diagonal_frac, threshold" if card.diagonal_basis else "dataset_inputs.frac"
@@ -84,6 +93,15 @@ class PdfProblem:
         settings["theory.theoryid"] = str(self.origin.get("theoryid"))
         settings["datacuts.t0pdfset"] = self.origin.get("t0pdfset")
         settings["parameters.optimizer.learning_rate"] = self.card.parameters.optimizer.rate
+        # Stored files know these keys only where they are used. A file's place does not matter.
+        for key in ("load", "load_weights_from_fit"):
+            if settings.pop(key):
+                settings[key] = _digest(a for own in self.saved.values() for a in own.values())
+        settings = {
+            key: value
+            for key, value in settings.items()
+            if not key.endswith(".largex" if self.card.scales_x else ".feature_scaling_points")
+        }
         if self.card.diagonal_basis:
             return {key: value for key, value in settings.items() if not key.endswith(".frac")}
         return {k: v for k, v in settings.items() if k not in ("diagonal_frac", "threshold")}
@@ -94,10 +112,7 @@ class PdfProblem:
         data = [dataset for group in self.groups for dataset in group.datasets]
         arrays = [table.values for own in self.observables.values() for table in own.tables]
         arrays += [array for d in data for array in (d.central, d.stat, d.systematics)]
-        digest = hashlib.blake2b(digest_size=8)
-        for array in arrays:
-            digest.update(np.ascontiguousarray(array).data)
-        return digest.hexdigest()
+        return _digest(arrays)
 
     @property
     def term_names(self) -> tuple[str, ...]:
@@ -139,6 +154,8 @@ class PdfProblem:
             yield "one-point-set-always-trained", replace(self, groups=groups)
         if stage == "prediction":
             yield "swapped-x-axes", replace(self, groups=tuple(map(_transposed, self.groups)))
+        if stage == "loss term" and self.card.parameters.dropout_after is not None:
+            yield "shared-dropout-mask", replace(self, masks_of=self.card.n3check.replicas[0])
         if stage == "update" and self.card.double_precision:
             rate = float(np.float32(self.card.parameters.optimizer.rate))
             yield "float32-leak", self._with_optimizer(learning_rate=rate)
@@ -156,6 +173,21 @@ class PdfProblem:
     def network_seed(self, replica: int) -> int:
         return replica_seed(self.card.nnseed, replica)
 
+    def loaded_weights(self, replica: int) -> Weights | None:
+        """A replica that was not asked for, but that a check sets up, may have none saved."""
+        return self.saved.get(replica, self.saved.get(None))
+
+    def scaled(self, x: np.ndarray) -> np.ndarray:
+        """The network's input under feature scaling. All replicas share the map."""
+        points = self.card.parameters.feature_scaling_points
+        assert points
+        return scaled(x, self._pooled_nodes(), points)
+
+    def _pooled_nodes(self) -> np.ndarray:
+        terms = [[dataset.observable for dataset in group.datasets] for group in self.groups]
+        terms += [[penalty.observable] for penalty in (*self.positivity, *self.integrability)]
+        return pooled_nodes(terms)
+
     def samples(self, replica: int) -> list[Sample]:
         """One for each group."""
         return [draw_sample(self.card, group, replica) for group in self.groups]
@@ -166,6 +198,13 @@ def integration_grid() -> tuple[np.ndarray, np.ndarray]:
     x = np.concatenate([np.logspace(-9, -1, 1001)[:-1], np.linspace(0.1, 1, 1000)])
     gaps = np.diff(x, prepend=x[0], append=x[-1])
     return x, (gaps[:-1] + gaps[1:]) / 2
+
+
+def _digest(arrays: Iterable[np.ndarray]) -> str:
+    digest = hashlib.blake2b(digest_size=8)
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
 
 
 def _training_on_lone_points(group: Group) -> Group:

@@ -10,8 +10,8 @@ from keras import ops
 from n3check.fits.model import Data, Tensor, Validation
 from n3check.fits.pdf.problem import PdfProblem
 from n3check.fits.pdf.replica import Sample
-from n3check.fits.pdf.stacked_pdf import StackedPdf
-from n3check.fits.pdf.stacked_tables import EXPANSION, StackedTables
+from n3check.fits.pdf.stacked_pdf import StackedPdf, independent
+from n3check.fits.pdf.stacked_tables import StackedTables
 from n3check.fits.stacked.rows import pieces
 from n3check.formats.bundle import INDEPENDENT
 from n3check.formats.runcard.schema import GROWTH_PERIOD
@@ -26,9 +26,12 @@ class StackedPdfModel:
         self.problem, self._dtype = problem, problem.training.dtype
         self.training_terms = self.validation_terms = problem.term_names
         self.penalty_count = len(problem.positivity)
-        self._tables = StackedTables(problem.observables)
+        self._tables = StackedTables(problem.observables, independent(problem.card.fitting))
         self.pdf = StackedPdf(problem, replicas, self._tables.nodes)
         self.weights = self.pdf.weights
+        for slot, replica in enumerate(replicas):
+            if loaded := problem.loaded_weights(replica):
+                self.set_replica_weights(slot, loaded)
         sets = (*problem.positivity, *problem.integrability)
         #: The index of each penalised point's set.
         self._sets = np.repeat(np.arange(len(sets)), [own.observable.points for own in sets])
@@ -43,6 +46,9 @@ class StackedPdfModel:
                 key: ops.convert_to_tensor(np.asarray(arrays.pop(key), self._dtype), self._dtype)
                 for key in list(arrays)
             }
+        if dropout := self.pdf.dropout_data(self.data["features"].shape[-1]):
+            self.data |= dropout
+            self.own_data += ("dropout seeds",)
 
     def narrowed(self, replicas: int) -> Self:
         model = copy(self)
@@ -83,8 +89,11 @@ class StackedPdfModel:
         }
 
     def losses(self, data: Data, updates: Tensor) -> tuple[Tensor, Validation]:
-        predictions = self._predict(data)
+        trained = predictions = self._predict(data)
         training_chi2, validation_chi2, points = self._chi2(data, predictions)
+        if "dropout seeds" in data:  # only training drops units, so it needs a pass of its own
+            trained = self._tables(data, self.pdf(data, updates))
+            training_chi2 = self._chi2(data, trained)[0]
         score = ops.sum(validation_chi2, axis=1) / points[:, 1]
         if not (self.problem.positivity or self.problem.integrability):
             return training_chi2, Validation(validation_chi2, score, validation_chi2[:, :0])
@@ -94,6 +103,8 @@ class StackedPdfModel:
         names = self.training_terms[len(self.problem.groups) :]
         points = ops.concatenate([predictions[name] for name in names], axis=1)
         penalties = self._penalties(data, points, fixed)
+        if trained is not predictions:
+            points = ops.concatenate([trained[name] for name in names], axis=1)
         training = ops.concatenate([training_chi2, self._penalties(data, points, now)], axis=1)
         validation = ops.concatenate([validation_chi2, penalties], axis=1)
         return training, Validation(validation, score, penalties[:, : self.penalty_count])
@@ -161,18 +172,15 @@ class StackedPdfModel:
             }
 
     def intermediates(self) -> dict[str, np.ndarray]:
-        layers, predictions = self.pdf.layer_outputs(self.data), self._predict(self.data)
+        predictions = self._predict(self.data)
         return {
-            **{
-                f"layer output: {k}": np.array(values).swapaxes(1, 2)
-                for k, values in layers.items()
-            },
-            "PDF": EXPANSION.T.astype(self._dtype) @ np.array(self.pdf(self.data)),
+            **self.pdf.intermediates(self.data),
+            "PDF": self._tables.expansion.T.astype(self._dtype) @ np.array(self.pdf(self.data)),
             **{f"prediction: {name}": np.array(values) for name, values in predictions.items()},
         }
 
     def curves(self) -> dict[str, np.ndarray]:
-        pdf = np.array(self.pdf(self.data))
+        pdf = np.array(self.pdf(self.data))[:, : len(INDEPENDENT)]
         grid = np.broadcast_to(self._tables.nodes, pdf[:, 0].shape)
         return {"x": grid} | dict(zip(INDEPENDENT, pdf.swapaxes(0, 1), strict=True))
 

@@ -1,26 +1,27 @@
 """All FK tables of a fit, prepared on the host so that a few products give every prediction.
 
-They read one vector: the eight independent flavours, each on the union of the tables' nodes.
+They read one vector: the independent flavours, each on the union of the tables' nodes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from keras import ops
 
 from n3check.fits.model import Data, Tensor
 from n3check.fits.stacked.rows import pieces
-from n3check.formats.bundle import FLAVOURS, INDEPENDENT, Observable, Table
+from n3check.formats.bundle import FLAVOURS, Observable, Table
 
 #: The photon is zero at the fitting scale.
 COPIES = {"v15": "v", "v24": "v", "v35": "v", "t24": "sng", "t35": "sng"}
-#: (independent flavours, 14)
-EXPANSION = np.array([[COPIES.get(f, f) == own for f in FLAVOURS] for own in INDEPENDENT], float)
 
 
 class StackedTables:
-    def __init__(self, observables: Mapping[str, Observable]) -> None:
+    def __init__(self, observables: Mapping[str, Observable], independent: Sequence[str]) -> None:
         self._observables = observables
+        sources = [f if f in independent else COPIES.get(f) for f in FLAVOURS]
+        #: (independent flavours, 14)
+        self.expansion = np.array([[f == own for f in sources] for own in independent], float)
         tables = [table for observable in observables.values() for table in observable.tables]
         self.nodes = np.array(sorted({x for table in tables for x in table.x}))
         self._linear = [table for table in tables if not table.hadronic]
@@ -32,8 +33,8 @@ class StackedTables:
 
     def _places(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         """Where in the vector the channels read, (channels, hadrons, x); and their values."""
-        kept = EXPANSION.sum(axis=0)[table.channels].all(axis=1)
-        flavours = EXPANSION.argmax(axis=0)[table.channels[kept]]
+        kept = self.expansion.sum(axis=0)[table.channels].all(axis=1)
+        flavours = self.expansion.argmax(axis=0)[table.channels[kept]]
         places = flavours[:, :, None] * len(self.nodes) + np.searchsorted(self.nodes, table.x)
         return places, table.values[:, kept]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from n3check.fits.model import Data, SingleModel, Tensor, assign, moments_of
+from n3check.fits.model import Data, Drawing, SingleModel, Tensor, assign, moments_of
 from n3check.fits.sequential.backend import compiled, differentiate
 from n3check.fits.sequential.optimizer import SpareOptimizer, counters_of, stock_optimizer
 from n3check.fits.sequential.reference import StepTask
@@ -20,6 +20,7 @@ class Trainer:
 
     def __init__(self, model: SingleModel, training: Training, dtype: str) -> None:
         self.model, self.dtype = model, dtype
+        self._own_draws = model.draws if isinstance(model, Drawing) else None
         trainable = {name: weight for name, weight in model.weights.items() if weight.trainable}
         self._trainable = list(trainable.values())
         self._optimizer = stock_optimizer(training, self._trainable)
@@ -46,6 +47,8 @@ class Trainer:
     def step(self, data: Data, task: StepTask, running_sums: bool) -> Step:
         """Take one epoch. The gradient norms are those of its first update."""
         replica, epoch, before, _, validate_at, draws, imitation = task
+        if draws is None and self._own_draws:
+            draws = self._own_draws(replica, epoch)
         scales = np.array(imitation.gradient_scales or [1] * len(self._trainable), self.dtype)
         update = self._update_in_order if running_sums else self._update
         schedules, state, updates = self.model.schedules(replica, epoch), before, []

@@ -40,10 +40,7 @@ UNSUPPORTED = {
     "positivity_bound": "polarised fits are",
     "trial_specs": "hyperopt trials are",
     "hyperopt": "hyperopt is",
-    "load": "loading weights is",
-    "load_weights_from_fit": "loading weights is",
-    "feature_scaling_points": "feature scaling is",
-    "interpolation_points": "feature scaling is",
+    "interpolation_points": "this old name of feature_scaling_points is",
     "allow_legacy_names": "old dataset names are",
     "sys": "old dataset names are",
     "metadata_group": "grouping other than by experiment is",
@@ -54,6 +51,13 @@ UNSUPPORTED = {
         ("filter_rules", "default_filter_rules", "filter_defaults", "default_filter_settings"),
         "replacing the cut rules is",
     ),
+}
+
+#: Keys that change the fit, and so are not ignored in another section.
+_PLACES = {
+    "load": "the top level",
+    "load_weights_from_fit": "the top level",
+    "feature_scaling_points": "parameters",
 }
 
 #: With `fakedata: false`, these keys of `closuretest` do nothing.
@@ -146,6 +150,10 @@ def _other_key(key: str, value: Any, section: type[Section], path: str) -> Kind 
         return "hyperopt"
     if key in IGNORED or (key, value) == ("use_cuts", "internal"):
         return None
+    if key in _PLACES:
+        if value is None or value is False:
+            return None
+        raise BadInput(f"{path}: this key belongs in {_PLACES[key]}")
     if key in UNSUPPORTED:
         if value is None or value is False or (key == "closuretest" and _has_real_data(value)):
             return None
@@ -158,7 +166,7 @@ def _other_key(key: str, value: Any, section: type[Section], path: str) -> Kind 
         for place, other in (_SHARED_SCOPE | {"n3check": Options}).items():
             if key in other.model_fields and key not in _ONCE_IGNORED:
                 raise BadInput(f"{path}: this key belongs in {place}")
-    close = get_close_matches(key, [*known, *UNSUPPORTED], n=1, cutoff=0.82)
+    close = get_close_matches(key, [*known, *UNSUPPORTED, *_PLACES], n=1, cutoff=0.82)
     if close and key not in _OF_REPORTS:
         raise BadInput(f"{path}: unknown key; did you mean '{close[0]}'?")
     return "unknown"

@@ -1,6 +1,7 @@
 """Turn a runcard's name and some overrides into a validated `Runcard`."""
 
 import codecs
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -29,8 +30,15 @@ class LoadedRuncard:
     ignored: tuple[IgnoredKey, ...]
 
     @classmethod
-    def of(cls, path: Path, content: dict[str, Any]) -> Self:
+    def of(cls, path: Path, content: dict[str, Any], *, own_subject: bool = False) -> Self:
+        """Without `own_subject`, it is for the independent reference of another program's fit."""
         ignored, card = tuple(review(content)), Runcard.model_validate(content)
+        if card.parameters.dropout_after is not None and not own_subject:
+            raise BadInput(
+                "parameters.dropout: the independent reference cannot repeat n3fit's masks; "
+                "use --reference n3fit"
+            )
+        card = card.model_copy(update=dict(_saved_weights_at_hand(card, path.parent)))
         if all(entry.weight == 1 for entry in card.dataset_inputs):  # so none is there to drop
             ignored = tuple(k for k in ignored if not k.path.endswith("use_weights_in_covmat"))
         return cls(path, card, ignored)
@@ -51,7 +59,16 @@ def load_runcard(
         content = overridden(read_content(path) if content is None else content, overrides or {})
         if selects_minibatch(content):
             raise BadInput("n3check.fit: the minibatch fit is only for `n3check run` and pytest")
-        return LoadedRuncard.of(path, content)
+        return LoadedRuncard.of(path, content, own_subject=True)
+
+
+def _saved_weights_at_hand(card: Runcard, beside: Path) -> Iterator[tuple[str, str]]:
+    """As absolute paths, so that a worker or a reproducer finds them from any folder."""
+    for key in ("load", "load_weights_from_fit"):
+        if name := getattr(card, key):
+            places = (Path(name), beside / name)
+            if found := next(filter(os.path.exists, places), None):  # `Path` raises on long names
+                yield key, str(found.absolute())
 
 
 def selects_minibatch(content: dict[str, Any]) -> bool:

@@ -22,7 +22,10 @@ BASES = {
     "NN31IC": (*_EVOLUTION, "cp"),
     "NN31PC": _EVOLUTION,
     "FLAVOUR": ("u", "ubar", "d", "dbar", "s", "sbar", "c", "g"),
+    "CCBAR_ASYMM": (*_EVOLUTION, "t15", "v15"),
+    "CCBAR_ASYMM_FLAVOUR": ("u", "ubar", "d", "dbar", "s", "sbar", "c", "cbar", "g"),
 }
+_SUM_RULES = ("ALL", "MSR", "VSR", "ALLBUTCSR")
 #: n3fit's default learning rates.
 OPTIMIZERS = {
     "RMSprop": 0.01, "Adam": 0.01, "Amsgrad": 0.01, "SGD": 0.01,
@@ -70,16 +73,28 @@ def _ordered(bounds: list[float]) -> list[float]:
 def _sum_rules(value: Any) -> Any:
     if isinstance(value, bool):
         return "ALL" if value else "NONE"
-    if not isinstance(value, str) or value.upper() not in ("ALL", "MSR", "VSR"):
+    if not isinstance(value, str) or value.upper() not in _SUM_RULES:
         _refuse_if_only_n3fit(str(value).upper())
-        raise ValueError(f"{value!r} is not supported; choose from: true, false, ALL, MSR, VSR")
+        choices = ", ".join(("true", "false", *_SUM_RULES))
+        raise ValueError(f"{value!r} is not supported; choose from: {choices}")
     return value.upper()
+
+
+def _name_or_off(value: Any) -> Any:
+    if value is not False and not (isinstance(value, str) and value.isprintable()):
+        raise ValueError(f"must be a name or false, not {value!r:.60}")
+    return value or False
 
 
 Positive = Annotated[float, Field(gt=0, le=1e38)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Threshold = Annotated[float, Field(allow_inf_nan=True, ge=float("-inf"))]
 Bounds = Annotated[list[float], AfterValidator(_ordered)]
+NameOrOff = Annotated[str | Literal[False], BeforeValidator(_name_or_off)]
+Knots = Annotated[
+    Annotated[Whole, Field(ge=2, le=100_000)] | None,
+    BeforeValidator(lambda value: None if value is False else value),
+]
 
 
 class DatasetInput(Section):
@@ -140,6 +155,13 @@ class Parameters(Section):
     layer_type: Annotated[str, _one_of("layer type", ["dense"])] = "dense"
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     integrability: Multiplier = Multiplier()
+    feature_scaling_points: Knots = None
+
+    @property
+    def dropout_after(self) -> int | None:
+        """The layer that dropout follows, if any: the last hidden one but one."""
+        layers = len(self.nodes_per_layer)
+        return layers - 3 if self.dropout and layers >= 3 else None
 
     def training(self, double_precision: bool) -> Training:
         name, config = self.optimizer.optimizer_name, {"learning_rate": self.optimizer.rate}
@@ -164,14 +186,21 @@ class Parameters(Section):
 class Flavour(Section):
     fl: str
     smallx: Bounds
-    largex: Bounds
+    largex: Bounds | None = None  # only feature scaling does without
     trainable: bool = True
 
 
 class Fitting(Section):
     fitbasis: Annotated[str, _one_of("fit basis", BASES)]
     basis: list[Flavour]
-    sum_rules: Annotated[Literal["ALL", "MSR", "VSR", "NONE"], BeforeValidator(_sum_rules)] = "ALL"
+    sum_rules: Annotated[
+        Literal["ALL", "MSR", "VSR", "ALLBUTCSR", "NONE"], BeforeValidator(_sum_rules)
+    ] = "ALL"
+
+    @property
+    def own_v15(self) -> bool:
+        """Whether V15 can differ from V."""
+        return self.fitbasis.startswith("CCBAR_ASYMM") or self.sum_rules == "ALLBUTCSR"
 
 
 class PenaltySet(Section):
@@ -205,11 +234,16 @@ class Runcard(Section):
     resample_negative_pseudodata: bool = False
     use_t0_sampling: bool = True
     double_precision: bool = False
+    load: NameOrOff = False
+    load_weights_from_fit: NameOrOff = False
     parameters: Parameters
     fitting: Fitting
     positivity: Positivity = Positivity()
     integrability: Integrability = Integrability()
     n3check: Options = Options()
+    #: Derived. An older commit's worker would take dropout or a new name of a basis or sum rule
+    #: and train another fit; since it lacks this field, it refuses them.
+    nnpdf41_model: Annotated[bool, Field(exclude=True)] = False
 
     @model_validator(mode="before")
     @classmethod
@@ -223,8 +257,15 @@ class Runcard(Section):
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         layers, fitting = self.parameters.nodes_per_layer, self.fitting
-        if self.parameters.dropout:
-            raise ValueError("parameters.dropout: dropout is not supported; set it to 0")
+        vars(self)["nnpdf41_model"] = fitting.own_v15 or bool(self.parameters.dropout)
+        if self.load and self.load_weights_from_fit:
+            raise ValueError("load: cannot be used together with load_weights_from_fit")
+        for index, flavour in enumerate(fitting.basis):
+            key = f"fitting.basis[{index}].largex"
+            if self.scales_x and flavour.largex not in (None, [0, 0]):
+                raise ValueError(f"{key}: must be left out with parameters.feature_scaling_points")
+            if not self.scales_x and flavour.largex is None:
+                raise ValueError(f"{key}: is missing")
         if len(self.parameters.activation_per_layer) != len(layers):
             raise ValueError(
                 f"parameters.activation_per_layer: needs {len(layers)} entries, "
@@ -251,6 +292,10 @@ class Runcard(Section):
             key = "theory.theoryid" if self.theory.theoryid is None else "datacuts.t0pdfset"
             raise ValueError(f"{key}: is missing; it is needed unless n3check.data names a bundle")
         return self
+
+    @property
+    def scales_x(self) -> bool:
+        return self.parameters.feature_scaling_points is not None
 
     @property
     def set_names(self) -> dict[str, list[str]]:
