@@ -20,6 +20,7 @@ _NAMES = (
     "gradients",
     "starts",
     "terms",
+    "borrowed",
     "precision",
     "nans",
     "stops",

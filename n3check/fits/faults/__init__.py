@@ -48,6 +48,9 @@ _CATALOGUE = {
         ("late-multiplier", "schedule.yml", "the positivity multiplier grows one epoch late"),
         ("tf32", "quick.yml", "matrix products round their inputs to 10 mantissa bits"),
         ("float32-leak", "schedule.yml", "a float64 fit's learning rate passes through float32"),
+        ("first-replica-subtraction", "nnpdf41.yml", "all subtract the first network at x = 1"),
+        ("first-replica-sum-rule", "nnpdf41.yml", "V is normalised with the first replica's V15"),
+        ("shared-dropout-mask", "nnpdf41.yml", "every replica gets the first one's dropout mask"),
     ),
     "stops": (
         ("nan-stops-all", "quick.yml", "one replica's NaN stops every replica"),

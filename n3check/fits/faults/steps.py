@@ -9,7 +9,9 @@ from keras import ops
 
 from n3check.fits.faults.swap import Planted, swap
 from n3check.fits.model import Data, Tensor
+from n3check.fits.pdf import stacked_dropout
 from n3check.fits.pdf.stacked_model import StackedPdfModel
+from n3check.fits.pdf.stacked_pdf import StackedPdf
 from n3check.fits.pdf.stacked_tables import StackedTables
 from n3check.fits.stacked import optimizer
 from n3check.fits.stacked.loop import TrainingLoop
@@ -59,6 +61,25 @@ def swapped_x_axes() -> Planted:
         return right(tables, replace(table, values=table.values.swapaxes(2, 3)), reads)
 
     return swap(StackedTables, "_quadratic_form", form)
+
+
+def first_replica_subtraction() -> Planted:
+    def subtracted(right: Any, pdf: StackedPdf, outputs: Tensor) -> Tensor:
+        at_one = ops.repeat(outputs[:1, :, -2:], outputs.shape[0], axis=0)
+        return right(pdf, ops.concatenate([outputs[:, :, :-2], at_one], axis=2))
+
+    return swap(StackedPdf, "_subtracted", subtracted)
+
+
+def first_replica_sum_rule() -> Planted:
+    def quarks(right: Any, pdf: StackedPdf, number: dict[str, Tensor]) -> Any:
+        return right(pdf, {name: integrals[:1] for name, integrals in number.items()})
+
+    return swap(StackedPdf, "_quarks", quarks)
+
+
+def shared_dropout_mask() -> Planted:
+    return swap(stacked_dropout, "seeds_of", lambda right, seeds: right(seeds[:1] * len(seeds)))
 
 
 def running_mean_losses() -> Planted:
