@@ -17,9 +17,14 @@ trace/replica_N.npz for each replica:
     pseudodata             (points,), never rotated; ordered by groups, of lengths group_sizes
     tr_mask                (points,), true for the points, or eigenmodes, that count in training
     rotation, eigenvalues  (points, points) and (points,); only in the diagonal basis
+    kept, dropped_loss     only with dropout: each update's mask, (updates, x, units), and the
+                           training loss under it, (updates,)
 
 Entry k of tr_loss uses the multipliers of the update before it, so it is taken just before they
 grow if k is a multiple of 100.
+
+n3fit's dropout follows no seed, so the masks are drawn here and put in place of its own. Their
+rows are the tables' distinct x in rising order, the sum rules' grid, and then x = 1.
 
 Both programs get --no-net, but vp-setupfit still tries to fetch a missing eko unless the NNPDF
 profile lists no servers.
@@ -37,6 +42,7 @@ import numpy as np
 from ruamel.yaml import YAML
 
 _LAYERS = {"nn": "all_NNs", "prep": "preprocessing_factor"}
+_SUM_RULE_NODES = 2000
 
 
 class Trace:
@@ -64,6 +70,35 @@ class Trace:
             for label, layer in _LAYERS.items():
                 for index, weight in enumerate(weights[layer]):
                     self.arrays[f"{stage}_{label}_{index:02d}"] = np.array(weight)
+
+
+class ImposedMasks:
+    """Gives Keras's `Dropout` masks that are known. It tells n3fit's grids apart by their sizes."""
+
+    def __init__(self, x: np.ndarray, layer: Any, seed: int) -> None:
+        import keras
+        from keras import ops
+
+        nodes, rows = np.unique(x, return_inverse=True)
+        self._rows = np.concatenate([rows, len(nodes) + np.arange(_SUM_RULE_NODES + 1)])
+        self._shape = (len(nodes) + _SUM_RULE_NODES + 1, layer.output.shape[-1])
+        self._rate, self._random = layer.rate, np.random.default_rng(seed)
+        self._mask = mask = keras.Variable(np.ones((len(self._rows), self._shape[1])))
+        self.drawn: list[np.ndarray] = []
+
+        def call(inputs: Any, training: bool = False) -> Any:
+            count = ops.shape(inputs)[1]
+            first = ops.where(ops.equal(count, _SUM_RULE_NODES), len(x), 0)
+            first = ops.where(ops.equal(count, 1), len(self._rows) - 1, first)
+            own = ops.take(mask, first + ops.arange(count), axis=0)
+            return inputs * own / (1 - layer.rate) if training else inputs
+
+        layer.call = call
+        self.draw()
+
+    def draw(self) -> None:
+        self.drawn.append(self._random.random(self._shape) >= self._rate)
+        self._mask.assign(self.drawn[-1][self._rows].astype(self._mask.dtype))
 
 
 def describe_data(groups: list[dict[str, Any]]) -> dict[str, Any]:
@@ -98,22 +133,31 @@ def listen_to_data() -> None:
 
 def listen_to_training(folder: Path) -> None:
     """Make n3fit's trainer write a trace into `folder` after each replica."""
+    import keras
     from n3fit import model_trainer
     from n3fit.backends.keras_backend.callbacks import CallbackStep
 
     class Listener(CallbackStep):
-        def __init__(self, trace: Trace) -> None:
+        def __init__(self, trace: Trace, masks: ImposedMasks | None) -> None:
             super().__init__()
-            self.trace = trace
+            self.trace, self.masks = trace, masks
 
         def on_step_end(self, epoch: int, logs: Any = None) -> None:
             self.trace.observe(self.model, *(("last",) if epoch else ("step1", "last")))
+            if self.masks:
+                self.trace.history.setdefault("dropped_loss", []).append(logs["loss"])
+                self.trace.history["kept"] = self.masks.drawn.copy()
+                self.masks.draw()
 
     class RecordingTrainer(model_trainer.ModelTrainer):
         def _train_and_fit(self, model: Any, stopping: Any, **options: Any) -> None:
             trace = Trace(stopping)
             trace.observe(model, "init")
-            self.callbacks.append(Listener(trace))
+            masks, x = None, self._xgrid_generation().input.tensor_content[0, :, -1]
+            for layer in model.get_layer("PDFs").get_layer("all_NNs").get_layer("NN_0").layers:
+                if isinstance(layer, keras.layers.Dropout):
+                    masks = ImposedMasks(np.array(x), layer, self.replicas[0])
+            self.callbacks.append(Listener(trace, masks))
             super()._train_and_fit(model, stopping, **options)
             (replica,), (seed,), (groups,) = self.replicas, self._nn_seeds, self.exp_info
             arrays: dict[str, Any] = trace.history | trace.arrays | describe_data(groups)
