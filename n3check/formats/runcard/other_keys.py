@@ -194,12 +194,13 @@ def hyperopt_keys(content: dict[str, Any]) -> list[IgnoredKey]:
 def require_known(keys: list[str], section: type[Section] | None, any_key: bool) -> None:
     """Refuse to `--set` a key that nothing would read."""
     for key in keys:
-        if section is None or key in (*IGNORED, *DROPPED, *UNFOLLOWED, *UNSUPPORTED):
+        if section is None or key in (*IGNORED, *DROPPED, *UNFOLLOWED, *UNSUPPORTED, *_PLACES):
             return
         if key.isdecimal() or (section, key) == (schema.Runcard, "sum_rules"):
             continue
-        if key not in section.model_fields:
-            if any_key and not get_close_matches(key, section.model_fields, cutoff=0.82):
+        known = [name for name, field in section.model_fields.items() if not field.exclude]
+        if key not in known:
+            if any_key and not get_close_matches(key, known, cutoff=0.82):
                 return
-            raise BadInput(f"unknown key '{key}'; {suggest(key, section.model_fields)}")
+            raise BadInput(f"unknown key '{key}'; {suggest(key, known)}")
         section = subsection(section, key)
