@@ -7,12 +7,13 @@ import numpy as np
 from harness import Task, run_checks
 
 from n3check.formats.runcard.reader import content_of, load_runcard
-from n3check.formats.runcard.schema import INITIALIZERS, OPTIMIZERS
+from n3check.formats.runcard.schema import BASES, INITIALIZERS, OPTIMIZERS
 from n3check.launch.pool import Pool
 
 _ACTIVATIONS = ("tanh", "tanh", "relu", "relu", "sigmoid", "elu", "leaky_relu", "softplus")
 _LONG_EVERY = 20  # such a draw runs for over 2,000 epochs
 _AUDITED_EVERY = 7  # such a draw is trained in blocks, and audited in stages
+_NNPDF41_EVERY = 3  # such a draw may have feature scaling, a V15 of its own and dropout
 
 
 def tasks(draws: range) -> Iterator[Task]:
@@ -46,7 +47,7 @@ def draw_overrides(draw: int) -> dict[str, Any]:
     datasets = content["dataset_inputs"]
     chosen = sorted({int(random.integers(5)), *random.integers(6, size=pick(0, 1, 2)).tolist()})
     trainable = pick(True, True, False)
-    return {
+    overrides = {
         **{
             key: pick(0, *random.integers(2**31, size=4).tolist())
             for key in ("trvlseed", "nnseed", "mcseed")
@@ -73,6 +74,21 @@ def draw_overrides(draw: int) -> dict[str, Any]:
         "fitting.basis": [f | {"trainable": trainable} for f in content["fitting"]["basis"]],
         "fitting.sum_rules": pick(True, True, True, False),
     }
+    if draw % _NNPDF41_EVERY == 0:
+        basis = overrides["fitting.basis"]
+        if pick(True, True, False):
+            overrides["parameters.feature_scaling_points"] = pick(2, 5, 5, 15, 40)
+            basis = [flavour | {"largex": None} for flavour in basis]
+        name = pick("EVOL", "CCBAR_ASYMM", "CCBAR_ASYMM", "CCBAR_ASYMM_FLAVOUR")
+        like = {flavour["fl"]: flavour for flavour in basis}  # any other has the bounds of V
+        overrides |= {
+            "fitting.fitbasis": name,
+            "fitting.basis": [like.get(fl, like["v"]) | {"fl": fl} for fl in BASES[name]],
+            "fitting.sum_rules": pick(True, "ALLBUTCSR"),
+            "parameters.nodes_per_layer": [*hidden, len(BASES[name])],
+            "parameters.dropout": pick(0.0, between(0.01, 0.5)),
+        }
+    return overrides
 
 
 def check_draw(pool: Pool, draw: int) -> dict[str, Any]:
