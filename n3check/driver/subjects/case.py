@@ -34,7 +34,7 @@ class Jobs(NamedTuple):
 
 def own_backend(options: Options) -> Backend:
     if options.backend == "torch":
-        raise BadInput("the backend torch applies only to --subject n3fit; use tensorflow or jax")
+        raise BadInput("torch applies only to --subject n3fit; choose from: tensorflow, jax")
     return options.backend or default_backend()
 
 
