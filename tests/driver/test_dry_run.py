@@ -2,6 +2,7 @@
 
 import pytest
 from in_process import n3check
+from support import BASIC
 
 CARD = "fitting: {}\ntrial_specs: {hyperscan: a}\nparameters: {threshold_chi2: 3}\n"
 SCAN = "kfold: {partitions: [a]}\nhyperscan_config: {a: 1}\n"
@@ -46,6 +47,16 @@ def test_what_cannot_run_is_refused(run, text, options, message):
 def test_a_dry_run_refuses_what_the_run_would(options):
     assert n3check("run", "quick.yml", "--dry-run").status == 0
     assert n3check("run", "quick.yml", "--dry-run", *options).status == 2
+
+
+def test_every_refused_and_ignored_key_is_listed_at_once(tmp_path):
+    text = BASIC.replace("layer_type: dense", "layer_type: dense_per_flavour")
+    (tmp_path / "card.yml").write_text(f"{text}\nfiatlux: {{a: 1}}\nnnsead: 1\nnorm_threshold: 4\n")
+    ended = n3check("run", tmp_path / "card.yml", "--dry-run", "--set", "parameters.epochs=0")
+    keys = [line.replace(":", "").split()[:2] for line in ended.text.splitlines()[1:]]
+    refused = ["fiatlux", "nnsead", "parameters.epochs", "parameters.layer_type"]
+    assert ended.status == 2
+    assert keys == [*(["refused", key] for key in refused), ["ignored", "norm_threshold"]]
 
 
 def test_dense_per_flavour_cannot_be_stacked(run):

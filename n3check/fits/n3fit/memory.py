@@ -14,7 +14,9 @@ _KNOWN: dict[Hashable, Any] = {}
 
 
 def _of_cuts(commondata: Any, rules: Any) -> Hashable:
-    return commondata.name, repr([(rule.rule_string, rule.theory_params) for rule in rules])
+    """A closure test reads its own file of data under the same name."""
+    files = [str(getattr(commondata, name, "")) for name in ("datafile", "metadata")]
+    return commondata.name, *files, repr([(r.rule_string, r.theory_params) for r in rules])
 
 
 def _of_predictions(dataset: Any, pdf: Any) -> Hashable:

@@ -126,20 +126,33 @@ def review(
     content: Any, section: type[Section] = schema.Runcard, path: str = ""
 ) -> Iterator[IgnoredKey]:
     """Raise `BadInput` for a key that must not be ignored; yield those worth a word."""
+    for found in survey(content, section, path):
+        if isinstance(found, BadInput):
+            raise found
+        yield found
+
+
+def survey(
+    content: Any, section: type[Section] = schema.Runcard, path: str = ""
+) -> Iterator[IgnoredKey | BadInput]:
+    """Every key that the schema does not hold and that is worth a word, or a refusal."""
     if isinstance(content, list) and path:
         for index, item in enumerate(content):
             if isinstance(item, dict):
-                yield from review(item, section, f"{path[:-1]}[{index}].")
+                yield from survey(item, section, f"{path[:-1]}[{index}].")
     elif isinstance(content, dict):
         for key, value in content.items():
             if (section, key) == (schema.Runcard, "sum_rules"):
                 if isinstance(fitting := content.get("fitting"), dict) and key in fitting:
                     yield IgnoredKey(key, "dropped")
             elif key not in section.model_fields:
-                if kind := _other_key(str(key), value, section, f"{path}{key}"):
-                    yield IgnoredKey(f"{path}{key}", kind)
+                try:
+                    if kind := _other_key(str(key), value, section, f"{path}{key}"):
+                        yield IgnoredKey(f"{path}{key}", kind)
+                except BadInput as refusal:
+                    yield refusal
             elif inner := subsection(section, key):
-                yield from review(value, inner, f"{path}{key}.")
+                yield from survey(value, inner, f"{path}{key}.")
 
 
 def _other_key(key: str, value: Any, section: type[Section], path: str) -> Kind | None:

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from n3check.core import limits
 from n3check.core.environment import PACKAGE
 from n3check.core.errors import BadInput, suggest
-from n3check.formats.runcard.other_keys import IgnoredKey, require_known, review
+from n3check.formats.runcard.other_keys import IgnoredKey, require_known, review, survey
 from n3check.formats.runcard.schema import Runcard
 from n3check.formats.runcard.section import Section
 from n3check.formats.runcard.yaml_text import parse_yaml
@@ -62,6 +62,17 @@ def load_runcard(
         return LoadedRuncard.of(path, content, own_subject=True)
 
 
+def objections(content: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """All that n3check's own fit refuses in a runcard, and all that it ignores."""
+    found = list(survey(content))
+    refused = [str(own) for own in found if isinstance(own, BadInput)]
+    try:
+        Runcard.model_validate(content)
+    except ValidationError as error:
+        refused += map(_explain, error.errors())
+    return refused, [own.note for own in found if isinstance(own, IgnoredKey)]
+
+
 def _saved_weights_at_hand(card: Runcard, beside: Path) -> Iterator[tuple[str, str]]:
     """As absolute paths, so that a worker or a reproducer finds them from any folder."""
     for key in ("load", "load_weights_from_fit"):
@@ -92,7 +103,7 @@ def blaming(path: Path | str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        raise BadInput(f"{path}: {_explain(error)}") from None
+        raise BadInput(f"{path}: {_explain(error.errors()[0])}") from None
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
@@ -203,19 +214,19 @@ def _replaced(node: Any, keys: list[str], value: Any) -> Any:
     return node | {key: _replaced(node.get(key), rest, value)}
 
 
-def _explain(error: ValidationError) -> str:
-    first = error.errors()[0]
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
-    if first["type"] == "missing":
+def _explain(error: Any) -> str:
+    """One of pydantic's errors."""
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
+    if error["type"] == "missing":
         problem = "is missing"
-    elif first["type"] == "value_error":
-        problem = first["msg"].removeprefix("Value error, ")
-    elif first["type"] == "too_short":
+    elif error["type"] == "value_error":
+        problem = error["msg"].removeprefix("Value error, ")
+    elif error["type"] == "too_short":
         problem = "must not be empty"
     else:
         wanted = {"model_type": "must hold keys and values", "bool_type": "must be true or false"}
-        message = wanted.get(first["type"], first["msg"].replace("Input should", "must"))
-        value = first["input"]
+        message = wanted.get(error["type"], error["msg"].replace("Input should", "must"))
+        value = error["input"]
         shown = {list: "a list", dict: "a section", type(None): "empty"}.get(type(value))
         problem = f"{message}, not {shown or repr(value)[:60]}"
     return f"{key[1:]}: {problem}" if key else problem
