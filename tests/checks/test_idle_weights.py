@@ -1,5 +1,7 @@
 """Weights on which no loss depends move on rounding noise, and the rest is still judged."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -28,7 +30,8 @@ def build(rate=0.01):
     return model
 
 
-def too_fast(seeds):
+def towers(seeds, rate):
+    """The same loss in another order, so that the two sides round differently."""
     import keras
     from keras import ops
 
@@ -37,24 +40,27 @@ def too_fast(seeds):
         keras.utils.set_random_seed(seed)
         outputs.append(build()(inputs))
     model = keras.Model(inputs, ops.stack(outputs, axis=1))
-    model.compile(build(0.0101).optimizer, lambda y, p: 2 * first_output_centred(y, p))
+    model.compile(build(rate).optimizer, lambda y, p: 2 * first_output_centred(3 * y, 3 * p) / 9)
     return model
 
 
-def losses(**options):
-    models = n3check.Models(build, X, Y, epochs=12, batch_size=24, seeds=(1, 2), **options)
+def losses(rate):
+    models = n3check.Models(
+        build, X, Y, epochs=12, batch_size=24, seeds=(1, 2), stacked=partial(towers, rate=rate),
+        replica_weights=lambda model, index: model.layers[1 + index].weights,
+    )  # fmt: skip
     (result,) = n3check.check(models, checks="losses", overrides={"n3check.diagnose": False}).checks
     return result
 
 
 def test_only_the_number_that_cancels_is_left_out():
-    result = losses()
+    result = losses(0.01)
     assert (result.status, result.details["unchecked"]) == ("pass", 0), result.summary
     (entry,) = (entry for entry in result.account if entry.fate == "left out")
     assert "1 of the 2 numbers of dense_1/bias" in entry.what
 
 
 def test_an_error_of_1_percent_in_the_other_updates_is_still_caught():
-    result = losses(stacked=too_fast, replica_weights=lambda m, index: m.layers[1 + index].weights)
+    result = losses(0.0101)
     assert (result.status, result.divergence.quantity) == ("fail", "update dense_0/kernel")
     assert result.divergence.subject / result.divergence.reference == pytest.approx(1.01, abs=1e-3)

@@ -95,8 +95,9 @@ def new_variable(values: np.ndarray) -> Any:
 def build(optimizer: Any, weights: Sequence[Any]) -> None:
     """Keras 2's Nadam counts the traces of its step, and `fit` traces an unbuilt one twice."""
     optimizer.build(list(weights))
-    if hasattr(optimizer, "_u_product_counter"):
-        optimizer._u_product_counter = 1 + len(weights)
+    if KERAS_2:
+        zeros = [(_library.zeros_like(weight), weight) for weight in weights]
+        compiled(lambda: optimizer.apply_gradients(zeros)).get_concrete_function()
 
 
 def counters(optimizer: Any) -> list[Any]:
@@ -139,8 +140,11 @@ class ObservedStep:
         self._model, self._update = model, update
         self._data = x, list(model.target_tensors)
         self._metrics: list[Any] | None = None
+        if NAME == "jax" or KERAS_2:
+            # The loss makes variables, which `jit` cannot, and for which Keras 2 traces twice.
+            model.compute_loss(x, self._data[1], model(x))
+            model.reset_metrics()
         if NAME == "jax":
-            model.compute_loss(x, self._data[1], model(x))  # makes variables, as `jit` cannot
             self._step = _library.jit(self._stateless)
         else:
             self._step = compiled(lambda scales: self._observed(scales, self._data)[:2])
@@ -187,10 +191,9 @@ class ObservedStep:
             elif self._update:
                 apply(scaled, weights)
 
-        traces = {"_u_product_counter": 1 + len(weights)} if KERAS_2 else {}  # as in `build`
         with (
             _shadowed(model, compute_metrics=see_terms),
-            _shadowed(optimizer, **{name: see_gradients}, **traces),
+            _shadowed(optimizer, **{name: see_gradients}),
         ):
             result = model.train_step(*arguments)
         return seen["terms"], seen["gradients"], result

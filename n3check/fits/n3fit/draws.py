@@ -1,5 +1,6 @@
 """The random numbers of n3fit's dropout, which follow no replica's seed."""
 
+import keras
 import numpy as np
 
 from n3check.fits.model import assign
@@ -20,15 +21,16 @@ class Draws:
         self.separate = len(set(map(id, layers.values()))) == len(layers) and all(
             hasattr(layer, "seed_generator") for layer in layers.values()
         )
+        self._tied = tied and self.separate
+        for layer in layers.values() if self._tied and backend.NAME == "torch" else ():
+            # There Keras passes an unseeded generator by, and a built layer takes no new one.
+            vars(layer)["seed_generator"] = keras.random.SeedGenerator(0)
         self._states = {
             key: layer.seed_generator.state
             for key, layer in layers.items()
             if hasattr(layer, "seed_generator")
         }
-        self._tied = tied and self.separate
         self.first = self.now()
-        for layer in layers.values() if self._tied else ():
-            layer.seed_generator._initial_seed = 0  # without one, PyTorch would pass it by
 
     @property
     def own_seeds(self) -> dict[int, str]:

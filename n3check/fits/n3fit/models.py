@@ -47,6 +47,7 @@ class Models:
             self._outputs = list(self.model.output_names)
         self.terms = [f"{kinds.get(name, 'chi2')} {name}" for name in self._outputs]
         self.dtype = backend.to_numpy(self.model.trainable_weights[0]).dtype.name
+        backend.build(self.model.optimizer, self.model.trainable_weights)
         self._first_multipliers = [backend.to_numpy(own).item() for own in self.multipliers]
 
     # A replica's network

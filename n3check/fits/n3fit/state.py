@@ -30,7 +30,6 @@ def common_layout(layouts: Iterable[Layout]) -> Layout:
 class State:
     def __init__(self, models: Models, given: Layout | None) -> None:
         self._models, trained = models, models.model.trainable_weights
-        backend.build(models.model.optimizer, trained)
         owners = backend.moments(models.model.optimizer, trained)
         moments = dict(zip(map(id, trained), owners, strict=True))
         self._weights = [models.weights(slot) for slot in range(len(models.replicas))]
