@@ -163,7 +163,9 @@ def test_a_gradient_whose_terms_cancel_may_be_summed_in_any_order():
     # Only in workers do the two sides have different matrix kernels.
     with Pool() as pool, open_sides(pool, case, case.problem(pool, print)) as sides:
         result = run_check("losses", sides)
-        assert (result.status, result.details["unchecked"]) == ("pass", 0), result.divergence
+        assert result.status == "pass", result.divergence
+        # Whether another replica's noise just reaches the cap depends on the processor.
+        assert 467 not in [place["replica"] for place in result.details["first_unchecked"]]
 
         step = sides.trace.replicas[467].steps[1]
         reference = sides.reference_step(467, 1, step)
