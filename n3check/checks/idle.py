@@ -25,7 +25,7 @@ Reference = Callable[[Twin | None], Step]
 
 
 class IdleWeights:
-    """A weight is idle at a step if twins update it differently, and moving it changes no loss."""
+    """A weight is idle at a step if rounding shakes it, and moving it changes no loss."""
 
     def __init__(self, sides: Sides) -> None:
         self._sides, self._found = sides, dict[int, np.ndarray]()
@@ -45,7 +45,8 @@ class IdleWeights:
         idle = known if known is not None and is_idle(known) else None
         used = judge if idle is None else judge.without(idle)
         judgement = used(step, reference)
-        if judgement.status == "unchecked" and not self._sides.fixed:
+        of_gradient = judgement.mismatch and judgement.mismatch.quantity.kind is Kind.GRADIENT
+        if (judgement.status == "unchecked" or of_gradient) and not self._sides.fixed:
             found = [*self._search(step, reference, is_idle), *([] if idle is None else [idle])]
             # A network that has blown up may depend on nothing. Its steps stay unchecked.
             if found and (marked := np.any(found, axis=0)).mean() < 0.5:
@@ -77,11 +78,13 @@ class IdleWeights:
 
         if not np.isfinite(plain := update(None)).all():
             return
-        noise = np.max([abs(update(t) - plain) for t in CLOSE_TWINS if t.ulps], axis=0)
+        twins, norms = [twin for twin in CLOSE_TWINS if twin.ulps], reference(None).gradient_norms
+        noise = np.max([abs(update(twin) - plain) for twin in twins], axis=0)
+        scatter = np.max([abs(reference(twin).gradient_norms - norms) for twin in twins], axis=0)
         most = CAP[self._sides.training.dtype] * np.linalg.norm(plain) / MULTIPLE
-        for name in layout.trainable:
+        for name, is_noise in zip(layout.trainable, MULTIPLE * scatter > norms, strict=True):
             places = np.r_[layout.slices[name]]
-            if not np.linalg.norm(noise[places]) > most:
+            if not (is_noise or np.linalg.norm(noise[places]) > most):
                 continue
             if is_idle(marking(places)):
                 yield marking(places)
