@@ -13,6 +13,7 @@ from n3check.checks.numerics.tolerance import CAP, CLOSE_TWINS, MULTIPLE, Judgem
 from n3check.checks.sides import Sides
 from n3check.core.account import Entry, left_out
 from n3check.core.quantity import Kind
+from n3check.core.rounding import FLOOR
 from n3check.probe.plan import Twin
 from n3check.probe.trace import Step
 
@@ -38,22 +39,26 @@ class IdleWeights:
         tests = iter(range(_MOST_TESTS))
 
         def is_idle(marked: np.ndarray) -> bool:
-            within = next(tests, None) is not None and _is_modest(step, reference(None), marked)
+            within = next(tests, None) is not None
             return within and self._changes_no_loss(judge, replica, epoch, step, reference, marked)
 
         known = self._found.get(replica)
         idle = known if known is not None and is_idle(known) else None
         used = judge if idle is None else judge.without(idle)
         judgement = used(step, reference)
-        of_gradient = judgement.mismatch and judgement.mismatch.quantity.kind is Kind.GRADIENT
-        if (judgement.status == "unchecked" or of_gradient) and not self._sides.fixed:
+        mismatch = judgement.mismatch
+        if mismatch and mismatch.quantity.kind not in _LOSSES and not self._sides.fixed:
             found = [*self._search(step, reference, is_idle), *([] if idle is None else [idle])]
             # A network that has blown up may depend on nothing. Its steps stay unchecked.
             if found and (marked := np.any(found, axis=0)).mean() < 0.5:
                 self._found[replica] = idle = marked
                 used = judge.without(idle)
                 judgement = used(step, reference)
-        self._steps += idle is not None
+        if idle is not None and judgement.status == "equal":
+            self._steps += 1
+            if not _is_modest(step, reference(None), idle):  # harmless, but not shown to be noise
+                plain = judge(step, reference)
+                judgement = plain._replace(status="unchecked") if plain.mismatch else plain
         return used, judgement
 
     def _search(
@@ -82,7 +87,9 @@ class IdleWeights:
         noise = np.max([abs(update(twin) - plain) for twin in twins], axis=0)
         scatter = np.max([abs(reference(twin).gradient_norms - norms) for twin in twins], axis=0)
         most = CAP[self._sides.training.dtype] * np.linalg.norm(plain) / MULTIPLE
-        for name, is_noise in zip(layout.trainable, MULTIPLE * scatter > norms, strict=True):
+        floor = FLOOR[self._sides.training.dtype] * np.linalg.norm(norms.astype(float))
+        noisy = norms <= np.maximum(MULTIPLE * scatter, floor)
+        for name, is_noise in zip(layout.trainable, noisy, strict=True):
             places = np.r_[layout.slices[name]]
             if not (is_noise or np.linalg.norm(noise[places]) > most):
                 continue

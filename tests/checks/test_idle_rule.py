@@ -5,7 +5,6 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 
 from n3check.checks.idle import IdleWeights
 from n3check.checks.numerics.step import StepJudge
@@ -47,6 +46,9 @@ def test_a_gradient_that_is_only_noise_may_differ():
     assert status() == "equal"
 
 
-@pytest.mark.parametrize("change", [{"coupling": 1e-6}, {"jump": 1.0}])
-def test_but_not_if_a_loss_depends_on_its_weight_or_that_jumps(change):
-    assert status(**change) == "different"
+def test_but_not_if_a_loss_depends_on_its_weight():
+    assert status(coupling=1e-6) == "different"
+
+
+def test_a_step_of_noise_may_differ_where_no_twin_moves_and_a_leap_is_unchecked():
+    assert (status(jump=1e-3), status(jump=1.0)) == ("equal", "unchecked")

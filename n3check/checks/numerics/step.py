@@ -139,8 +139,8 @@ class StepJudge:
         sizes = np.hypot.reduceat(abs(weights.astype(float)), starts)
         allowance = self._underflow.copy()
         if self._idle_gradients.any():  # such a gradient is what rounding leaves of the others
-            whole = np.hypot.reduce(np.nan_to_num(step.gradient_norms.astype(float)))
-            allowance += self._idle_gradients * FLOOR[self._number.dtype.name] * whole
+            norms = np.nan_to_num(step.gradient_norms.astype(float), posinf=0)
+            allowance[self._idle_gradients] += FLOOR[self._number.dtype.name] * norms.max()
         allowance[self._updates] += 2 * float(self._number.eps) * sizes * self._trains
         return allowance
 
