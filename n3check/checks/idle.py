@@ -5,6 +5,7 @@ Such a weight's gradient is rounding noise, which an optimizer like Adam turns i
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -37,10 +38,11 @@ class IdleWeights:
     ) -> tuple[StepJudge, Judgement]:
         """Returns the judge that has decided, too."""
         tests = iter(range(_MOST_TESTS))
+        effect = partial(self._effect_on_losses, judge, replica, epoch, step, reference)
 
         def is_idle(marked: np.ndarray) -> bool:
             within = next(tests, None) is not None
-            return within and self._changes_no_loss(judge, replica, epoch, step, reference, marked)
+            return within and effect(marked) == "equal"
 
         known = self._found.get(replica)
         idle = known if known is not None and is_idle(known) else None
@@ -48,12 +50,22 @@ class IdleWeights:
         judgement = used(step, reference)
         mismatch = judgement.mismatch
         if mismatch and mismatch.quantity.kind not in _LOSSES and not self._sides.fixed:
-            found = [*self._search(step, reference, is_idle), *([] if idle is None else [idle])]
+            with np.errstate(all="ignore"):
+                found = [*self._search(step, reference, is_idle), *([] if idle is None else [idle])]
             # A network that has blown up may depend on nothing. Its steps stay unchecked.
             if found and (marked := np.any(found, axis=0)).mean() < 0.5:
                 self._found[replica] = idle = marked
                 used = judge.without(idle)
                 judgement = used(step, reference)
+        if (found_wrong := judgement.failure) and found_wrong.quantity.kind not in _LOSSES:
+            # Where rounding shakes the losses too, a weight that was idle before may still be.
+            layout = self._sides.reference.layout()
+            own = np.zeros(layout.weight_count, bool)
+            own[layout.slices[layout.weight_of(found_wrong.quantity.name)]] = True
+            seen = any(earlier[own].any() for earlier in self._found.values())
+            if seen and effect(own) != "different":
+                rest = judge.without(own if idle is None else own | idle)(step, reference)
+                judgement = rest if rest.failure else judgement._replace(status="unchecked")
         if idle is not None and judgement.status == "equal":
             self._steps += 1
             if not _is_modest(step, reference(None), idle):  # harmless, but not shown to be noise
@@ -98,7 +110,7 @@ class IdleWeights:
             elif len(shaken := places[noise[places] > most / len(places) ** 0.5]) > 0:
                 yield from among(shaken)
 
-    def _changes_no_loss(
+    def _effect_on_losses(
         self,
         judge: StepJudge,
         replica: int,
@@ -106,14 +118,15 @@ class IdleWeights:
         step: Step,
         reference: Reference,
         marked: np.ndarray,
-    ) -> bool:
+    ) -> str:
+        """The status of the losses once the marked numbers have been moved."""
         random, shift = np.random.default_rng(epoch), np.zeros_like(step.before)
         shift[: len(marked)] = marked * _SHIFT * random.uniform(0.5, 1.5, len(marked))
         moved = replace(step, before=step.before + shift, after=step.after + shift)
         taken = self._sides.reference_step(replica, epoch, moved)(None)
         losses = [own for own in judge.quantities.names if own.kind in _LOSSES]
         finite = np.isfinite([taken.losses.training, taken.losses.validation]).all()
-        return bool(finite) and judge(taken, reference, losses).status == "equal"
+        return judge(taken, reference, losses).status if finite else "unchecked"
 
     def account(self) -> Iterator[Entry]:
         if not self._found:
