@@ -97,7 +97,8 @@ def build(optimizer: Any, weights: Sequence[Any]) -> None:
     optimizer.build(list(weights))
     if KERAS_2:
         zeros = [(_library.zeros_like(weight), weight) for weight in weights]
-        compiled(lambda: optimizer.apply_gradients(zeros)).get_concrete_function()
+        step: Any = compiled(lambda: optimizer.apply_gradients(zeros))
+        step.get_concrete_function()
 
 
 def counters(optimizer: Any) -> list[Any]:
