@@ -9,6 +9,7 @@ from pathlib import Path
 from hypothesis import HealthCheck, settings
 
 from n3check.checks.sides import Sides
+from n3check.checks.suite import run_check
 from n3check.fits.pdf.problem import PdfProblem
 from n3check.fits.pdf.source import load_data
 from n3check.formats.runcard.reader import SHIPPED, load_runcard
@@ -63,6 +64,14 @@ def sides_of(problem, reference=None, subject=None, **options):
         replicas=tuple(problem.card.n3check.replicas),
         **{"audit_steps": 10_000} | options,
     )
+
+
+def assert_agreement(problem):
+    sides = sides_of(problem)
+    for name in ("inputs", "losses"):
+        result = run_check(name, sides)
+        assert result.status == "pass", result
+    return sides
 
 
 class Altered:

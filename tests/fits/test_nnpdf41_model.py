@@ -5,7 +5,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from support import problem_of, sides_of
+from support import assert_agreement, problem_of, sides_of
 
 from n3check.checks.suite import run_check
 from n3check.core.errors import BadInput
@@ -136,14 +136,6 @@ def test_weights_of_another_network_or_too_few_replicas_are_refused(tmp_path, sa
         problem_of("quick.yml", {"load_weights_from_fit": saved_fit[0]})
 
 
-def agreeing(problem):
-    sides = sides_of(problem)
-    for name in ("inputs", "losses"):
-        result = run_check(name, sides)
-        assert result.status == "pass", result
-    return sides
-
-
 @pytest.mark.keras
 def test_each_replica_starts_from_its_own_saved_weights(saved_fit):
     folder, layers = saved_fit
@@ -155,7 +147,7 @@ def test_each_replica_starts_from_its_own_saved_weights(saved_fit):
 
 @pytest.mark.keras
 def test_both_sides_agree_on_all_features_in_a_stack_that_is_trained_in_blocks():
-    sides = agreeing(problem_of("nnpdf41.yml", SHORT | {"n3check.replicas": "3-9"}))
+    sides = assert_agreement(problem_of("nnpdf41.yml", SHORT | {"n3check.replicas": "3-9"}))
     assert not [name for name in sides.trace.layout.trainable if name.startswith("beta")]
 
 
@@ -172,6 +164,6 @@ def test_both_sides_agree_on_the_other_bases_with_a_v15(name, rules):
         "parameters.nodes_per_layer.2": len(BASES[name]),
         "double_precision": True,
     }
-    sides = agreeing(problem_of("nnpdf41.yml", SHORT | keys))
+    sides = assert_agreement(problem_of("nnpdf41.yml", SHORT | keys))
     invariants = sides.trace.replicas[3].invariants
     assert ("valence sum rule v15" in invariants) == (rules != "ALLBUTCSR")

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import problem_of, sides_of
+from support import assert_agreement, problem_of
 
-from n3check.checks.suite import run_check
 from n3check.fits.pdf.covariance import build_groups
 from n3check.fits.stacked.fit import StackedFit
 from n3check.formats.bundle import OPERANDS, Observable
@@ -41,14 +40,6 @@ OPTIONS = {
     "RMSprop": {"dataset_inputs.0.frac": 1, "dataset_inputs.1.frac": 1},
     "Adam": {"separate_multiplicative": True, "dataset_inputs.0.weight": 3},
 }
-
-
-def assert_agreement(problem):
-    sides = sides_of(problem)
-    for name in ("inputs", "losses"):
-        result = run_check(name, sides)
-        assert result.status == "pass", result
-    return sides
 
 
 def test_the_shipped_runcards_cover_the_other_optimizers():
