@@ -14,6 +14,8 @@ that it logs, which is a difference of running means and so loses digits after a
 import argparse
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -41,10 +43,12 @@ def differences(folder: Path) -> dict[int, dict[str, float]]:
     if not recorded:
         sys.exit(f"{folder}: holds no trace/replica_N.npz")
     problem = problem_of(str(folder / "filter.yml"), {"n3check.replicas": sorted(recorded)})
-    job = Job(problem, "sequential", "tensorflow")
+    job, found = Job(problem, "sequential", "tensorflow"), {}
     with Worker(job) as worker:
-        fit = worker.fit(job, Reference)
-        return {n: _replica_differences(problem, fit, n, recorded[n]) for n in sorted(recorded)}
+        for own, numbers in groupby(sorted(recorded), problem.of_replica):  # trial by trial
+            fit = worker.fit(replace(job, problem=own), Reference)
+            found |= {n: _replica_differences(own, fit, n, recorded[n]) for n in numbers}
+    return found
 
 
 def _replica_differences(

@@ -1,19 +1,24 @@
 """Check right fits drawn at random, and count the false alarms. `untested` is one too."""
 
+import json
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from harness import Task, run_checks
 
+from n3check.formats.runcard.parameters import INITIALIZERS, OPTIMIZERS, SharedParameters
 from n3check.formats.runcard.reader import content_of, load_runcard
-from n3check.formats.runcard.schema import BASES, INITIALIZERS, OPTIMIZERS
+from n3check.formats.runcard.schema import BASES
 from n3check.launch.pool import Pool
 
 _ACTIVATIONS = ("tanh", "tanh", "relu", "relu", "sigmoid", "elu", "leaky_relu", "softplus")
 _LONG_EVERY = 20  # such a draw runs for over 2,000 epochs
 _AUDITED_EVERY = 7  # such a draw is trained in blocks, and audited in stages
 _NNPDF41_EVERY = 3  # such a draw may have feature scaling, a V15 of its own and dropout
+_TRIALS_EVERY = 5  # the draw after such a one takes its settings from two or three trials
 
 
 def tasks(draws: range) -> Iterator[Task]:
@@ -91,9 +96,38 @@ def draw_overrides(draw: int) -> dict[str, Any]:
     return overrides
 
 
+def with_trials(draw: int, scan: Path) -> dict[str, Any]:
+    """The draw's own settings are one trial, and those of other draws are the others."""
+    overrides, count = draw_overrides(draw), 2 + draw % 2
+    *_, outputs = overrides["parameters.nodes_per_layer"]
+    trials = []
+    for loss, own in enumerate(draw_overrides(draw + 1000 * k) for k in range(count)):
+        values = {
+            "optimizer": own["parameters.optimizer"],
+            "epochs": min(own["parameters.epochs"], overrides["parameters.epochs"]),
+            "stopping_patience": own["parameters.stopping_patience"],
+            "positivity": {"initial": 10.0**loss},
+            "nodes_per_layer": [*own["parameters.nodes_per_layer"][:-1], outputs],
+            "activation_per_layer": own["parameters.activation_per_layer"][0],
+            "initializer": own["parameters.initializer"],
+            "layer_type": "dense",
+            "dropout": own.get("parameters.dropout", 0.0),
+        }
+        trials.append({"state": 2, "result": {"loss": loss}, "misc": {"space_vals": values}})
+    (folder := scan / "nnfit" / "replica_1").mkdir(parents=True)
+    (folder / "tries.json").write_text(json.dumps(trials))
+    parameters = content_of(load_runcard("basic.yml", overrides).card)["parameters"]
+    return {key: value for key, value in overrides.items() if not key.startswith("parameters")} | {
+        "parameters": {k: v for k, v in parameters.items() if k in SharedParameters.model_fields},
+        "trial_specs": {"hyperscan": str(scan), "thermalization": 0, "number_of_trials": count},
+    }
+
+
 def check_draw(pool: Pool, draw: int) -> dict[str, Any]:
-    overrides = draw_overrides(draw)
-    report = run_checks(pool, "basic.yml", overrides)
+    with tempfile.TemporaryDirectory() as scan:
+        trials = draw % _TRIALS_EVERY == 1
+        overrides = with_trials(draw, Path(scan)) if trials else draw_overrides(draw)
+        report = run_checks(pool, "basic.yml", overrides)
     (losses,) = (check.details for check in report.checks if check.name == "losses")
     stops = [replica["stop_epoch"] or 0 for replica in report.about.get("replicas", [])]
     return {

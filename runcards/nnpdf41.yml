@@ -1,6 +1,6 @@
 description: >
   NNPDF4.1's model: feature scaling, a charm asymmetry whose V15 is left free, dropout, fixed
-  exponents and the diagonal split.
+  exponents, the diagonal split, and replicas that take their settings from two trials of a scan.
 
 n3check:
   data: toy-lo  # built in: real measurements with toy tables, for testing and not for physics
@@ -17,17 +17,15 @@ mcseed: 43
 genrep: true
 diagonal_frac: 0.75
 
+trial_specs:
+  hyperscan: toy-scan  # beside this file; its trials are made up
+  thermalization: 1
+  number_of_trials: 2  # even replicas get Nadam and dropout, odd ones Adam and one hidden layer
+
 parameters:
-  nodes_per_layer: [12, 10, 9]
-  activation_per_layer: [tanh, tanh, linear]
-  initializer: glorot_normal
-  dropout: 0.05
   feature_scaling_points: 5
-  optimizer: {optimizer_name: Nadam, learning_rate: 5.0e-3, clipnorm: 6.0e-6}
-  epochs: 120
-  stopping_patience: 0.2
   threshold_chi2: 1.0e+3
-  positivity: {initial: 100, threshold: 1.0}
+  positivity: {threshold: 1.0}
   integrability: {initial: 10}
 
 fitting:

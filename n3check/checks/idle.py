@@ -101,10 +101,12 @@ class IdleWeights:
         most = CAP[self._sides.training.dtype] * np.linalg.norm(plain) / MULTIPLE
         floor = FLOOR[self._sides.training.dtype] * np.linalg.norm(norms.astype(float))
         noisy = norms <= np.maximum(MULTIPLE * scatter, floor)
-        for name, is_noise in zip(layout.trainable, noisy, strict=True):
+        for name, norm, is_noise in zip(layout.trainable, norms, noisy, strict=True):
             places = np.r_[layout.slices[name]]
             if not (is_noise or np.linalg.norm(noise[places]) > most):
                 continue
+            if not (norm or plain[places].any() or (step.after - step.before)[places].any()):
+                continue  # as in a layer that only other replicas have
             if is_idle(marking(places)):
                 yield marking(places)
             elif len(shaken := places[noise[places] > most / len(places) ** 0.5]) > 0:

@@ -47,12 +47,14 @@ def unlike(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Unlike:
 
 
 def unlike_settings(sides: Sides) -> dict[int, Unlike]:
-    """For each replica that has any, where both sides tell their settings."""
+    """For each replica that has any, among the settings that the reference tells."""
     if not sides.starts[sides.replicas[0]].settings:
         return {}
     pairs = zip(sides.starts.items(), sides.reference.start(sides.replicas).values(), strict=True)
     found = {
-        n: unlike(ours.settings or {}, own.settings) for (n, ours), own in pairs if own.settings
+        n: unlike({key: (ours.settings or {}).get(key) for key in own.settings}, own.settings)
+        for (n, ours), own in pairs
+        if own.settings
     }
     return {number: own for number, own in found.items() if own}
 

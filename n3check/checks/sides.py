@@ -154,7 +154,14 @@ class Sides:
     def optimizer_bias(self) -> float:
         if self.same_platform:
             return 0.0
-        return optimizer_bias(self.stock.probe_optimizer(), self.reference.probe_optimizer())
+        kinds: dict[str, tuple[int, ...]]
+        kinds = {repr(self.problem.training_of(n).optimizer): (n,) for n in self.replicas}
+        if list(kinds) == [repr(self.problem.training_of(1).optimizer)]:
+            kinds = {"": ()}  # an older commit's worker takes no replica
+        return max(
+            optimizer_bias(self.stock.probe_optimizer(*n), self.reference.probe_optimizer(*n))
+            for n in kinds.values()
+        )
 
     @property
     def shared_weights(self) -> dict[int, np.ndarray]:

@@ -130,5 +130,5 @@ class Reference(Fit, Protocol):
     def results(self, replica: int, weights: np.ndarray, twin: Twin | None) -> dict[str, float]:
         """What a fit that returns these weights reports."""
 
-    def probe_optimizer(self) -> np.ndarray:
-        """What the stock optimizer does with fixed gradients: (steps, quantities, values)."""
+    def probe_optimizer(self, replica: int = 1) -> np.ndarray:
+        """What its stock optimizer does with fixed gradients: (steps, quantities, values)."""

@@ -1,9 +1,9 @@
 """What to train, how, and where. A job is all that a worker process is told."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from n3check.probe.training import Mode, Trainable
 
@@ -60,6 +60,26 @@ class Modelled(Problem, Protocol):
     @property
     def models(self) -> dict[Mode, str]:
         """The model class of each mode, as `module:name`."""
+
+
+@runtime_checkable
+class Varied(Protocol):
+    """A modelled problem whose replicas may have unlike models, on the same data."""
+
+    @property
+    def examples(self) -> Sequence[int]:
+        """A replica of each model and of each optimizer."""
+
+    def of_replica(self, replica: int) -> Modelled:
+        """What its model is built from. Replicas with one model get the same object."""
+
+
+def examples(problem: Modelled) -> Sequence[int]:
+    return problem.examples if isinstance(problem, Varied) else (1,)
+
+
+def of_replica(problem: Modelled, replica: int) -> Modelled:
+    return problem.of_replica(replica) if isinstance(problem, Varied) else problem
 
 
 class Swap(Protocol):

@@ -64,7 +64,10 @@ class Model(Protocol):
 
 
 class StackedModel(Model, Protocol):
-    """Built from a problem and its replicas. Weights and losses lead with the replica axis."""
+    """Weights and losses lead with the replica axis.
+
+    It is built from a problem, its replicas, and a dictionary that all stacks of a fit share.
+    """
 
     data: dict[str, Tensor]  # all that the losses read besides the weights
     #: Keys of the data that lead with the replica axis. `losses` may get a large one as a tuple.

@@ -28,8 +28,10 @@ _MODULES = {
     "formats.checkpoint": "Checkpoint",
     "formats.runcard.options": "Options Tolerances",
     "formats.runcard.reader": "LoadedRuncard",
-    "formats.runcard.schema": "Runcard DatasetInput DataCuts Theory Optimizer Multiplier "
-    "Parameters PositivityMultiplier Flavour Fitting PenaltySet Positivity Integrability",
+    "formats.runcard.parameters": "Optimizer Multiplier PositivityMultiplier SharedParameters "
+    "Parameters Trial TrialSpecs",
+    "formats.runcard.schema": "Runcard DatasetInput DataCuts Theory Flavour Fitting PenaltySet "
+    "Positivity Integrability",
 }
 VOCABULARY = Vocabulary(RECORDS.places | places("n3check", _MODULES))
 #: By their names on the wire, the most particular first.

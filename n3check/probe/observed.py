@@ -46,8 +46,6 @@ class Stack(Protocol):
 
     def inputs(self) -> list[dict[str, np.ndarray]]: ...
 
-    def intermediates(self) -> dict[str, np.ndarray]: ...
-
 
 def plant_nan(stack: Stack, plan: Plan, epochs: int) -> None:
     """Make a replica's first weight NaN, if the plan asks for it after so many epochs' updates."""
@@ -58,6 +56,8 @@ def plant_nan(stack: Stack, plan: Plan, epochs: int) -> None:
 
 
 class WatchedStack(Stack, Protocol):
+    def intermediates(self) -> dict[str, np.ndarray]: ...
+
     def train(self, watcher: Watcher) -> Ending:
         """The whole fit, from its start."""
 
@@ -102,12 +102,6 @@ class FitOfStacks(ABC, Generic[AnyStack]):
         for replica, vector in (weights or {}).items():
             stack.set_weights(replicas.index(replica), vector)
         return dict(zip(replicas, map(Start, stack.inputs(), stack.state())))
-
-    def intermediates(
-        self, replica: int, states: Mapping[int, np.ndarray]
-    ) -> dict[str, np.ndarray]:
-        slot = list(states).index(replica)
-        return {name: values[slot] for name, values in self._loaded(states).intermediates().items()}
 
     def _loaded(self, states: Mapping[int, np.ndarray]) -> AnyStack:
         stack = self._stack(list(states))
@@ -155,3 +149,9 @@ class ObservedFit(FitOfStacks[WatchedStack]):
         stack = self._loaded(states)
         taken, count = stack.step(epoch), stack.layout.weight_count
         return {replica: taken.step(slot, count) for slot, replica in enumerate(states)}
+
+    def intermediates(
+        self, replica: int, states: Mapping[int, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        slot = list(states).index(replica)
+        return {name: values[slot] for name, values in self._loaded(states).intermediates().items()}

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+import numpy as np
+
 Mode = Literal["parallel", "sequential"]
 
 
@@ -32,6 +34,18 @@ class Training:
     schedule: tuple[int, ...] = ()  # epochs at which the loss changes
     global_clipnorm: bool = False  # one norm covers all of a replica's weights
     batches: int = 1  # updates in an epoch
+
+    @property
+    def told(self) -> dict[str, Any]:
+        """What a `Start` tells of it, with numbers in single precision."""
+        rate = self.optimizer["config"]["learning_rate"]
+        return {
+            "optimizer": self.optimizer["class_name"],
+            "learning_rate": float(str(np.float32(rate))),
+            "clipnorm": float(str(np.float32(self.clipnorm))),
+            "epochs": self.rule.epochs,
+            "patience": self.rule.patience,
+        }
 
 
 class SharedTraining(Protocol):

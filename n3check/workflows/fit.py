@@ -15,6 +15,7 @@ from n3check.fits.faults import find_fault
 from n3check.fits.pdf.footprint import require_memory
 from n3check.fits.pdf.problem import PdfProblem
 from n3check.fits.pdf.source import input_files
+from n3check.fits.pdf.trials import with_trials
 from n3check.formats.checkpoint import Checkpoint
 from n3check.formats.files import require_writable
 from n3check.formats.folders.destination import require_new_folder
@@ -62,6 +63,7 @@ def fit(
     if folder:
         require_new_folder(folder, filter(None, [out, checkpoint]))
         require_followed(runcard)
+    runcard = with_trials(runcard)
     bundle, planned = read_data(runcard, notify), None
     if folder:
         planned = PlannedFolder.of(folder, runcard, overridden(content, keys), bundle, theory_card)

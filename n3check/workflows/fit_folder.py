@@ -57,5 +57,5 @@ class PlannedFolder:
         weights = {n: trace.layout.unpack(replica.weights) for n, replica in trace.replicas.items()}
         with pool.fit(replace(alone, fit=EVALUATOR), Evaluator, beside=host) as evaluator:
             pdfs = evaluator.pdfs(x, weights)
-        basis, fault = self.runcard.card.fitting.basis, job.fault.name if job.fault else None
-        write_folder(FinishedFit(self.content, basis, self.scale, trace, x, pdfs, fault), self.path)
+        card, fault = self.runcard.card, job.fault.name if job.fault else None
+        write_folder(FinishedFit(self.content, card, self.scale, trace, x, pdfs, fault), self.path)

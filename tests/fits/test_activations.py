@@ -8,12 +8,12 @@ import sys
 import numpy as np
 import pytest
 
-from n3check.formats.runcard.schema import ACTIVATIONS
+from n3check.formats.runcard.parameters import ACTIVATIONS
 
 EVALUATE = """
 import json, keras, numpy as np
 from n3check.fits.pdf.keras_parts import activation
-from n3check.formats.runcard.schema import ACTIVATIONS
+from n3check.formats.runcard.parameters import ACTIVATIONS
 from n3check.fits.stacked.backend import gradients
 
 y, rows = keras.Variable(np.linspace(-3, 3, 14), dtype="float64"), {}

@@ -7,16 +7,18 @@ import numpy as np
 import pytest
 from support import assert_agreement, problem_of, sides_of
 
+import n3check
 from n3check.checks.suite import run_check
 from n3check.core.errors import BadInput
 from n3check.fits.pdf.scaling import pooled_nodes, scaled
 from n3check.fits.pdf.single_dropout import kept
 from n3check.formats.bundle import Observable, Table
-from n3check.formats.runcard.reader import SHIPPED, LoadedRuncard, load_runcard, read_content
+from n3check.formats.runcard.reader import SHIPPED, load_runcard
 from n3check.formats.runcard.schema import BASES
 from n3check.launch.worker import VOCABULARY
 
 SHORT = {"parameters.epochs": 4, "n3check.replicas": "3-4"}
+TRIALS = {"trial_specs.override.epochs": 4}
 
 
 def observable(*grids):
@@ -66,9 +68,10 @@ def test_bad_keys_are_refused(runcard, overrides, message):
 
 
 def test_dropout_is_refused_beside_n3fit_whose_masks_are_its_own():
-    path = SHIPPED / "nnpdf41.yml"
+    keys = {"parameters.dropout": 0.1, "n3check.data": None}
+    keys |= {"theory.theoryid": 700, "datacuts.t0pdfset": "any"}
     with pytest.raises(BadInput, match="--reference n3fit"):
-        LoadedRuncard.of(path, read_content(path))
+        n3check.check("basic.yml", subject="n3fit", reference="independent", overrides=keys)
 
 
 def test_a_fit_without_these_features_has_none_of_them_in_its_settings():
@@ -147,7 +150,9 @@ def test_each_replica_starts_from_its_own_saved_weights(saved_fit):
 
 @pytest.mark.keras
 def test_both_sides_agree_on_all_features_in_a_stack_that_is_trained_in_blocks():
-    sides = assert_agreement(problem_of("nnpdf41.yml", SHORT | {"n3check.replicas": "3-9"}))
+    sides = assert_agreement(
+        problem_of("nnpdf41.yml", TRIALS | {"n3check.replicas": "3,2,4,6,8,10,12"})
+    )
     assert not [name for name in sides.trace.layout.trainable if name.startswith("beta")]
 
 
@@ -161,9 +166,9 @@ def test_both_sides_agree_on_the_other_bases_with_a_v15(name, rules):
         "fitting.fitbasis": name,
         "fitting.sum_rules": rules,
         "fitting.basis": [{"fl": fl, "smallx": [0.4, 0.9]} for fl in BASES[name]],
-        "parameters.nodes_per_layer.2": len(BASES[name]),
+        "trial_specs.override.nodes_per_layer": [6, 5, len(BASES[name])],
         "double_precision": True,
     }
-    sides = assert_agreement(problem_of("nnpdf41.yml", SHORT | keys))
+    sides = assert_agreement(problem_of("nnpdf41.yml", TRIALS | keys))
     invariants = sides.trace.replicas[3].invariants
     assert ("valence sum rule v15" in invariants) == (rules != "ALLBUTCSR")

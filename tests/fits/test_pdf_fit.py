@@ -9,7 +9,8 @@ from support import assert_agreement, problem_of
 from n3check.fits.pdf.covariance import build_groups
 from n3check.fits.stacked.fit import StackedFit
 from n3check.formats.bundle import OPERANDS, Observable
-from n3check.formats.runcard.schema import BASES, OPTIMIZERS
+from n3check.formats.runcard.parameters import OPTIMIZERS
+from n3check.formats.runcard.schema import BASES
 from n3check.probe.plan import Plan
 
 pytestmark = pytest.mark.keras

@@ -16,7 +16,6 @@ from n3check.core.fit import no_progress
 from n3check.core.job import Abilities
 from n3check.fits.model import Validation
 from n3check.fits.sequential.fit import SequentialFit
-from n3check.fits.stacked.fit import StackedFit
 from n3check.formats.trace import read_trace, write_trace
 from n3check.probe.observed import Ending, ObservedFit
 from n3check.probe.plan import Plan
@@ -199,11 +198,6 @@ def test_the_audit_stays_within_the_epochs_of_each_replica():
     toy = Toy((sgd(1, epochs=5000, patience=1), sgd(1, epochs=100, patience=1)))
     audit = choose_epochs(toy, (1, 2), steps=80, step_bytes=1)
     assert max(audit[2]) < 100 < max(audit[1])
-
-
-def test_the_stacked_fit_refuses_unlike_settings():
-    with pytest.raises(BadInput, match="replicas 1 and 2 differ in: optimizer, rule"):
-        StackedFit(UNLIKE).start(REPLICAS)
 
 
 def test_the_reference_refuses_optimizers_with_unlike_moments():

@@ -23,7 +23,7 @@ from n3check.formats.folders.exportgrid import (
 from n3check.formats.folders.folder import read_folder
 from n3check.formats.folders.writer import FinishedFit, write_folder
 from n3check.formats.runcard.reader import SHIPPED, read_content
-from n3check.formats.runcard.schema import Flavour
+from n3check.formats.runcard.schema import Fitting, Flavour, Runcard
 from n3check.probe.trace import Layout, Losses, Outcome, ReplicaTrace, Start, Trace
 from n3check.probe.training import StoppingRule
 
@@ -95,8 +95,9 @@ def written(path, outcome=GOOD, xf=None, chi2=1.5, mode="parallel", runcard=QUIC
     replicas = {3: replica, 5: replica}
     trace = Trace(mode, "float64", StoppingRule(300, 9), {}, environment, layout, replicas, 2.0)
     basis = [Flavour(fl="g", smallx=[1, 2], largex=[2, 4], trainable=False)]
+    card = Runcard.model_construct(fitting=Fitting.model_construct(basis=basis))
     pdfs = dict.fromkeys(replicas, pdf(g=X) if xf is None else xf)
-    write_folder(FinishedFit(runcard, basis, SCALE, trace, X, pdfs, fault), path)
+    write_folder(FinishedFit(runcard, card, SCALE, trace, X, pdfs, fault), path)
     return json.loads((path / "nnfit" / "replica_3" / f"{path.name}.json").read_text())
 
 

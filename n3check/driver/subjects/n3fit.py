@@ -13,7 +13,7 @@ import numpy as np
 from n3check.core.account import Entry, assumed, left_out, unexplained
 from n3check.core.check_names import RUN_CHECKS, SCAN_CHECKS
 from n3check.core.errors import BadInput, CouldNotRun
-from n3check.core.fit import ahead
+from n3check.core.fit import Fit, ahead
 from n3check.core.folds import Fold
 from n3check.core.job import Backend, Changes, Job, Problem
 from n3check.core.ranges import ranges
@@ -25,6 +25,7 @@ from n3check.driver.subjects.n3fit_installation import Installation
 from n3check.driver.subjects.stacked import fewer_epochs, read_data
 from n3check.fits.n3fit.problem import N3fitProblem, Preparing, Scanning
 from n3check.fits.pdf.problem import PdfProblem
+from n3check.fits.pdf.trials import with_trials
 from n3check.formats.runcard.options import Options
 from n3check.formats.runcard.other_keys import hyperopt_keys, review
 from n3check.formats.runcard.reader import LoadedRuncard, blaming, overridden
@@ -164,6 +165,10 @@ class N3fit(Case):
 
     def _built(self, pool: Pool, problem: N3fitProblem) -> N3fitProblem:
         """Both modes build their models at once, and the sequential ones tell their settings."""
+        if problem.independent and self.content.get("trial_specs"):
+            with pool.fit(self.jobs(problem).reference, Fit) as own:
+                trainings = {n: problem.independent.training_of(n) for n in self.options.replicas}
+                problem = replace(problem, layout=own.layout(), trainings=trainings)
         jobs, replicas = self.jobs(problem), tuple(self.options.replicas)
         with pool.fit(jobs.subject, Preparing) as subject:
             stacked, alone = ahead(subject.prepare, replicas), None
@@ -194,15 +199,23 @@ class N3fit(Case):
         built = ((own.fold.label, self._built(pool, own)) for own in folds if own.fold)
         return built if self.hyperopt else None
 
-    def _read_independently(self) -> LoadedRuncard:
+    def _read_independently(self, scan: bool = False) -> LoadedRuncard:
         with blaming(f"{self.path}: with --reference independent"):
             runcard = LoadedRuncard.of(self.path, self.content)
+        if scan:
+            runcard = with_trials(runcard, self.installation.interpreter.executable)
+        with blaming(f"{self.path}: with --reference independent"):
+            if any(own.dropout_after is not None for own in runcard.card.networks):
+                raise BadInput(
+                    "dropout: the independent reference cannot repeat n3fit's masks; "
+                    "use --reference n3fit"
+                )
             if runcard.card.diagonal_basis and runcard.card.threshold > 0:
                 raise BadInput("threshold: n3fit's model keeps no data for the modes that it drops")
         return runcard
 
     def _independent(self, notify: Notify) -> PdfProblem:
-        runcard = self._read_independently()
+        runcard = self._read_independently(scan=True)
         data = read_data(runcard, notify, self.installation.interpreter.executable)
         problem = PdfProblem.of(runcard, data)
         for values in (g.eigenvalues for g in problem.groups if g.eigenvalues is not None):

@@ -15,6 +15,7 @@ from n3check.fits.faults import find_fault
 from n3check.fits.pdf.footprint import require_memory
 from n3check.fits.pdf.problem import PdfProblem
 from n3check.fits.pdf.source import bundle_path, load_data
+from n3check.fits.pdf.trials import with_trials
 from n3check.formats.bundle import Bundle
 from n3check.formats.runcard.options import Options
 from n3check.formats.runcard.reader import (
@@ -55,7 +56,7 @@ class _MadeThere:
 
     @property
     def training(self) -> Training:
-        return self.runcard.card.parameters.training(self.runcard.card.double_precision)
+        return self.runcard.card.networks[0].training(self.runcard.card.double_precision)
 
 
 @dataclass
@@ -84,6 +85,7 @@ class StackedCase(Case):
         return content
 
     def problem(self, pool: Pool, notify: Notify) -> PdfProblem:
+        self.runcard = with_trials(self.runcard)
         self._bundle = self._bundle or read_data(self.runcard, notify)
         self.source.require_n3check()
         require_memory(self.runcard, self._data())
@@ -116,8 +118,10 @@ class StackedCase(Case):
         return replace(self, runcard=replace(self.runcard, card=card))
 
     def cuts(self, divergence: Divergence) -> list[list[Changes]]:
-        quantity, card = divergence.typed, self.runcard.card
-        epochs = fewer_epochs(card.parameters.training(card.double_precision).rule, divergence)
+        quantity, card = divergence.typed, with_trials(self.runcard).card
+        own = card.parameters_of(divergence.replica or self.options.replicas[0])
+        section = "trial_specs.override" if card.trial_specs else "parameters"
+        epochs = fewer_epochs(own.training(card.double_precision).rule, divergence, section)
         return [list(self._datasets(quantity)), list(self._penalties(quantity)), list(epochs)]
 
     def _datasets(self, quantity: Quantity) -> Iterator[Changes]:
@@ -154,10 +158,12 @@ class StackedCase(Case):
             yield changes
 
 
-def fewer_epochs(rule: StoppingRule, divergence: Divergence) -> Iterator[Changes]:
+def fewer_epochs(
+    rule: StoppingRule, divergence: Divergence, section: str = "parameters"
+) -> Iterator[Changes]:
     """Up to the failure, a little further, then up to a stop; the patience stays as it was."""
     epoch = 0 if divergence.replica is None else divergence.epoch or 0  # scripts need no fit
     for epochs in (epoch + 1, epoch + 10, epoch + 10 + rule.patience):
         if epochs < rule.epochs:
             share = min((rule.patience + 0.5) / epochs, 1)
-            yield {"parameters.epochs": epochs, "parameters.stopping_patience": round(share, 9)}
+            yield {f"{section}.epochs": epochs, f"{section}.stopping_patience": round(share, 9)}

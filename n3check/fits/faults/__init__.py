@@ -37,6 +37,7 @@ _CATALOGUE = {
         ("one-point-set-always-trained", "many.yml", "a one-point dataset never validates"),
         ("loaded-into-first-slot", "quick.yml", "weights that are set go to the first replica"),
         ("constant-from-global-stream", "quick.yml", "exponents ignore their replica's seed"),
+        ("first-replica-settings", "nnpdf41.yml", "all train by the first replica's trial"),
     ),
     "steps": (
         ("shared-clip-norm", "quick.yml", "one clipping norm serves a whole stacked variable"),

@@ -12,7 +12,7 @@ from n3check.fits.faults.swap import Planted, swap
 from n3check.fits.pdf import stacked_pdf
 from n3check.fits.pdf.replica import Sample, draw_sample
 from n3check.fits.pdf.stacked_model import StackedPdfModel
-from n3check.fits.stacked import multidense
+from n3check.fits.stacked import fit, multidense
 
 _GLOBAL_STREAM = np.random.default_rng(0)
 
@@ -52,6 +52,15 @@ def loaded_into_first_slot() -> Planted:
         "set_replica_weights",
         lambda right, model, slot, weights: right(model, 0, weights),
     )
+
+
+def first_replica_settings() -> Planted:
+    def build(right: Any, own: fit.StackedFit, replicas: tuple[int, ...]) -> Any:
+        first = own._problem.training_of(replicas[0])
+        with swap(fit, "TrainingLoop", lambda loop, model, _, count: loop(model, first, count)):
+            return right(own, replicas)
+
+    return swap(fit.StackedFit, "_build", build)
 
 
 def shared_mask() -> Planted:

@@ -8,7 +8,7 @@ import numpy as np
 from n3check.fits.faults.swap import Planted, swap
 from n3check.fits.model import Tensor
 from n3check.fits.stacked import backend
-from n3check.fits.stacked.loop import TrainingLoop
+from n3check.fits.stacked.stacks import Stacks
 from n3check.probe.record import Key
 
 _SHARES = np.random.default_rng(0).dirichlet(np.ones(8))
@@ -38,7 +38,7 @@ def patience_not_restored() -> Planted:
 
 
 def _without(stage: str) -> Planted:
-    def restore(right: Any, loop: TrainingLoop, values: Mapping[Key, np.ndarray]) -> None:
+    def restore(right: Any, loop: Stacks, values: Mapping[Key, np.ndarray]) -> None:
         right(loop, {key: value for key, value in values.items() if key[0] != stage})
 
-    return swap(TrainingLoop, "restore", restore)
+    return swap(Stacks, "restore", restore)

@@ -9,13 +9,14 @@ import numpy as np
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Recording, Reference, Scripted, Subject, implements
 from n3check.core.folds import Figures, Fold, FoldReference, FoldSubject
+from n3check.core.layouts import common_layout
 from n3check.fits.n3fit import backend, hyperopt
 from n3check.fits.n3fit.draws import Draws
 from n3check.fits.n3fit.models import Models
 from n3check.fits.n3fit.problem import N3fitProblem, Preparing, Scanning
 from n3check.fits.n3fit.program import Program
 from n3check.fits.n3fit.stack import N3fitStack
-from n3check.fits.n3fit.state import State, common_layout
+from n3check.fits.n3fit.state import State
 from n3check.fits.n3fit.stopper import LoneStopper, ScriptedStopping, outcomes
 from n3check.fits.sequential.nudges import nudge_state
 from n3check.fits.sequential.reference import OneAtATime, StepTask
@@ -186,8 +187,8 @@ class SequentialN3fit(OneAtATime):
     def constants(self, replica: int) -> list[str]:
         return []
 
-    def probe_optimizer(self) -> np.ndarray:
-        return self._stack().spare.probe()
+    def probe_optimizer(self, replica: int | None = None) -> np.ndarray:
+        return self._stack(replica).spare.probe()
 
     def merit(self, twin: Twin | None) -> Figures:
         fold = self._problem.fold

@@ -1,30 +1,14 @@
-"""Each replica's state, wherever n3fit's variables keep it.
-
-Replicas may differ in their layers and their optimizers. Their common layout then has room for the
-largest of each weight, and a replica's own numbers come first in it.
-"""
+"""Each replica's state in the common layout, wherever n3fit's variables keep it."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
+from n3check.core.layouts import common_layout
 from n3check.fits.n3fit import backend
 from n3check.fits.n3fit.hooks import hook
 from n3check.fits.n3fit.models import Models, Part
 from n3check.probe.trace import Layout
-
-
-def common_layout(layouts: Iterable[Layout]) -> Layout:
-    first, *_ = layouts = list(layouts)
-    shapes: dict[str, tuple[int, ...]] = {}
-    for name, shape in (item for layout in layouts for item in layout.weights.items()):
-        shapes[name] = max(shapes.get(name, shape), shape, key=math.prod)
-    weights = dict(sorted(shapes.items(), key=lambda item: not item[0].startswith("dense_")))
-    trainable = tuple(name for name in weights if any(name in own.trainable for own in layouts))
-    kinds = dict.fromkeys(name.rpartition(" ")[2] for own in layouts for name in own.moments)
-    moments = {f"{name} {kind}": weights[name] for name in trainable for kind in kinds}
-    return Layout(weights, moments, trainable, first.training_terms, first.validation_terms)
 
 
 class State:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from n3check.core.errors import BadInput
 from n3check.core.memory import available_memory, gigabytes
 from n3check.fits.pdf.problem import integration_grid
+from n3check.fits.pdf.trials import with_trials
 from n3check.formats.bundle import Bundle
 from n3check.formats.runcard.reader import LoadedRuncard
 
@@ -14,24 +15,25 @@ _WORKER = 1 << 29  # with Keras imported
 
 def require_memory(runcard: LoadedRuncard, bundle: Bundle) -> None:
     """It counts only what the fit is sure to hold, so that none is refused that could have run."""
-    card = runcard.card
+    card = with_trials(runcard).card
     replicas, size = len(card.n3check.replicas), 8 if card.double_precision else 4
     groups = Counter[str]()
     for dataset in bundle.datasets:
         groups["" if card.diagonal_basis else dataset.experiment] += dataset.central.size
-    matrices = sum(points**2 for points in groups.values())
-    widths = card.parameters.nodes_per_layer
-    weights = sum(
-        (inputs + 1) * units for inputs, units in pairwise([1 if card.scales_x else 2, *widths])
-    )
-    rule = card.parameters.training(card.double_precision).rule
-    epochs = min(rule.epochs, rule.patience)
+    matrices = sum(count**2 for count in groups.values())
+    outputs = weights = epochs = 0
+    points = len(integration_grid()[0])
+    for own in map(card.parameters_of, card.n3check.replicas):
+        widths = [1 if card.scales_x else 2, *own.nodes_per_layer]
+        outputs += points * 2 * max(own.nodes_per_layer)
+        weights += sum((inputs + 1) * units for inputs, units in pairwise(widths))
+        epochs += min(own.epochs, int(own.epochs * own.stopping_patience))
     parts = {
         "the covariances": 3 * 8 * matrices
         + replicas * size * matrices * (not card.diagonal_basis),
-        "the layers' outputs": replicas * size * len(integration_grid()[0]) * 2 * max(widths),
-        "the weights and their copies": replicas * size * weights * 10,
-        "the losses of all epochs": replicas * epochs * 2 * (3 * size + 9),
+        "the layers' outputs": size * outputs,
+        "the weights and their copies": size * weights * 10,
+        "the losses of all epochs": epochs * 2 * (3 * size + 9),
     }
     if (needed := _WORKER + sum(parts.values())) > (available := available_memory()):
         raise BadInput(

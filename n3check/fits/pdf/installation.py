@@ -79,18 +79,29 @@ def find_interpreter() -> str:
     )
 
 
+def stored_folder(kind: str, name: str, python: str | None = None) -> Path:
+    """A fit or scan: a path as it is, and a bare name under this key of validphys's profile."""
+    if Path(name).name != name:
+        return Path(name)
+    try:
+        return _profile_folder(kind, python or find_interpreter()) / name
+    except BadInput:
+        raise BadInput(
+            f"{name}: no such folder here or beside the runcard, and no NNPDF installation was "
+            "found to look for it in"
+        ) from None
+
+
 @cache
-def results_folder() -> Path:
-    """Where the installation keeps fits."""
-    python = find_interpreter()
-    code = "from validphys.loader import Loader; print('', Loader().resultspath, sep='\\n')"
+def _profile_folder(kind: str, python: str) -> Path:
+    code = f"from validphys.loader import Loader; print(); print(Loader().nnprofile[{kind!r}])"
     try:
         answer = subprocess.run(
             [python, "-c", code], env=_reader_environment(), stdin=subprocess.DEVNULL,
             capture_output=True, text=True, check=True,
         )  # fmt: skip
     except (OSError, subprocess.CalledProcessError) as error:
-        raise CouldNotRun(f"validphys in {python} did not tell where it keeps fits") from error
+        raise CouldNotRun(f"validphys in {python} did not tell its {kind}") from error
     return Path(answer.stdout.splitlines()[-1])
 
 

@@ -1,8 +1,9 @@
 """The NNPDF fit as a `Problem`: a runcard joined to its data. Nothing here imports Keras."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +14,11 @@ from n3check.fits.pdf.covariance import Group, build_groups
 from n3check.fits.pdf.replica import Sample, draw_sample, replica_seed
 from n3check.fits.pdf.saved_weights import Weights, saved_weights
 from n3check.fits.pdf.scaling import pooled_nodes, scaled
+from n3check.fits.pdf.trials import with_trials
 from n3check.formats.bundle import Bundle, Observable
+from n3check.formats.runcard.parameters import GROWTH_PERIOD, Multiplier, Optimizer, Parameters
 from n3check.formats.runcard.reader import LoadedRuncard, blaming
-from n3check.formats.runcard.schema import GROWTH_PERIOD, SEEDS, Multiplier, PenaltySet, Runcard
+from n3check.formats.runcard.schema import SEEDS, PenaltySet, Runcard
 from n3check.probe.training import Mode, Training
 
 
@@ -43,22 +46,13 @@ class PdfProblem:
 
     @classmethod
     def of(cls, runcard: LoadedRuncard, bundle: Bundle) -> Self:
-        card, parameters = runcard.card, runcard.card.parameters
-
-        def penalties(entries: list[PenaltySet], given: Multiplier) -> tuple[Penalty, ...]:
-            return tuple(
-                Penalty(entry.dataset, observable, *_schedule(entry, given, parameters.epochs))
-                for entry in entries
-                if (observable := bundle.penalties[entry.dataset]).points
-            )
-
+        card = with_trials(runcard).card
         with blaming(runcard.path):
             problem = cls(
                 card,
                 bundle.origin,
                 build_groups(card, bundle.datasets),
-                penalties(card.positivity.posdatasets, parameters.positivity),
-                penalties(card.integrability.integdatasets, parameters.integrability),
+                *_penalties(card, card.networks[0], bundle.penalties),
                 saved_weights(card),
             )
             if card.scales_x and problem._pooled_nodes().max() <= integration_grid()[0][0]:
@@ -77,11 +71,44 @@ class PdfProblem:
         }
 
     @property
+    def parameters(self) -> Parameters:
+        """With trials, only `of_replica` has them."""
+        assert isinstance(self.card.parameters, Parameters)
+        return self.card.parameters
+
+    @property
+    def examples(self) -> range:
+        return range(1, len(self.card.networks) + 1)
+
+    def of_replica(self, replica: int) -> "PdfProblem":
+        return self._of_trials[replica % len(self._of_trials)] if self.card.trial_specs else self
+
+    @cached_property
+    def _of_trials(self) -> list["PdfProblem"]:
+        sets = {own.name: own.observable for own in (*self.positivity, *self.integrability)}
+        asked, problems = self.card.parameters_of(self.card.n3check.replicas[0]), []
+        for own in self.card.kept_trials:
+            keys = {"parameters": own, "trial_specs": None, "kept_trials": ()}
+            positivity, integrability = _penalties(self.card, own, sets)
+            # A replica that a check sets up unasked may have a trial that `load` does not fit.
+            fits = own.nodes_per_layer == asked.nodes_per_layer
+            problems.append(
+                replace(
+                    self,
+                    card=self.card.model_copy(update=keys),
+                    positivity=positivity,
+                    integrability=integrability,
+                    saved={n: weights for n, weights in self.saved.items() if n or fits},
+                )
+            )
+        return problems
+
+    @property
     def training(self) -> Training:
-        return self.card.parameters.training(self.card.double_precision)
+        return self.training_of(1)
 
     def training_of(self, replica: int) -> Training:
-        return self.training
+        return self.card.parameters_of(replica).training(self.card.double_precision)
 
     @property
     def abilities(self) -> Abilities:
@@ -89,10 +116,14 @@ class PdfProblem:
 
     @property
     def settings(self) -> dict[str, Any]:
-        settings = dict(_flatten(self.card.model_dump(mode="json", exclude={"n3check"})))
+        keys = self.card.model_dump(mode="json", exclude={"n3check", "trial_specs"})
+        if self.card.trial_specs:  # where the scan lies does not matter
+            keys["trials"] = [own.model_dump(mode="json") for own in self.card.kept_trials]
+        else:
+            keys["parameters"]["optimizer"]["learning_rate"] = self.parameters.optimizer.rate
+        settings = dict(_flatten(keys))
         settings["theory.theoryid"] = str(self.origin.get("theoryid"))
         settings["datacuts.t0pdfset"] = self.origin.get("t0pdfset")
-        settings["parameters.optimizer.learning_rate"] = self.card.parameters.optimizer.rate
         # Stored files know these keys only where they are used. A file's place does not matter.
         for key in ("load", "load_weights_from_fit"):
             if settings.pop(key):
@@ -133,13 +164,13 @@ class PdfProblem:
         )
 
     def unclipped(self) -> Self:
-        return self._with_optimizer(clipnorm=UNREACHED_NORM)
+        return self._with_optimizers(lambda _: {"clipnorm": UNREACHED_NORM})
 
     def in_float64(self) -> Self:
         return replace(self, card=self.card.model_copy(update={"double_precision": True}))
 
     def lasting(self, epochs: int) -> Self:
-        return self._with_parameters(epochs=epochs, stopping_patience=1.0)
+        return self._with_parameters(lambda _: {"epochs": epochs, "stopping_patience": 1.0})
 
     def reseeded(self) -> Self | None:
         seeds = {key: 1 for key in SEEDS if getattr(self.card, key) == 0}
@@ -154,21 +185,26 @@ class PdfProblem:
             yield "one-point-set-always-trained", replace(self, groups=groups)
         if stage == "prediction":
             yield "swapped-x-axes", replace(self, groups=tuple(map(_transposed, self.groups)))
-        if stage == "loss term" and self.card.parameters.dropout_after is not None:
-            yield "shared-dropout-mask", replace(self, masks_of=self.card.n3check.replicas[0])
+        replicas = self.card.n3check.replicas
+        if stage == "loss term":
+            firsts = {id(self.of_replica(n)): n for n in reversed(replicas)}  # of each stack
+            for first in sorted(firsts.values()):
+                if self.card.parameters_of(first).dropout_after is not None:
+                    yield "shared-dropout-mask", replace(self, masks_of=first)
         if stage == "update" and self.card.double_precision:
-            rate = float(np.float32(self.card.parameters.optimizer.rate))
-            yield "float32-leak", self._with_optimizer(learning_rate=rate)
-            norm = float(np.float32(self.card.parameters.optimizer.clipnorm))
-            yield "float32-leak", self._with_optimizer(clipnorm=norm)
+            for key, name in (("learning_rate", "rate"), ("clipnorm", "clipnorm")):
+                yield "float32-leak", self._with_optimizers(partial(_in_single, key, name))
 
-    def _with_optimizer(self, **changes: float) -> Self:
-        optimizer = self.card.parameters.optimizer.model_copy(update=changes)
-        return self._with_parameters(optimizer=optimizer)
+    def _with_optimizers(self, changes: Callable[[Optimizer], dict[str, float]]) -> Self:
+        return self._with_parameters(
+            lambda own: {"optimizer": own.optimizer.model_copy(update=changes(own.optimizer))}
+        )
 
-    def _with_parameters(self, **changes: Any) -> Self:
-        parameters = self.card.parameters.model_copy(update=changes)
-        return replace(self, card=self.card.model_copy(update={"parameters": parameters}))
+    def _with_parameters(self, changes: Callable[[Parameters], dict[str, Any]]) -> Self:
+        """Those of each trial, if there are any."""
+        changed = tuple(own.model_copy(update=changes(own)) for own in self.card.networks)
+        keys = {"kept_trials": changed} if self.card.trial_specs else {"parameters": changed[0]}
+        return replace(self, card=self.card.model_copy(update=keys))
 
     def network_seed(self, replica: int) -> int:
         return replica_seed(self.card.nnseed, replica)
@@ -224,6 +260,28 @@ def _transposed(group: Group) -> Group:
         )
         datasets.append(replace(dataset, observable=replace(dataset.observable, tables=tables)))
     return replace(group, datasets=tuple(datasets))
+
+
+def _in_single(key: str, name: str, optimizer: Optimizer) -> dict[str, float]:
+    return {key: float(np.float32(getattr(optimizer, name)))}
+
+
+def _penalties(
+    card: Runcard, parameters: Parameters, sets: dict[str, Observable]
+) -> tuple[tuple[Penalty, ...], tuple[Penalty, ...]]:
+    """Those of positivity and of integrability, less the sets that the cuts have emptied."""
+
+    def scheduled(entries: list[PenaltySet], given: Multiplier) -> tuple[Penalty, ...]:
+        return tuple(
+            Penalty(entry.dataset, observable, *_schedule(entry, given, parameters.epochs))
+            for entry in entries
+            if (observable := sets.get(entry.dataset)) and observable.points
+        )
+
+    return (
+        scheduled(card.positivity.posdatasets, parameters.positivity),
+        scheduled(card.integrability.integdatasets, parameters.integrability),
+    )
 
 
 def _schedule(entry: PenaltySet, given: Multiplier, epochs: int) -> tuple[float, float]:

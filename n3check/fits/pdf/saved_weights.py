@@ -9,7 +9,7 @@ import numpy as np
 
 from n3check.core.errors import BadInput
 from n3check.core.ranges import ranges
-from n3check.fits.pdf.installation import results_folder
+from n3check.fits.pdf.installation import stored_folder
 from n3check.formats.hdf5 import read_array, require_within_limits
 from n3check.formats.runcard.reader import blaming, read_content
 from n3check.formats.runcard.schema import Runcard
@@ -24,13 +24,17 @@ def saved_weights(card: Runcard) -> dict[int | None, Weights]:
     """By replica. Under None are those that every replica starts from."""
     if card.load:
         with blaming("load"):
-            return {None: _read(Path(card.load), card)}
+            firsts = {
+                tuple(card.parameters_of(n).nodes_per_layer): n for n in card.n3check.replicas
+            }
+            weights, *_ = [_read(Path(card.load), card, n) for n in firsts.values()]  # all must fit
+            return {None: weights}
     if card.load_weights_from_fit:
         with blaming("load_weights_from_fit"):
-            files = _files_of(_fit_folder(card.load_weights_from_fit))
+            files = _files_of(stored_folder("results_path", card.load_weights_from_fit))
             if lacking := sorted(set(card.n3check.replicas) - set(files)):
                 raise BadInput(f"that fit has saved no weights of replica {ranges(lacking)}")
-            return {replica: _read(files[replica], card) for replica in sorted(files)}
+            return {replica: _read(files[replica], card, replica) for replica in sorted(files)}
     return {}
 
 
@@ -42,19 +46,6 @@ def exponent_order(card: Runcard) -> list[str]:
         for kind in ("alpha", "beta")
     }
     return sorted(trains, key=lambda name: not trains[name])
-
-
-def _fit_folder(name: str) -> Path:
-    """The reader has made the name absolute if it is that of a folder at hand."""
-    if Path(name).name != name:
-        return Path(name)
-    try:
-        return results_folder() / name
-    except BadInput:
-        raise BadInput(
-            f"{name}: no such folder here or beside the runcard, and no NNPDF installation was "
-            "found to look for it in"
-        ) from None
 
 
 def _files_of(fit: Path) -> dict[int, Path]:
@@ -70,21 +61,21 @@ def _files_of(fit: Path) -> dict[int, Path]:
     }
 
 
-def _read(path: Path, card: Runcard) -> Weights:
+def _read(path: Path, card: Runcard, replica: int) -> Weights:
     with blaming(path):
         try:
             if not path.is_file():
                 raise BadInput("no such file here or beside the runcard")
             with h5py.File(path, "r") as file:
                 require_within_limits(file)
-                return _weights(file, card)
+                return _weights(file, card, card.parameters_of(replica).nodes_per_layer)
         except (OSError, LookupError, ValueError, TypeError, RuntimeError) as error:
             if isinstance(error, BadInput):
                 raise
             raise BadInput(f"is damaged, or not a file of n3fit's weights: {error}") from None
 
 
-def _weights(file: h5py.File, card: Runcard) -> Weights:
+def _weights(file: h5py.File, card: Runcard, widths: list[int]) -> Weights:
     def read(key: str, name: str, shape: tuple[int, ...]) -> np.ndarray:
         if (array := read_array(file, key)).shape != shape:
             raise BadInput(f"its {name} has shape {array.shape}, and the runcard's has {shape}")
@@ -92,7 +83,7 @@ def _weights(file: h5py.File, card: Runcard) -> Weights:
             raise BadInput(f"its {name} does not hold finite real numbers")
         return array
 
-    widths, exponents = card.parameters.nodes_per_layer, exponent_order(card)
+    exponents = exponent_order(card)
     layers = sum(str(name).startswith("dense") for name in file[_LAYERS])
     if (layers, len(file[_EXPONENTS])) != (len(widths), len(exponents)):
         raise BadInput(

@@ -16,7 +16,8 @@ from n3check.fits.pdf.keras_parts import activation, bounded, kernel_initializer
 from n3check.fits.pdf.problem import PdfProblem, integration_grid
 from n3check.fits.pdf.single_dropout import kept
 from n3check.formats.bundle import FLAVOURS, INDEPENDENT, Table
-from n3check.formats.runcard.schema import GROWTH_PERIOD, Flavour
+from n3check.formats.runcard.parameters import GROWTH_PERIOD
+from n3check.formats.runcard.schema import Flavour
 from n3check.probe.trace import Draws
 
 OPERATIONS: dict[str, Callable[..., Tensor]] = {
@@ -35,7 +36,7 @@ OPERATIONS: dict[str, Callable[..., Tensor]] = {
 class SinglePdfModel:
     def __init__(self, problem: PdfProblem, dtype: str) -> None:
         self.problem, self.dtype = problem, dtype
-        self.parameters, self.fitting = problem.card.parameters, problem.card.fitting
+        self.parameters, self.fitting = problem.parameters, problem.card.fitting
         self.training_terms = self.validation_terms = problem.term_names
         tables = [t for observable in problem.observables.values() for t in observable.tables]
         self.table_x = np.unique(np.concatenate([table.x for table in tables]))

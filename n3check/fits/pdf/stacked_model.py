@@ -14,7 +14,7 @@ from n3check.fits.pdf.stacked_pdf import StackedPdf, independent
 from n3check.fits.pdf.stacked_tables import StackedTables
 from n3check.fits.stacked.rows import pieces
 from n3check.formats.bundle import INDEPENDENT
-from n3check.formats.runcard.schema import GROWTH_PERIOD
+from n3check.formats.runcard.parameters import GROWTH_PERIOD
 from n3check.probe.trace import Invariant
 
 #: With a multiple of this many rows, TensorFlow slices a replica's matrix out without a copy.
@@ -22,7 +22,10 @@ _ALIGNED = 16
 
 
 class StackedPdfModel:
-    def __init__(self, problem: PdfProblem, replicas: Sequence[int]) -> None:
+    def __init__(
+        self, problem: PdfProblem, replicas: Sequence[int], shared: dict[str, Tensor]
+    ) -> None:
+        """The first of a fit's stacks leaves the tables in `shared`, for the others."""
         self.problem, self._dtype = problem, problem.training.dtype
         self.training_terms = self.validation_terms = problem.term_names
         self.penalty_count = len(problem.positivity)
@@ -38,17 +41,28 @@ class StackedPdfModel:
 
         arrays = self._stack_samples(replicas)
         self.own_data = tuple(arrays)
-        arrays |= self.pdf.constants() | self._tables.constants() | self._multipliers()
-        if problem.card.diagonal_basis:  # all replicas share the eigenmodes
-            arrays["whitening/0"] = problem.groups[0].whitening.T
-        with np.errstate(over="ignore"):  # a multiplier may outgrow single precision
-            self.data = {  # one by one, so that no more than one array is held twice
-                key: ops.convert_to_tensor(np.asarray(arrays.pop(key), self._dtype), self._dtype)
-                for key in list(arrays)
-            }
+        arrays |= self._multipliers()
+        if not shared:
+            shared |= self._constants()
+        self.data = self._tensors(arrays) | shared
         if dropout := self.pdf.dropout_data(self.data["features"].shape[-1]):
             self.data |= dropout
             self.own_data += ("dropout seeds",)
+
+    def _tensors(self, arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
+        """One by one, so that no more than one array is held twice."""
+        with np.errstate(over="ignore"):  # a multiplier may outgrow single precision
+            return {
+                key: ops.convert_to_tensor(np.asarray(arrays.pop(key), self._dtype), self._dtype)
+                for key in list(arrays)
+            }
+
+    def _constants(self) -> dict[str, Tensor]:
+        """What depends on neither the replicas nor their trial."""
+        arrays = self.pdf.constants() | self._tables.constants()
+        if self.problem.card.diagonal_basis:  # all replicas share the eigenmodes
+            arrays["whitening/0"] = self.problem.groups[0].whitening.T
+        return self._tensors(arrays)
 
     def narrowed(self, replicas: int) -> Self:
         model = copy(self)
@@ -79,7 +93,7 @@ class StackedPdfModel:
         """Each penalty's λ for every period of the fit, and its fixed value in validation."""
         penalties = (*self.problem.positivity, *self.problem.integrability)
         initial, growth = np.array([(p.initial, p.growth) for p in penalties]).reshape(-1, 2).T
-        periods = np.arange(self.problem.card.parameters.epochs // GROWTH_PERIOD + 1)
+        periods = np.arange(self.problem.parameters.epochs // GROWTH_PERIOD + 1)
         with np.errstate(over="ignore"):
             grown = initial * growth ** periods[:, None]
         return {
@@ -110,8 +124,9 @@ class StackedPdfModel:
         return training, Validation(validation, score, penalties[:, : self.penalty_count])
 
     def _lambdas(self, data: Data, epoch: Tensor) -> Tensor:
-        """(1, sets)"""
-        return ops.take(data["lambdas"], epoch // GROWTH_PERIOD, axis=0)[None]
+        """(1, sets). Beside a longer fit's stack, this one may run past its last epoch."""
+        period = ops.minimum(epoch // GROWTH_PERIOD, data["lambdas"].shape[0] - 1)
+        return ops.take(data["lambdas"], period, axis=0)[None]
 
     def _predict(self, data: Data) -> dict[str, Tensor]:
         return self._tables(data, self.pdf(data))

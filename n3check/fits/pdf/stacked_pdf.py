@@ -52,7 +52,7 @@ class StackedPdf:
     """Evaluates on the given nodes followed by the integration grid. x is the last axis."""
 
     def __init__(self, problem: PdfProblem, replicas: Sequence[int], nodes: np.ndarray) -> None:
-        parameters, fitting = problem.card.parameters, problem.card.fitting
+        parameters, fitting = problem.parameters, problem.card.fitting
         self._dtype, self._nodes, self._rules = problem.training.dtype, nodes, fitting.sum_rules
         self._flavours = [flavour.fl for flavour in fitting.basis]
         self._independent, self._rotation = independent(fitting), rotation(fitting)

@@ -1,11 +1,12 @@
 """The data of the reference's twins, whose differences from it measure rounding noise."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 from keras import ops
 
-from n3check.fits.model import Data, SingleModel, Tensor
+from n3check.fits.model import Data, Tensor
 from n3check.fits.sequential.nudges import nudged
 from n3check.probe.plan import Twin
 
@@ -20,9 +21,8 @@ class TwinData:
     The most recent ones are kept. An array that all replicas share is converted only once.
     """
 
-    def __init__(self, model: SingleModel, dtype: str) -> None:
-        self._model, self._dtype = model, dtype
-        self._arrays = lru_cache(1)(model.data)
+    def __init__(self, arrays: Callable[[int], dict[str, np.ndarray]], dtype: str) -> None:
+        self._arrays, self._dtype = lru_cache(1)(arrays), dtype
         self._kept: dict[tuple[int, Twin | None, tuple[str, ...]], tuple[Data, int]] = {}
         self._last: dict[Twin | None, dict[tuple[str, bool], tuple[np.ndarray, Tensor]]] = {}
 

@@ -8,7 +8,6 @@ Every pass writes its records on the device, whether or not anyone reads them. T
 recording changes no bit of a fit.
 """
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -28,6 +27,14 @@ from n3check.probe.trace import Layout, Losses
 from n3check.probe.training import Training
 
 _CHUNK_BYTES = 1 << 26
+
+
+def chunk_for(state_bytes: int) -> int:
+    """The most passes in one call. It divides `CHUNK`."""
+    chunk = CHUNK
+    while chunk > 2 and chunk * state_bytes > _CHUNK_BYTES:
+        chunk //= 2
+    return chunk
 
 
 class Records(NamedTuple):
@@ -68,7 +75,7 @@ class TrainingLoop:
         self._updates = keras.Variable(0, dtype="int", trainable=False)
         self._last_training = keras.Variable(np.zeros(replicas, self._dtype), trainable=False)
         moments = {id(moment): name for name, moment in optimizer.moments.items()}
-        #: Every variable of the loop, by stage and name. A checkpoint holds them all.
+        #: Every variable of the loop, by stage and name.
         self.parts: dict[Key, Any] = {
             **{("weights", name): weight for name, weight in model.weights.items()},
             **{
@@ -81,18 +88,15 @@ class TrainingLoop:
         }
         variables = list(self.parts.values())
         self.reset = resetter(variables)
-        widths = dict.fromkeys(Records._fields, 1) | {
+        self.widths = dict.fromkeys(Records._fields, 1) | {
             "state": self.state().shape[1],
             "training_terms": len(model.training_terms),
             "gradient_norms": len(optimizer.trainable),
             "validation_terms": len(model.validation_terms),
             "penalties": model.penalty_count,
         }
-        #: The most passes in one call. It divides `CHUNK`.
-        self.chunk = CHUNK
-        while self.chunk > 2 and self.chunk * self.state().nbytes > _CHUNK_BYTES:
-            self.chunk //= 2
-        shapes = [(self.chunk, replicas, width) for width in widths.values()]
+        chunk = chunk_for(self.state().nbytes)
+        shapes = [(chunk, replicas, width) for width in self.widths.values()]
         self._loop = backend.compile_loop(self._one_pass, variables, shapes, self._dtype)
         self._device = backend.device_of(self._last_training.value)
         # A GPU is fastest with the whole stack, and would have to tell the host who has stopped.
@@ -146,9 +150,6 @@ class TrainingLoop:
         inputs = self.model.inputs()
         return [{name: own[slot] for name, own in inputs.items()} for slot in range(self._replicas)]
 
-    def intermediates(self) -> dict[str, np.ndarray]:
-        return self.model.intermediates()
-
     def set_weights(self, slot: int, weights: np.ndarray) -> None:
         self.model.set_replica_weights(slot, self.layout.unpack(weights))
 
@@ -164,10 +165,6 @@ class TrainingLoop:
     @property
     def passes(self) -> int:
         return int(self._updates.numpy())
-
-    def restore(self, values: Mapping[Key, np.ndarray]) -> None:
-        for key, value in values.items():
-            self.parts[key].assign(value.reshape(self.parts[key].shape))
 
     def skip_to(self, epoch: int) -> None:
         """Make the next pass of a fresh loop that of this epoch."""

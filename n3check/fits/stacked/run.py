@@ -5,8 +5,9 @@ import time
 
 import numpy as np
 
-from n3check.fits.stacked.loop import Records, TrainingLoop
+from n3check.fits.stacked.loop import Records
 from n3check.fits.stacked.recorder import Recorder
+from n3check.fits.stacked.stacks import Stacks
 from n3check.formats.checkpoint import Arrays, Checkpoint, under, within
 from n3check.probe.observed import plant_nan
 from n3check.probe.plan import Plan, Progress
@@ -17,10 +18,9 @@ from n3check.probe.segment import Segment, die
 class Run:
     """It goes on from the plan's checkpoint, if that exists."""
 
-    def __init__(self, loop: TrainingLoop, plan: Plan) -> None:
+    def __init__(self, loop: Stacks, plan: Plan) -> None:
         self.loop, self.plan, self.initial = loop, plan, loop.state()
-        epochs = loop.training.rule.epochs
-        self._passes = min(epochs, plan.until or epochs) + 1
+        self._passes = min(loop.epochs, plan.until or loop.epochs) + 1
         self.recorders = [
             Recorder(loop.layout.weight_count, None if plan.audit is None else plan.audit[replica])
             for replica in plan.replicas
@@ -63,7 +63,7 @@ class Run:
             self.plan.checkpoint.save_if_due(self._saved)
 
     def _take(self, done: int, records: Records) -> None:
-        for slot, outcome in enumerate(self.loop.stopper.outcomes()):
+        for slot, outcome in enumerate(self.loop.outcomes()):
             self.recorders[slot].add(records.of(slot), outcome.best_epoch)
         self._norms.append(np.hypot.reduce(records.gradient_norms, axis=1, dtype=float))
 
@@ -77,7 +77,7 @@ class Run:
 class RecordedRun(Run):
     """It notes every tensor, and saves and dies where its segment says."""
 
-    def __init__(self, loop: TrainingLoop, segment: Segment, record: Record) -> None:
+    def __init__(self, loop: Stacks, segment: Segment, record: Record) -> None:
         self._segment, self._record = segment, record
         self._checkpoint = Checkpoint(segment.folder / "checkpoint.h5", {})
         super().__init__(loop, Plan(segment.replicas, checkpoint=self._checkpoint))

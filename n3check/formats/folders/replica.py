@@ -87,7 +87,7 @@ def _replica(results: dict[str, Any], grid: Grid) -> Replica:
         versions={name: str(text) for name, text in (results.get("version") or {}).items()},
         timing=str(results.get("timing") or ""),
         epochs_run=stop if isinstance(stop := results.get("stop_epoch"), int) else None,
-        trial=own if isinstance(own := results.get("hyperparameters"), dict) else {},
+        trial=_trial(results.get("hyperparameters")),
     )
 
 
@@ -107,3 +107,9 @@ def _parse_grid(text: str) -> Grid:
         raise ValueError("a list is missing")
     labels, x = tuple(words("labels")), np.array(words("xgrid"), float)
     return Grid(labels, x, np.array(words("pdfgrid"), float).reshape(len(x), len(labels)))
+
+
+def _trial(told: Any) -> dict[str, Any]:
+    """For a setting that its trial lacks, n3fit writes NaN if another trial has it, else null."""
+    items = told.items() if isinstance(told, dict) else ()
+    return {key: None if value != value else value for key, value in items}

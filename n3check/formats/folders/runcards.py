@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from n3check.formats.runcard import schema
 from n3check.formats.runcard.other_keys import IGNORED, SCOPES, UNSUPPORTED
+from n3check.formats.runcard.parameters import OPTIMIZERS
 from n3check.formats.runcard.schema import subsection
 from n3check.formats.runcard.section import Section
 
@@ -96,7 +97,7 @@ def _simplify_fitting(card: dict[str, Any]) -> None:
 def _simplify_optimizer(card: dict[str, Any]) -> None:
     optimizer = card["parameters"]["optimizer"]
     if optimizer["learning_rate"] is None:
-        optimizer["learning_rate"] = schema.OPTIMIZERS[optimizer["optimizer_name"]]
+        optimizer["learning_rate"] = OPTIMIZERS[optimizer["optimizer_name"]]
 
 
 def _simplify_penalties(card: dict[str, Any]) -> None:

@@ -13,8 +13,9 @@ from ruamel.yaml import YAML
 from n3check.formats.folders.destination import write_new_folder
 from n3check.formats.folders.exportgrid import Export, FittingScale, export_of, exportgrid_text
 from n3check.formats.runcard.other_keys import SCOPES
-from n3check.formats.runcard.schema import Flavour
-from n3check.probe.trace import Losses, ReplicaTrace, Trace
+from n3check.formats.runcard.scan import trial_summary
+from n3check.formats.runcard.schema import Runcard
+from n3check.probe.trace import Losses, Trace
 
 _LOGGED_EVERY = 100  # epochs
 
@@ -24,7 +25,7 @@ class FinishedFit:
     """All that a folder is made from."""
 
     runcard: dict[str, Any]  # its keys, as they were trained
-    basis: list[Flavour]
+    card: Runcard  # with its trials
     scale: FittingScale
     trace: Trace
     x: np.ndarray  # `needed_x()`
@@ -45,7 +46,7 @@ def _files(fit: FinishedFit, name: str) -> Iterator[tuple[str, str]]:
     for number, replica in fit.trace.replicas.items():
         export = export_of(fit.x, fit.pdfs[number], fit.scale.quarks)
         grid, folder = exportgrid_text(number, fit.scale, export.grid), f"nnfit/replica_{number}"
-        summary = {"made_by": made_by} | _summary(fit, replica, export)
+        summary = {"made_by": made_by} | _summary(fit, number, export)
         yield f"{folder}/{name}.exportgrid", f"# Made by {made_by}.\n{grid}"
         yield f"{folder}/{name}.json", json.dumps(summary, indent=2) + "\n"
         yield f"{folder}/chi2exps.log", json.dumps(_loss_log(replica.history), indent=2) + "\n"
@@ -64,7 +65,8 @@ def _runcard_text(fit: FinishedFit) -> str:
     return text.getvalue()
 
 
-def _summary(fit: FinishedFit, replica: ReplicaTrace, export: Export) -> dict[str, Any]:
+def _summary(fit: FinishedFit, number: int, export: Export) -> dict[str, Any]:
+    replica, card = fit.trace.replicas[number], fit.card
     status, stop, best = replica.outcome
     assert stop is not None, "only a fit that has ended is written"
     results, weights = replica.results, fit.trace.layout.unpack(replica.weights)
@@ -79,7 +81,7 @@ def _summary(fit: FinishedFit, replica: ReplicaTrace, export: Export) -> dict[st
                 "largex": weights[f"beta/{flavour.fl}"].item(),
                 "trainable": flavour.trainable,
             }
-            for flavour in fit.basis
+            for flavour in card.fitting.basis
         ],
         # n3fit counts the epochs that were run, but gives the best one's index.
         "stop_epoch": int(stop) + 1,
@@ -92,7 +94,9 @@ def _summary(fit: FinishedFit, replica: ReplicaTrace, export: Export) -> dict[st
         "integrability": export.integrability,
         # One timing for all replicas is how a reader tells that they were trained together.
         "timing": {"walltime": {"Total": fit.trace.seconds}},
-        "hyperparameters": "from runcard",
+        "hyperparameters": trial_summary(card.parameters_of(number))
+        if card.trial_specs
+        else "from runcard",
         "version": _versions(fit.trace.environment),
     }
 

@@ -7,7 +7,9 @@ from typing import Any, Literal, NamedTuple
 from n3check.core.account import Entry, assumed, left_out, unexplained
 from n3check.core.errors import BadInput, suggest
 from n3check.formats.runcard import schema
+from n3check.formats.runcard.choices import ONLY_N3FIT
 from n3check.formats.runcard.options import Options, Tolerances
+from n3check.formats.runcard.parameters import Multiplier
 from n3check.formats.runcard.schema import subsection
 from n3check.formats.runcard.section import Section
 
@@ -38,7 +40,6 @@ UNSUPPORTED = {
     "fiatlux": "QED fits are",
     "closuretest": "closure tests are",
     "positivity_bound": "polarised fits are",
-    "trial_specs": "hyperopt trials are",
     "hyperopt": "hyperopt is",
     "interpolation_points": "this old name of feature_scaling_points is",
     "allow_legacy_names": "old dataset names are",
@@ -57,6 +58,7 @@ UNSUPPORTED = {
 _PLACES = {
     "load": "the top level",
     "load_weights_from_fit": "the top level",
+    "trial_specs": "the top level",
     "feature_scaling_points": "parameters",
 }
 
@@ -170,8 +172,8 @@ def _other_key(key: str, value: Any, section: type[Section], path: str) -> Kind 
     if key in UNSUPPORTED:
         if value is None or value is False or (key == "closuretest" and _has_real_data(value)):
             return None
-        raise BadInput(f"{path}: changes the fit, and {UNSUPPORTED[key]} {schema.ONLY_N3FIT}")
-    if key in DROPPED or (section, key) == (schema.Multiplier, "threshold"):
+        raise BadInput(f"{path}: changes the fit, and {UNSUPPORTED[key]} {ONLY_N3FIT}")
+    if key in DROPPED or (section, key) == (Multiplier, "threshold"):
         return "dropped"
     if section in _SHARED_SCOPE.values():
         if key in UNFOLLOWED:

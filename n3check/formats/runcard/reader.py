@@ -31,14 +31,9 @@ class LoadedRuncard:
 
     @classmethod
     def of(cls, path: Path, content: dict[str, Any], *, own_subject: bool = False) -> Self:
-        """Without `own_subject`, it is for the independent reference of another program's fit."""
+        """Without `own_subject` it is for the reference of n3fit, which reads no scan at hand."""
         ignored, card = tuple(review(content)), Runcard.model_validate(content)
-        if card.parameters.dropout_after is not None and not own_subject:
-            raise BadInput(
-                "parameters.dropout: the independent reference cannot repeat n3fit's masks; "
-                "use --reference n3fit"
-            )
-        card = card.model_copy(update=dict(_saved_weights_at_hand(card, path.parent)))
+        card = card.model_copy(update=dict(_files_at_hand(card, path.parent, scan=own_subject)))
         if all(entry.weight == 1 for entry in card.dataset_inputs):  # so none is there to drop
             ignored = tuple(k for k in ignored if not k.path.endswith("use_weights_in_covmat"))
         return cls(path, card, ignored)
@@ -73,13 +68,19 @@ def objections(content: dict[str, Any]) -> tuple[list[str], list[str]]:
     return refused, [own.note for own in found if isinstance(own, IgnoredKey)]
 
 
-def _saved_weights_at_hand(card: Runcard, beside: Path) -> Iterator[tuple[str, str]]:
+def _files_at_hand(card: Runcard, beside: Path, scan: bool) -> Iterator[tuple[str, Any]]:
     """As absolute paths, so that a worker or a reproducer finds them from any folder."""
+
+    def at_hand(name: str) -> str | None:
+        # `Path.exists` would raise on a long name.
+        found = next(filter(os.path.exists, (Path(name), beside / name)), None)
+        return str(found.absolute()) if found else None
+
     for key in ("load", "load_weights_from_fit"):
-        if name := getattr(card, key):
-            places = (Path(name), beside / name)
-            if found := next(filter(os.path.exists, places), None):  # `Path` raises on long names
-                yield key, str(found.absolute())
+        if (name := getattr(card, key)) and (found := at_hand(name)):
+            yield key, found
+    if scan and (specs := card.trial_specs) and (found := at_hand(specs.hyperscan)):
+        yield "trial_specs", specs.model_copy(update={"hyperscan": found})
 
 
 def selects_minibatch(content: dict[str, Any]) -> bool:

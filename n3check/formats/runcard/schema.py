@@ -2,17 +2,29 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from n3check.core import limits
-from n3check.core.errors import suggest
+from n3check.core.errors import BadInput
+from n3check.formats.runcard.choices import one_of, refuse_if_only_n3fit
 from n3check.formats.runcard.options import Options
-from n3check.formats.runcard.section import Section, Seed, Whole, within
-from n3check.probe.training import StoppingRule, Training
+from n3check.formats.runcard.parameters import (
+    Parameters,
+    SharedParameters,
+    TrialSpecs,
+    beside_trials,
+)
+from n3check.formats.runcard.section import Positive, Section, Seed, Whole, within
 
 SEEDS = ("trvlseed", "nnseed", "mcseed")
-#: The penalties' multipliers grow after every so many epochs.
-GROWTH_PERIOD = 100
 
 _EVOLUTION = ("sng", "g", "v", "v3", "v8", "t3", "t8")
 #: The flavours that each fit basis needs.
@@ -26,42 +38,6 @@ BASES = {
     "CCBAR_ASYMM_FLAVOUR": ("u", "ubar", "d", "dbar", "s", "sbar", "c", "cbar", "g"),
 }
 _SUM_RULES = ("ALL", "MSR", "VSR", "ALLBUTCSR")
-#: n3fit's default learning rates.
-OPTIMIZERS = {
-    "RMSprop": 0.01, "Adam": 0.01, "Amsgrad": 0.01, "SGD": 0.01,
-    "Nadam": 0.001, "Adadelta": 1.0, "Adagrad": 0.001, "Adamax": 0.001,
-}  # fmt: skip
-ACTIVATIONS = (
-    "linear", "tanh", "sigmoid", "relu", "leaky_relu", "elu", "selu", "gelu", "silu", "swish",
-    "softplus", "softsign", "exponential", "square", "square_singlet", "modified_tanh",
-)  # fmt: skip
-INITIALIZERS = ("glorot_normal", "glorot_uniform", "random_uniform")
-#: Ends the refusal of anything that n3fit can train and n3check's own fits cannot.
-ONLY_N3FIT = "not supported by n3check's own fit and reference; use --subject n3fit"
-#: Values of several keys that ask for such a fit.
-_N3FIT_NAMES = {
-    **dict.fromkeys(
-        ("POLARIZED_EVOL", "POLARIZED_EVOL_CMP", "POLARIZED_FLAVOURPC", "TSR"), "polarised fits are"
-    ),
-    "dense_per_flavour": "a network for each flavour is",
-}
-
-
-def _refuse_if_only_n3fit(name: str) -> None:
-    if name in _N3FIT_NAMES:
-        raise ValueError(f"is '{name}', and {_N3FIT_NAMES[name]} {ONLY_N3FIT}")
-
-
-def _one_of(what: str, names: Any) -> AfterValidator:
-    def validate(name: str) -> str:
-        if name not in names:
-            _refuse_if_only_n3fit(name)
-            raise ValueError(
-                f"the {what} '{name}' is unknown or unsupported; {suggest(name, names)}"
-            )
-        return name
-
-    return AfterValidator(validate)
 
 
 def _ordered(bounds: list[float]) -> list[float]:
@@ -74,7 +50,7 @@ def _sum_rules(value: Any) -> Any:
     if isinstance(value, bool):
         return "ALL" if value else "NONE"
     if not isinstance(value, str) or value.upper() not in _SUM_RULES:
-        _refuse_if_only_n3fit(str(value).upper())
+        refuse_if_only_n3fit(str(value).upper())
         choices = ", ".join(("true", "false", *_SUM_RULES))
         raise ValueError(f"{value!r} is not supported; choose from: {choices}")
     return value.upper()
@@ -86,15 +62,13 @@ def _name_or_off(value: Any) -> Any:
     return value or False
 
 
-Positive = Annotated[float, Field(gt=0, le=1e38)]
+def _none_if_off(value: Any) -> Any:
+    return None if value is False or value == {} else value
+
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Threshold = Annotated[float, Field(allow_inf_nan=True, ge=float("-inf"))]
 Bounds = Annotated[list[float], AfterValidator(_ordered)]
 NameOrOff = Annotated[str | Literal[False], BeforeValidator(_name_or_off)]
-Knots = Annotated[
-    Annotated[Whole, Field(ge=2, le=100_000)] | None,
-    BeforeValidator(lambda value: None if value is False else value),
-]
 
 
 class DatasetInput(Section):
@@ -115,74 +89,6 @@ class Theory(Section):
     theoryid: Any = None
 
 
-class Optimizer(Section):
-    optimizer_name: Annotated[str, _one_of("optimizer", OPTIMIZERS)]
-    learning_rate: Annotated[float, Field(ge=0, le=1e38)] | None = None
-    clipnorm: Positive = 1.0
-
-    @property
-    def rate(self) -> float:
-        return OPTIMIZERS[self.optimizer_name] if self.learning_rate is None else self.learning_rate
-
-    @model_validator(mode="after")
-    def _rate_is_allowed(self) -> Self:
-        if self.optimizer_name in ("Adagrad", "Adamax") and self.learning_rate is not None:
-            raise ValueError(
-                f"{self.optimizer_name} takes no learning_rate in n3fit; set it to null"
-            )
-        return self
-
-
-class Multiplier(Section):
-    initial: Positive | None = None
-    multiplier: Positive | None = None
-
-
-class PositivityMultiplier(Multiplier):
-    threshold: Threshold = 1e-6
-
-
-class Parameters(Section):
-    optimizer: Optimizer
-    epochs: Annotated[Whole, Field(ge=1), within(limits.EPOCHS)]
-    stopping_patience: Annotated[float, Field(ge=0, le=1e6)]
-    threshold_chi2: Threshold = 10.0
-    stopping_delta: Annotated[float, Field(ge=0, le=1e38)] = 0.0
-    positivity: PositivityMultiplier = PositivityMultiplier()
-    nodes_per_layer: Annotated[list[Annotated[Whole, Field(ge=1, le=10_000)]], Field(min_length=1)]
-    activation_per_layer: list[Annotated[str, _one_of("activation", ACTIVATIONS)]]
-    initializer: Annotated[str, _one_of("initializer", INITIALIZERS)]
-    layer_type: Annotated[str, _one_of("layer type", ["dense"])] = "dense"
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    integrability: Multiplier = Multiplier()
-    feature_scaling_points: Knots = None
-
-    @property
-    def dropout_after(self) -> int | None:
-        """The layer that dropout follows, if any: the last hidden one but one."""
-        layers = len(self.nodes_per_layer)
-        return layers - 3 if self.dropout and layers >= 3 else None
-
-    def training(self, double_precision: bool) -> Training:
-        name, config = self.optimizer.optimizer_name, {"learning_rate": self.optimizer.rate}
-        if name == "Amsgrad":
-            name, config["amsgrad"] = "Adam", True
-        rule = StoppingRule(
-            epochs=self.epochs,
-            patience=int(self.epochs * self.stopping_patience),
-            delta=self.stopping_delta,
-            score_threshold=self.threshold_chi2,
-            penalty_threshold=self.positivity.threshold,
-        )
-        return Training(
-            dtype="float64" if double_precision else "float32",
-            optimizer={"class_name": name, "config": config},
-            clipnorm=self.optimizer.clipnorm,
-            rule=rule,
-            schedule=tuple(range(GROWTH_PERIOD, self.epochs, GROWTH_PERIOD)),
-        )
-
-
 class Flavour(Section):
     fl: str
     smallx: Bounds
@@ -191,7 +97,7 @@ class Flavour(Section):
 
 
 class Fitting(Section):
-    fitbasis: Annotated[str, _one_of("fit basis", BASES)]
+    fitbasis: Annotated[str, one_of("fit basis", BASES)]
     basis: list[Flavour]
     sum_rules: Annotated[
         Literal["ALL", "MSR", "VSR", "ALLBUTCSR", "NONE"], BeforeValidator(_sum_rules)
@@ -201,6 +107,19 @@ class Fitting(Section):
     def own_v15(self) -> bool:
         """Whether V15 can differ from V."""
         return self.fitbasis.startswith("CCBAR_ASYMM") or self.sum_rules == "ALLBUTCSR"
+
+    def require_layers_of(self, parameters: Parameters) -> None:
+        layers = parameters.nodes_per_layer
+        if len(parameters.activation_per_layer) != len(layers):
+            raise BadInput(
+                f"parameters.activation_per_layer: needs {len(layers)} entries, "
+                "one for each of parameters.nodes_per_layer"
+            )
+        if layers[-1] != len(self.basis):
+            raise BadInput(
+                f"parameters.nodes_per_layer: the last width is {layers[-1]}, "
+                f"but fitting.basis has {len(self.basis)} flavours"
+            )
 
 
 class PenaltySet(Section):
@@ -236,7 +155,8 @@ class Runcard(Section):
     double_precision: bool = False
     load: NameOrOff = False
     load_weights_from_fit: NameOrOff = False
-    parameters: Parameters
+    trial_specs: Annotated[TrialSpecs | None, BeforeValidator(_none_if_off)] = None
+    parameters: Parameters | SharedParameters  # the second beside `trial_specs`
     fitting: Fitting
     positivity: Positivity = Positivity()
     integrability: Integrability = Integrability()
@@ -244,6 +164,14 @@ class Runcard(Section):
     #: Derived. An older commit's worker would take dropout or a new name of a basis or sum rule
     #: and train another fit; since it lacks this field, it refuses them.
     nnpdf41_model: Annotated[bool, Field(exclude=True)] = False
+    #: Derived, once the scan of `trial_specs` has been read: each kept trial's, the best first.
+    kept_trials: Annotated[tuple[Parameters, ...], Field(exclude=True)] = ()
+
+    @field_validator("parameters", mode="before")
+    @classmethod
+    def _those_that_no_trial_sets(cls, content: Any, so_far: ValidationInfo) -> SharedParameters:
+        plain = so_far.data.get("trial_specs", "refused") is None
+        return Parameters.model_validate(content) if plain else beside_trials(content)
 
     @model_validator(mode="before")
     @classmethod
@@ -256,8 +184,8 @@ class Runcard(Section):
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
-        layers, fitting = self.parameters.nodes_per_layer, self.fitting
-        vars(self)["nnpdf41_model"] = fitting.own_v15 or bool(self.parameters.dropout)
+        fitting = self.fitting
+        vars(self)["nnpdf41_model"] = fitting.own_v15 or any(p.dropout for p in self.networks)
         if self.load and self.load_weights_from_fit:
             raise ValueError("load: cannot be used together with load_weights_from_fit")
         for index, flavour in enumerate(fitting.basis):
@@ -266,22 +194,14 @@ class Runcard(Section):
                 raise ValueError(f"{key}: must be left out with parameters.feature_scaling_points")
             if not self.scales_x and flavour.largex is None:
                 raise ValueError(f"{key}: is missing")
-        if len(self.parameters.activation_per_layer) != len(layers):
-            raise ValueError(
-                f"parameters.activation_per_layer: needs {len(layers)} entries, "
-                "one for each of parameters.nodes_per_layer"
-            )
         needed, given = BASES[fitting.fitbasis], [flavour.fl for flavour in fitting.basis]
         if sorted(given) != sorted(needed):
             raise ValueError(
                 f"fitting.basis: {fitting.fitbasis} needs one entry for each of "
                 f"{', '.join(needed)}; found {', '.join(given) or 'none'}"
             )
-        if layers[-1] != len(given):
-            raise ValueError(
-                f"parameters.nodes_per_layer: the last width is {layers[-1]}, "
-                f"but fitting.basis has {len(given)} flavours"
-            )
+        for network in self.networks:
+            fitting.require_layers_of(network)
         for key, names in self.set_names.items():
             for name in names:
                 if names.count(name) > 1:
@@ -292,6 +212,16 @@ class Runcard(Section):
             key = "theory.theoryid" if self.theory.theoryid is None else "datacuts.t0pdfset"
             raise ValueError(f"{key}: is missing; it is needed unless n3check.data names a bundle")
         return self
+
+    @property
+    def networks(self) -> tuple[Parameters, ...]:
+        """All that a replica may get. There are none while a scan has yet to be read."""
+        own = self.parameters
+        return (own,) if isinstance(own, Parameters) else self.kept_trials
+
+    def parameters_of(self, replica: int) -> Parameters:
+        """Trials count from 0, so replica 1 gets the second best, as in n3fit."""
+        return self.networks[replica % len(self.networks)]
 
     @property
     def scales_x(self) -> bool:

@@ -13,6 +13,7 @@ def _whole(value: Any) -> Any:
 
 
 Whole = Annotated[int, BeforeValidator(_whole)]
+Positive = Annotated[float, Field(gt=0, le=1e38)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 
 
