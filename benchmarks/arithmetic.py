@@ -14,7 +14,7 @@ def operations(problem: PdfProblem) -> int:
     """Of one replica and epoch, in one forward and one backward pass. No activation is counted."""
     tables = [table for own in problem.observables.values() for table in own.tables]
     points = len(integration_grid()[0]) + len({x for table in tables for x in table.x})
-    kernels = [a * b for a, b in pairwise([2, *problem.card.parameters.nodes_per_layer])]
+    kernels = [a * b for a, b in pairwise([2, *problem.parameters.nodes_per_layer])]
     network = points * (3 * sum(kernels) - kernels[0])  # the input needs no gradient
     entries = sum(int(np.count_nonzero(table.values)) for table in tables)
     whitening = sum(int(np.count_nonzero(sample.whitening)) for sample in problem.samples(1))

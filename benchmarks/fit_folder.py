@@ -7,6 +7,7 @@ not grown: a few tens of epochs. Its runcard is fitted in both modes, with the d
 installation. Prints the largest relative differences, and exits 1 unless they are below 1e-6, the
 epochs and postfit's vetoes are the same, evolven3fit reads the grids, and `n3check compare` passes
 the inputs. Each value of a grid is held to its own size, however small.
+Only at x = 1, where a PDF vanishes and n3fit may leave rounding noise, is the difference absolute.
 """
 
 import argparse
@@ -42,6 +43,7 @@ def replica_of(folder: Path) -> dict[str, Any]:
     (grid,), (summary,) = folder.glob("*.exportgrid"), folder.glob("*.json")
     keys: dict[str, Any] = YAML(typ="safe").load(grid) | json.loads(summary.read_text())
     keys["exponents"] = [[own["smallx"], own["largex"]] for own in keys["preprocessing"]]
+    *keys["pdfgrid"], keys["at x = 1"] = keys["pdfgrid"]
     return keys | {"logged": list(json.loads((folder / "chi2exps.log").read_text()))}
 
 
@@ -69,6 +71,9 @@ def agrees(ours: Path, theirs: Path, their_vetoes: dict[str, Any]) -> bool:
         name: largest((a[key], b[key]) for a, b in pairs for key in keys)
         for name, keys in CLOSE.items()
     }
+    found["at x = 1"] = max(
+        np.abs(np.subtract(a["at x = 1"], b["at x = 1"])).max() for a, b in pairs
+    )
     unequal = [key for key in EQUAL if any(a[key] != b[key] for a, b in pairs)]
     read = read_by_nnpdf(ours)
     found["LHAPDF files"] = float(np.max(read["evolved"]))

@@ -76,7 +76,7 @@ def _replica_differences(
     twin = fit.run(Plan((number,), until=EPOCHS + 1, weights=nudged)).replicas[number]
     after = slice(1, EPOCHS + 1)  # their entry k follows k updates
     return starts | {
-        "training": relative(ours.history.training, theirs["tr_loss"][: EPOCHS + 1]),
+        "training": relative(ours.history.training, theirs["tr_loss"][: ours.history.epochs]),
         "validation": relative(ours.history.validation[:EPOCHS], theirs["vl_loss"][after]),
         "chi2": relative(ours.history.score[:EPOCHS], theirs["vl_chi2"][after]),
         "last": relative(final.training, theirs["tr_loss"][-1]),

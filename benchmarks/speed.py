@@ -6,6 +6,9 @@ n3fit's commands must be on the PATH, unless --alone leaves it out. The programs
 replica stops early. *Per epoch* is the wall time for each replica and epoch once all is compiled.
 *Outside* is the rest of a whole command; it leaves out `vp-setupfit`, and our bundle is cached.
 Sequential n3fit is one replica in a job of its own, as it is usually run.
+
+With --trials, the replicas draw on a scan whose trials differ in their widths, learning rate and
+clipping. The widths lie evenly about the runcard's.
 """
 
 import argparse
@@ -31,6 +34,7 @@ from n3check.core.environment import available_cores
 from n3check.core.fit import Fit
 from n3check.core.job import Backend, Device, Job
 from n3check.fits.pdf.installation import find_interpreter
+from n3check.formats.runcard.parameters import SharedParameters
 from n3check.formats.runcard.reader import find_runcard, overridden, read_content
 from n3check.launch.remote import Worker
 from n3check.probe.plan import Plan
@@ -80,7 +84,35 @@ def spread(values: list[float]) -> str:
     return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 
 
-def prepared(runcard: str, folder: Path, peer: bool) -> Path:
+def with_trials(content: dict[str, Any], count: int, folder: Path) -> dict[str, Any]:
+    """The scan lies beside the runcard. n3fit finds it through a copy of the NNPDF profile."""
+    keys, trials = content["parameters"], []
+    *hidden, outputs = keys["nodes_per_layer"]
+    scores = ("hyper_losses_chi2", "hyper_losses_phi2", "hyper_losses_logp", "trvl_losses_chi2exp")
+    for index in range(count):
+        factor = 0.7 + 0.6 * (index + 0.5) / count
+        rates = {key: keys["optimizer"][key] * factor for key in ("learning_rate", "clipnorm")}
+        values = {"layer_type": "dense", "dropout": 0.0} | keys | {
+            "optimizer": keys["optimizer"] | rates,
+            "nodes_per_layer": [*(round(width * factor) for width in hidden), outputs],
+            "activation_per_layer": keys["activation_per_layer"][0],
+        }  # fmt: skip
+        result = {"status": "ok", "loss": index, "validation_loss": index}
+        result["kfold_meta"] = dict.fromkeys(scores, (1.0,))
+        trials.append({"state": 2, "misc": {"space_vals": values}, "result": result})
+    (place := folder / "scan" / "nnfit" / "replica_1").mkdir(parents=True, exist_ok=True)
+    (place / "tries.json").write_text(json.dumps(trials))
+    if given := os.environ.get("NNPDF_PROFILE_PATH"):
+        yaml, profile = YAML(typ="safe", pure=True), folder / "nnprofile.yaml"
+        yaml.dump(yaml.load(Path(given)) | {"hyperscan_path": str(folder)}, profile)
+        os.environ["NNPDF_PROFILE_PATH"] = str(profile)
+    return content | {
+        "parameters": {k: v for k, v in keys.items() if k in SharedParameters.model_fields},
+        "trial_specs": {"hyperscan": "scan", "thermalization": 0, "number_of_trials": count},
+    }
+
+
+def prepared(runcard: str, folder: Path, peer: bool, trials: int) -> Path:
     changes = {"parameters.epochs": EPOCHS, "parameters.stopping_patience": 1.0}
     changes |= {"parallel_models": True, "maxcores": available_cores()}
     path = find_runcard(runcard)
@@ -88,7 +120,12 @@ def prepared(runcard: str, folder: Path, peer: bool) -> Path:
     card = folder.absolute() / path.name
     if card.exists() and card.samefile(path):
         sys.exit("--work must be another folder than the runcard's")
-    YAML(typ="safe", pure=True).dump(overridden(read_content(path), changes), card)
+    content = overridden(read_content(path), changes)
+    if trials and peer and "NNPDF_PROFILE_PATH" not in os.environ:
+        sys.exit("--trials needs NNPDF_PROFILE_PATH")
+    YAML(typ="safe", pure=True).dump(
+        with_trials(content, trials, card.parent) if trials else content, card
+    )
     if peer and not (folder / card.stem / "md5").exists():
         seconds_of(folder, "vp-setupfit", card, "--no-net", "--no-eko-download")
     return card
@@ -100,6 +137,7 @@ def main() -> None:
     parser.add_argument("--replicas", type=int, default=10)
     parser.add_argument("--backends", nargs="+", choices=get_args(Backend), default=["tensorflow"])
     parser.add_argument("--device", choices=get_args(Device), default="auto")
+    parser.add_argument("--trials", type=int, default=0)
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--alone", action="store_true", help="without n3fit")
     parser.add_argument("--work", type=Path, help="keep what vp-setupfit writes here, for later")
@@ -107,8 +145,8 @@ def main() -> None:
 
     with ExitStack() as stack:
         folder = options.work or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        card, replicas = prepared(options.runcard, folder, not options.alone), options.replicas
-        problem, rates = problem_of(str(card), {}), []
+        card = prepared(options.runcard, folder, not options.alone, options.trials)
+        problem, rates, replicas = problem_of(str(card), {}), [], options.replicas
         sides: dict[str, Callable[[], Times]] = {}
         if not options.alone:
             sides[PARALLEL] = partial(time_n3fit, card, replicas, options.device)
@@ -128,10 +166,11 @@ def main() -> None:
                 times[name].append(side())
                 print(f"turn {turn + 1}, {name}: {times[name][-1]}", flush=True)
     if options.turns:
-        report(times, operations(problem), max(rates))
+        needed = statistics.mean(operations(problem.of_replica(n)) for n in problem.examples)
+        report(times, needed, max(rates))
 
 
-def report(times: dict[str, list[Times]], needed: int, rate: float) -> None:
+def report(times: dict[str, list[Times]], needed: float, rate: float) -> None:
     print(f"\n{available_cores()} cores; medians, with the lowest and highest turn")
     print(f"limit: {needed:.3g} operations at {rate:.3g} a second, {1e3 * needed / rate:.3g} ms")
     for name, turns in times.items():
