@@ -5,10 +5,13 @@ stack in the common layout.
 """
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from n3check.core.environment import available_cores
 from n3check.core.fit import CHUNK
 from n3check.core.layouts import Placement
 from n3check.fits.stacked.loop import Records, TrainingLoop, chunk_for
@@ -47,6 +50,7 @@ class Stacks:
         self._homes = dict(sorted(self._homes.items()))
         self._first = first = self._members[0].loop
         self._plain = len(loops) == 1 and first.layout == layout
+        self._compiled = False
         size = max(where.stop for where in layout.slices.values())
         self._unused = np.zeros((len(replicas), size), first.training.dtype)
         self.epochs = max(loop.training.rule.epochs for loop in loops.values())
@@ -84,11 +88,14 @@ class Stacks:
         widths = self._first.widths | {"gradient_norms": len(self.layout.trainable)}
         columns = {name: np.zeros((*shape, width), dtype) for name, width in widths.items()}
         records = Records(**columns | {"state": np.repeat(self.state()[None], passes, axis=0)})
-        for member in self._members:
-            self._advance(member, records)
+        # One stack is too small to keep the cores busy. Keras builds graphs in this thread alone.
+        with ThreadPoolExecutor(available_cores()) as threads:
+            each = threads.map if self._compiled else map
+            list(each(partial(self._advance, records), self._members))
+        self._compiled = True
         return records
 
-    def _advance(self, member: _Member, records: Records) -> None:
+    def _advance(self, records: Records, member: _Member) -> None:
         """A stack whose replicas have all stopped rests from the next multiple of `CHUNK` on.
 
         That moment does not depend on when the host looks, so a resumed fit has the same bits.
