@@ -37,13 +37,16 @@ def relative(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(np.max(abs(ours - theirs) / np.where(theirs == 0, 1, abs(theirs))))
 
 
-def differences(folder: Path) -> dict[int, dict[str, float]]:
+def differences(folder: Path, runcard: Path | None = None) -> dict[int, dict[str, float]]:
     """For each recorded replica. For the masks, the number of points that differ."""
     recorded = {int(file["replica"]): file for file in map(np.load, folder.glob("trace/*.npz"))}
     if not recorded:
         sys.exit(f"{folder}: holds no trace/replica_N.npz")
-    problem = problem_of(str(folder / "filter.yml"), {"n3check.replicas": sorted(recorded)})
-    job, found = Job(problem, "sequential", "tensorflow"), {}
+    problem = problem_of(
+        str(runcard or folder / "filter.yml"), {"n3check.replicas": sorted(recorded)}
+    )
+    job = Job(problem, "sequential", "tensorflow")
+    found: dict[int, dict[str, float]] = {}
     with Worker(job) as worker:
         for own, numbers in groupby(sorted(recorded), problem.of_replica):  # trial by trial
             fit = worker.fit(replace(job, problem=own), Reference)
@@ -62,6 +65,8 @@ def _replica_differences(
 
     ours = fit.run(Plan((number,), until=EPOCHS + 1)).replicas[number]
     initial, last = weights("init_"), weights("last_")
+    if surplus := len(ours.start.inputs["pseudodata"]) - len(theirs["pseudodata"]):
+        return {"points": abs(surplus)}
     starts = {
         "masks": np.sum(ours.start.inputs["training mask"] != theirs["tr_mask"]),
         "pseudodata": relative(ours.start.inputs["pseudodata"], theirs["pseudodata"]),
@@ -114,15 +119,22 @@ def _one_ulp_up(values: np.ndarray) -> np.ndarray:
     return np.asarray(np.nextafter(values, np.where(values == 0, 0, np.inf)))
 
 
+def agrees(found: dict[str, float]) -> bool:
+    return all(value <= LIMIT for key, value in found.items() if key != "twin")
+
+
+def figures(found: dict[str, float]) -> str:
+    return ", ".join(f"{key} {value:.1g}" for key, value in found.items())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folders", nargs="+", type=Path, metavar="FIT_DIR")
     agree = True
     for folder in parser.parse_args().folders:
         for number, found in differences(folder).items():
-            figures = ", ".join(f"{key} {value:.1g}" for key, value in found.items())
-            print(f"{folder.name}, replica {number}: {figures}")
-            agree &= all(value <= LIMIT for key, value in found.items() if key != "twin")
+            print(f"{folder.name}, replica {number}: {figures(found)}")
+            agree &= agrees(found)
     sys.exit(0 if agree else 1)
 
 

@@ -42,7 +42,7 @@ def _refuse_all_keys(request: Request) -> None:
     path, content = read_runcard(request)
     with blaming(path):
         content = overridden(content, runcard_keys(request), any_key=True)
-    refused, ignored = ([], []) if selects_minibatch(content) else objections(content)
+    refused, ignored = ([], []) if selects_minibatch(content) else objections(content, path.parent)
     if refused:
         rows = [*(f"refused  {own}" for own in refused), *(f"ignored  {own}" for own in ignored)]
         raise BadInput("\n    ".join([f"{path}: cannot be run as it is", *rows])) from None

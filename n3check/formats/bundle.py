@@ -1,6 +1,6 @@
 """A bundle: measurements, their uncertainties and their FK tables, after cuts.
 
-It holds no seeds, splits or weights, so one bundle serves every replica of many runcards.
+It holds no replica's seeds or split, so one bundle serves every replica of many runcards.
 """
 
 from dataclasses import dataclass
@@ -21,6 +21,9 @@ OPERANDS = {
     "NULL": 1, "ADD": 2, "RATIO": 2, "ASY": 2, "SMN": 4, "SMT": 10, "COM": 20,
     "SUBTRACT_ABS": 2, "SUBTRACT_ABSPAIR": 4,
 }  # fmt: skip
+
+#: The arrays of a `PreparedGroup`.
+MATRICES = ("sampling", "covariance", "rotation", "eigenvalues")
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +111,38 @@ class Dataset:
 
 
 @dataclass(frozen=True, eq=False)
+class PreparedGroup:
+    """Datasets that n3fit fits together, with the matrices that it uses for them."""
+
+    name: str
+    members: tuple[str, ...]  # its points are those of these datasets, one after another
+    sampling: np.ndarray  # (points, points): the covariance of the pseudodata
+    covariance: np.ndarray | None = None  # (points, points): that of the χ², or else its modes:
+    rotation: np.ndarray | None = None  # (points, points): from residuals to the diagonal basis
+    eigenvalues: np.ndarray | None = None  # (points,): the variances in that basis
+
+    def require_points(self, points: int) -> None:
+        used = ("rotation", "eigenvalues") if self.covariance is None else ("covariance",)
+        for key in MATRICES:
+            array, shape = getattr(self, key), (points,) * (1 if key == "eigenvalues" else 2)
+            label = f"'{key}' of the group {self.name}"
+            if (array is not None) != (key in ("sampling", *used)):
+                raise ValueError(f"{label} is {'missing' if array is None else 'one too many'}")
+            if array is not None and array.shape != shape:
+                raise ValueError(f"{label} has shape {array.shape}, not {shape}")
+            if array is not None and not np.isfinite(array).all():
+                raise ValueError(f"{label} holds numbers that are not finite")
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """What vp-setupfit and n3fit made of a runcard's data keys. It serves no other datasets."""
+
+    keys: dict[str, Any]  # all that it depends on besides the origin, by their paths in a runcard
+    groups: tuple[PreparedGroup, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Bundle:
     """Everything that a fit reads from outside its runcard."""
 
@@ -117,3 +152,13 @@ class Bundle:
     credit: str
     datasets: tuple[Dataset, ...]
     penalties: dict[str, Observable]  # positivity and integrability sets, by name
+    setup: Setup | None = None  # without it, n3check builds the groups and their covariances
+
+    def __post_init__(self) -> None:
+        if self.setup:
+            points = {dataset.name: len(dataset.central) for dataset in self.datasets}
+            members = [name for group in self.setup.groups for name in group.members]
+            if sorted(members) != sorted(points):
+                raise ValueError("the groups must hold each dataset once")
+            for group in self.setup.groups:
+                group.require_points(sum(points[name] for name in group.members))

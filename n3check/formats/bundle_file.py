@@ -8,7 +8,15 @@ from typing import Any
 import h5py
 
 from n3check.formats import hdf5
-from n3check.formats.bundle import Bundle, Dataset, Observable, Table
+from n3check.formats.bundle import (
+    MATRICES,
+    Bundle,
+    Dataset,
+    Observable,
+    PreparedGroup,
+    Setup,
+    Table,
+)
 
 _LABELS = ("name", "variant", "cfac", "seed_name", "experiment", "process_type", "correlations")
 _NUMBERS = ("central", "t0", "stat", "systematics")
@@ -16,7 +24,7 @@ _TABLE = ("x", "channels", "values")
 
 
 def write_bundle(bundle: Bundle, path: Path) -> None:
-    about = {
+    about: dict[str, Any] = {
         "origin": bundle.origin,
         "credit": bundle.credit,
         "datasets": [{key: getattr(d, key) for key in _LABELS} for d in bundle.datasets],
@@ -27,7 +35,15 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
         for index, d in enumerate(bundle.datasets)
     }
     penalties = dict(enumerate(map(_content, bundle.penalties.values())))
-    hdf5.write_hdf5(path, "bundle", about, {"datasets": datasets, "penalties": penalties})
+    content: dict[str, Any] = {"datasets": datasets, "penalties": penalties}
+    if setup := bundle.setup:
+        groups = [{"name": group.name, "members": group.members} for group in setup.groups]
+        about["setup"] = {"keys": setup.keys, "groups": groups}
+        content["groups"] = {
+            index: {key: getattr(group, key) for key in MATRICES}
+            for index, group in enumerate(setup.groups)
+        }
+    hdf5.write_hdf5(path, "bundle", about, content)
 
 
 def read_bundle(path: Path) -> Bundle:
@@ -48,12 +64,30 @@ def read_bundle(path: Path) -> Bundle:
             with _entry(file, f"penalties/{index}", name) as group:
                 _require_texts({"name": name})
                 penalties[name] = _read_observable(group)
-        return Bundle(dict(about["origin"]), str(about["credit"]), tuple(datasets), penalties)
+        setup = _read_setup(file, about["setup"]) if "setup" in about else None
+        origin, credit = dict(about["origin"]), str(about["credit"])
+        return Bundle(origin, credit, tuple(datasets), penalties, setup)
+
+
+def has_setup(path: Path) -> bool:
+    """This reads none of the data."""
+    with hdf5.reading_hdf5(path, "bundle") as file:
+        return "setup" in hdf5.read_about(file)
+
+
+def _read_setup(file: h5py.Group, about: dict[str, Any]) -> Setup:
+    groups = []
+    for index, labels in enumerate(about["groups"]):
+        with _entry(file, f"groups/{index}", labels["name"]) as group:
+            _require_texts(labels)
+            held = {k: hdf5.read_array(group, k).astype(float) for k in MATRICES if k in group}
+            groups.append(PreparedGroup(labels["name"], tuple(labels["members"]), **held))
+    return Setup(dict(about["keys"]), tuple(groups))
 
 
 def _require_texts(labels: dict[str, Any]) -> None:
     for key, value in labels.items():
-        listed = key in ("cfac", "correlations")
+        listed = key in ("cfac", "correlations", "members")
         if (key, value) != ("variant", None) and (
             listed != isinstance(value, list)
             or not all(isinstance(text, str) for text in (value if listed else [value]))

@@ -11,7 +11,8 @@ from n3check.core.errors import BadInput
 #: copy in place: the top group of an HDF5 file, the JSON of a report, or one line of a history.
 UPGRADES: dict[str, list[Callable[[Any], None]]] = {
     "trace": [],
-    "bundle": [],
+    # Format 2 may hold a setup, which an earlier release would overlook and so train another fit.
+    "bundle": [lambda file: None],
     "baseline": [],
     "checkpoint": [],
     "report": [],

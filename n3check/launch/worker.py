@@ -24,7 +24,7 @@ _MODULES = {
     "fits.pdf.problem": "PdfProblem Penalty PdfProblemOf=PdfProblem.of",
     "fits.sequential.fit": "SequentialFit",
     "fits.stacked.fit": "StackedFit",
-    "formats.bundle": "Bundle Dataset Observable Table",
+    "formats.bundle": "Bundle Dataset Observable Table Setup PreparedGroup",
     "formats.checkpoint": "Checkpoint",
     "formats.runcard.options": "Options Tolerances",
     "formats.runcard.reader": "LoadedRuncard",

@@ -189,7 +189,7 @@ def test_a_trace_remembers_the_keys_that_its_fit_ignored(card, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_key_that_only_n3fit_follows_condemns_nothing(
+def test_the_independent_reference_follows_a_key_that_validphys_prepares(
     card, nnpdf_folder, peer_environment, tmp_path
 ):
     text = (nnpdf_folder / "runcards" / "basic.yml").read_text()
@@ -202,8 +202,9 @@ def test_a_key_that_only_n3fit_follows_condemns_nothing(
         env=os.environ | peer_environment,
         cwd=tmp_path,
     )
-    assert result.returncode == 125, result.stdout + result.stderr
-    report = read_report(tmp_path)
-    assert report["checks"]["losses"]["divergence"]["quantity"].startswith("training chi2")
-    entries = {(entry["fate"], entry["what"]) for entry in report["account"]}
-    assert {("assumed", "the key use_weights_in_covmat"), ("left out", "the key kfold")} <= entries
+    assert result.returncode == 0, result.stdout + result.stderr
+    fates = {entry["what"]: entry["fate"] for entry in read_report(tmp_path)["account"]}
+    assert (fates["the key kfold"], fates.get("the key use_weights_in_covmat")) == (
+        "left out",
+        None,
+    )

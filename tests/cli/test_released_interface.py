@@ -127,7 +127,7 @@ def test_a_released_bundle_is_read_whole_and_written_alike():
     words = ("bundle", "sgd.yml", "--set", f"n3check.data={sample}", "--out", "copy.h5")
     assert command_line(*words).status == 0
     with h5py.File(sample) as old, h5py.File("copy.h5") as new:
-        np.testing.assert_equal(content_of(new), content_of(old))
+        np.testing.assert_equal(content_of(new), content_of(old) | {"format": 2})
 
 
 def content_of(item):

@@ -64,7 +64,8 @@ BAD = {
     "QED fits.*--subject n3fit": BASIC + "fiatlux: {luxset: any}\n",
     "fitbasis.*polarised.*--subject n3fit": edited("EVOL", "POLARIZED_EVOL"),
     "sum_rules.*polarised.*--subject n3fit": BASIC + "sum_rules: TSR\n",
-    "closure tests": BASIC + "closuretest: {fakedata: false, faketheoryid: 7}\n",
+    "faketheoryid.*absent when the bundle toy-lo": BASIC
+    + "closuretest: {fakedata: false, faketheoryid: 7}\n",
     "dense_per_flavour.*--subject n3fit": edited(
         "layer_type: dense", "layer_type: dense_per_flavour"
     ),

@@ -114,8 +114,11 @@ class StackedCase(Case):
         return replace(self, source=source)
 
     def changed(self, changes: Changes) -> Self:
-        card = validated(content_of(self.runcard.card), changes)
-        return replace(self, runcard=replace(self.runcard, card=card))
+        card = validated(content_of(self.runcard.card), changes, self.runcard.path.parent)
+        # Prepared noise and covariances depend on all datasets at once, so they are read anew.
+        anew = self.runcard.card.data_keys and "dataset_inputs" in changes
+        bundle = None if anew else self._bundle
+        return replace(self, runcard=replace(self.runcard, card=card), _bundle=bundle)
 
     def cuts(self, divergence: Divergence) -> list[list[Changes]]:
         quantity, card = divergence.typed, with_trials(self.runcard).card
@@ -127,6 +130,8 @@ class StackedCase(Case):
     def _datasets(self, quantity: Quantity) -> Iterator[Changes]:
         """One dataset, then two: first those that the failure names, then the small ones."""
         assert self._bundle
+        if self._bundle.setup and self.options.data:  # only an installation can prepare others
+            return
         ranked = sorted(
             (dataset for dataset in self._bundle.datasets if dataset.central.size),
             key=lambda d: (

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from n3check.core.errors import BadInput
-from n3check.formats.bundle import Dataset
+from n3check.formats.bundle import Dataset, PreparedGroup, Setup
 from n3check.formats.runcard.schema import DatasetInput, Runcard
 
 UNCORRELATED = ("UNCORR", "THEORYUNCORR")
@@ -22,7 +22,8 @@ class Group:
     name: str
     datasets: tuple[Dataset, ...]
     fractions: tuple[float, ...]
-    covariance: np.ndarray  # (points, points), with t0 and the datasets' weights
+    #: (points, points), with t0 and the datasets' weights. Empty if only its modes were prepared.
+    covariance: np.ndarray
     #: (points, points): turns residuals into independent pulls, whose squares sum to χ².
     #: In the diagonal basis its rows are the eigenmodes.
     whitening: np.ndarray
@@ -34,17 +35,35 @@ class Group:
         return np.concatenate([dataset.central for dataset in self.datasets])
 
 
-def build_groups(card: Runcard, datasets: Sequence[Dataset]) -> tuple[Group, ...]:
-    """One group in the diagonal basis, else one for each experiment that has points left."""
-    members: dict[str, list[tuple[Dataset, DatasetInput]]] = {}
-    for dataset, entry in zip(datasets, card.dataset_inputs, strict=True):
-        name = "ALL" if card.diagonal_basis else dataset.experiment
-        members.setdefault(name, []).append((dataset, entry))
+def group_members(
+    card: Runcard, datasets: Sequence[Dataset], setup: Setup | None
+) -> dict[str, list[Dataset]]:
+    """Unless they were prepared: one group in the diagonal basis, else one for each experiment."""
+    if setup:
+        named = {dataset.name: dataset for dataset in datasets}
+        return {group.name: [named[name] for name in group.members] for group in setup.groups}
+    members: dict[str, list[Dataset]] = {}
+    for dataset in datasets:
+        members.setdefault("ALL" if card.diagonal_basis else dataset.experiment, []).append(dataset)
+    return members
+
+
+def build_groups(
+    card: Runcard, datasets: Sequence[Dataset], setup: Setup | None = None
+) -> tuple[Group, ...]:
+    """Those that have points left."""
+    entries = dict(zip(datasets, card.dataset_inputs, strict=True))
+    prepared = {group.name: group for group in setup.groups} if setup else {}
     groups = []
-    for name, pairs in members.items():
-        if any(dataset.central.size for dataset, _ in pairs):
+    for name, members in group_members(card, datasets, setup).items():
+        if any(dataset.central.size for dataset in members):
+            pairs = [(dataset, entries[dataset]) for dataset in members]
             try:
-                groups.append(_build_group(card, name, pairs))
+                groups.append(
+                    _take_group(card, prepared[name], pairs)
+                    if setup
+                    else _build_group(card, name, pairs)
+                )
             except (np.linalg.LinAlgError, FloatingPointError):
                 raise BadInput(
                     f"dataset_inputs: the covariance of the group {name} is not positive definite"
@@ -52,6 +71,22 @@ def build_groups(card: Runcard, datasets: Sequence[Dataset]) -> tuple[Group, ...
     if not groups:
         raise BadInput("dataset_inputs: the cuts leave no data point")
     return tuple(groups)
+
+
+def _take_group(
+    card: Runcard, prepared: PreparedGroup, pairs: list[tuple[Dataset, DatasetInput]]
+) -> Group:
+    datasets, entries = zip(*pairs, strict=True)
+    covariance, eigenvalues, empty = prepared.covariance, prepared.eigenvalues, np.zeros((0, 0))
+    if covariance is not None:
+        whitening = inverse_factor(covariance)
+    else:
+        assert prepared.rotation is not None and eigenvalues is not None
+        with np.errstate(divide="raise", invalid="raise", over="raise"):
+            covariance, whitening = empty, prepared.rotation / np.sqrt(eigenvalues)[:, None]
+    factor = np.linalg.cholesky(prepared.sampling) if card.genrep else empty
+    fractions = tuple(entry.frac for entry in entries)
+    return Group(prepared.name, datasets, fractions, covariance, whitening, eigenvalues, factor)
 
 
 def _build_group(card: Runcard, name: str, pairs: list[tuple[Dataset, DatasetInput]]) -> Group:

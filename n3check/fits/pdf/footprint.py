@@ -1,10 +1,10 @@
 """Refuse a stacked fit that cannot fit in memory, before anything is computed."""
 
-from collections import Counter
 from itertools import pairwise
 
 from n3check.core.errors import BadInput
 from n3check.core.memory import available_memory, gigabytes
+from n3check.fits.pdf.covariance import group_members
 from n3check.fits.pdf.problem import integration_grid
 from n3check.fits.pdf.trials import with_trials
 from n3check.formats.bundle import Bundle
@@ -17,10 +17,8 @@ def require_memory(runcard: LoadedRuncard, bundle: Bundle) -> None:
     """It counts only what the fit is sure to hold, so that none is refused that could have run."""
     card = with_trials(runcard).card
     replicas, size = len(card.n3check.replicas), 8 if card.double_precision else 4
-    groups = Counter[str]()
-    for dataset in bundle.datasets:
-        groups["" if card.diagonal_basis else dataset.experiment] += dataset.central.size
-    matrices = sum(count**2 for count in groups.values())
+    groups = group_members(card, bundle.datasets, bundle.setup).values()
+    matrices = sum(sum(dataset.central.size for dataset in group) ** 2 for group in groups)
     outputs = weights = epochs = 0
     points = len(integration_grid()[0])
     for own in map(card.parameters_of, card.n3check.replicas):

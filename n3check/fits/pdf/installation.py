@@ -28,12 +28,13 @@ from typing import Any
 import numpy as np
 
 from n3check.core.errors import BadInput, CouldNotRun
-from n3check.formats.bundle import Bundle, Dataset, Observable, Table
+from n3check.formats.bundle import Bundle, Dataset, Observable, PreparedGroup, Setup, Table
 from n3check.formats.bundle_file import read_bundle, write_bundle
 from n3check.formats.files import cache_folder, write_text
 from n3check.formats.upgrades import current_format
 
-_READER = Path(__file__).with_name("validphys_reader.py")
+#: The reader, and what it imports.
+_SCRIPTS = [Path(__file__).with_name(f"validphys_{name}.py") for name in ("reader", "setup")]
 #: The variables that tell validphys where its code, profile, theories and PDFs are.
 _LOCATIONS = (
     "NNPDF_PROFILE_PATH", "XDG_CONFIG_HOME", "HOME", "LHAPDF_DATA_PATH", "LHAPATH",
@@ -48,7 +49,9 @@ def load_from_installation(
     """Return what n3fit would read for this request, from the cache if nothing has changed.
 
     `request` has the keys `origin` (as in `Bundle`), `datasets` (each a `name`, `variant` and
-    `cfac`), `positivity` and `integrability` (names). `notify` gets one line before slow work.
+    `cfac`), `positivity` and `integrability` (names). If vp-setupfit must prepare the data, `setup`
+    has its `runcard`, the `keys` of a `Setup`, and the keys to `blame` for a refusal. `notify` gets
+    one line before slow work.
     """
     python = python or find_interpreter()
     environment = _reader_environment()
@@ -58,7 +61,7 @@ def load_from_installation(
     notify("Reading data and FK tables from the NNPDF installation; later runs use a cached copy")
     started = time.time_ns()
     answer = _run_reader(request, python, environment)
-    bundle = _assemble(request["origin"], answer)
+    bundle = _assemble(request, answer)
     _write_cache(key, bundle, answer["watched"], started)
     return bundle
 
@@ -134,20 +137,30 @@ def _run_reader(request: dict[str, Any], python: str, environment: dict[str, str
             folder = Path(name)
             (folder / "request.json").write_text(json.dumps(request))
             # Python puts a script's folder on its path; a copy keeps our modules off it.
-            script = shutil.copy(_READER, folder)
-            log = folder / "output.log"
-            status = _run([python, str(script), name], environment, log)
-            if status or not (folder / "answer.json").exists():
-                lines = log.read_text(errors="replace").strip().splitlines()[-_LINES_SHOWN:]
-                ending = f"was killed by signal {-status}" if status < 0 else "failed"
-                heading = f"validphys {ending} while reading the NNPDF installation of {python}"
-                raise CouldNotRun("\n  ".join([heading, *lines]))
-            answer = json.loads(
-                (folder / "answer.json").read_text(),
-                object_hook=lambda item: np.load(folder / item["npy"]) if "npy" in item else item,
-            )
+            for script in _SCRIPTS:
+                shutil.copy(script, folder)
+            command, watched = [python, str(folder / _SCRIPTS[0].name), name], []
+            if "setup" in request:
+                watched = _answer([*command, "set-up"], environment, folder)["watched"]
+            answer = _answer(command, environment, folder)
     except OSError as error:
         raise CouldNotRun(f"could not run validphys with {python}: {error}") from error
+    return answer | {"watched": sorted({*watched, *answer["watched"]})}
+
+
+def _answer(command: list[str], environment: dict[str, str], folder: Path) -> Any:
+    log, file = folder / "output.log", folder / "answer.json"
+    file.unlink(missing_ok=True)
+    status = _run(command, environment, log)
+    if status or not file.exists():
+        lines = log.read_text(errors="replace").strip().splitlines()[-_LINES_SHOWN:]
+        ending = f"was killed by signal {-status}" if status < 0 else "failed"
+        heading = f"validphys {ending} while reading the NNPDF installation of {command[0]}"
+        raise CouldNotRun("\n  ".join([heading, *lines]))
+    answer = json.loads(
+        file.read_text(),
+        object_hook=lambda item: np.load(folder / item["npy"]) if "npy" in item else item,
+    )
     if "refusal" in answer:
         raise BadInput(answer["refusal"])
     return answer
@@ -166,8 +179,8 @@ def _run(command: list[str], environment: dict[str, str], log: Path) -> int:
             process.wait()
 
 
-def _assemble(origin: dict[str, Any], answer: dict[str, Any]) -> Bundle:
-    datasets = []
+def _assemble(request: dict[str, Any], answer: dict[str, Any]) -> Bundle:
+    origin, datasets = request["origin"], []
     for entry in answer["datasets"]:
         with _checking(entry) as fields:
             fields = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
@@ -182,7 +195,15 @@ def _assemble(origin: dict[str, Any], answer: dict[str, Any]) -> Bundle:
         f"collaboration in nnpdf {answer['version']}. FK tables from the installation's theory "
         f"{origin['theoryid']}; t0 predictions from {origin['t0pdfset']}."
     )
-    return Bundle(origin, credit, tuple(datasets), penalties)
+    bundle = Bundle(origin, credit, tuple(datasets), penalties)
+    if not (setup := request.get("setup")):
+        return bundle
+    try:
+        groups = (own | {"members": tuple(own["members"])} for own in answer["groups"])
+        prepared = Setup(setup["keys"], tuple(PreparedGroup(**group) for group in groups))
+        return replace(bundle, setup=prepared)
+    except ValueError as error:
+        raise BadInput(f"{setup['blame']}: n3fit cannot fit these data: {error}") from error
 
 
 @contextmanager
@@ -212,7 +233,10 @@ def _cache_key(request: dict[str, Any], python: str, environment: dict[str, str]
     }
     precision = environment.get("PDFFLOW_FLOAT")
     version = current_format("bundle")
-    return _digest([request, python, locations, precision, version, _READER.read_text()])
+    code = [script.read_text() for script in _SCRIPTS]
+    # validphys looks for that file in the current folder.
+    folder = str(Path.cwd()) if "user_covmat_path" in json.dumps(request) else None
+    return _digest([request, python, locations, precision, version, code, folder])
 
 
 def _stamps(paths: list[str]) -> dict[str, tuple[int, int] | None]:

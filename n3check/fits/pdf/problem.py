@@ -51,7 +51,7 @@ class PdfProblem:
             problem = cls(
                 card,
                 bundle.origin,
-                build_groups(card, bundle.datasets),
+                build_groups(card, bundle.datasets, bundle.setup),
                 *_penalties(card, card.networks[0], bundle.penalties),
                 saved_weights(card),
             )
@@ -121,7 +121,7 @@ class PdfProblem:
             keys["trials"] = [own.model_dump(mode="json") for own in self.card.kept_trials]
         else:
             keys["parameters"]["optimizer"]["learning_rate"] = self.parameters.optimizer.rate
-        settings = dict(_flatten(keys))
+        settings = dict(_flatten(keys | self.card.data_keys))
         settings["theory.theoryid"] = str(self.origin.get("theoryid"))
         settings["datacuts.t0pdfset"] = self.origin.get("t0pdfset")
         # Stored files know these keys only where they are used. A file's place does not matter.
@@ -139,10 +139,15 @@ class PdfProblem:
 
     @property
     def data_digest(self) -> str:
-        """Of the tables and the measurements. Nothing in it is computed, so any machine agrees."""
+        """Of the tables, the measurements and, if validphys prepared them, the covariances.
+
+        Without those, nothing in it is computed, so any machine agrees.
+        """
         data = [dataset for group in self.groups for dataset in group.datasets]
         arrays = [table.values for own in self.observables.values() for table in own.tables]
         arrays += [array for d in data for array in (d.central, d.stat, d.systematics)]
+        if self.card.data_keys:
+            arrays += [array for g in self.groups for array in (g.whitening, g.sampling)]
         return _digest(arrays)
 
     @property

@@ -1,15 +1,17 @@
 """Find the data that a runcard asks for: in a bundle, or in the user's NNPDF installation."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from n3check.core.errors import BadInput, suggest
 from n3check.fits.pdf.installation import load_from_installation
-from n3check.formats.bundle import Bundle, Dataset
+from n3check.formats.bundle import Bundle, Dataset, Setup
 from n3check.formats.bundle_file import read_bundle
-from n3check.formats.runcard.reader import LoadedRuncard, blaming
+from n3check.formats.runcard.data_keys import DATA_KEYS, name_of
+from n3check.formats.runcard.reader import LoadedRuncard, blaming, with_keys
 from n3check.formats.runcard.schema import DatasetInput, Runcard
 
 _BUILT_IN = Path(__file__).with_name("bundles")
@@ -22,6 +24,8 @@ _KEYS = {
     "added_filter_rules": "added_filter_rules",
     "drop_internal_rules": "drop_internal_rules",
 }
+#: Keys that n3check follows by itself, but that also shape a setup's covariances.
+_SWITCHES = ("diagonal_basis", "separate_multiplicative", "use_t0_sampling")
 
 
 def load_data(
@@ -58,7 +62,7 @@ def _origin(card: Runcard) -> dict[str, Any]:
 
 
 def _request(card: Runcard) -> dict[str, Any]:
-    return {
+    request = {
         "origin": _origin(card),
         "datasets": [
             {"name": entry.dataset, "variant": entry.variant, "cfac": entry.cfac}
@@ -67,6 +71,37 @@ def _request(card: Runcard) -> dict[str, Any]:
         "positivity": card.set_names["positivity.posdatasets"],
         "integrability": card.set_names["integrability.integdatasets"],
     }
+    if not card.data_keys:
+        return request
+    blame = ", ".join(path for path in card.data_keys if name_of(path) in DATA_KEYS)
+    setup = {"keys": _setup_keys(card), "runcard": _data_runcard(card), "blame": blame}
+    return request | {"setup": setup}
+
+
+def _setup_keys(card: Runcard) -> dict[str, Any]:
+    weights = {f"dataset_inputs[{i}].weight": e.weight for i, e in enumerate(card.dataset_inputs)}
+    switches = {key: getattr(card, key) for key in _SWITCHES}
+    names = {"dataset_inputs": card.set_names["dataset_inputs"]}
+    return card.data_keys | switches | names | weights
+
+
+def _data_runcard(card: Runcard) -> dict[str, Any]:
+    """The part of the runcard that shapes the data, so that the cache serves any model or seed."""
+    content = card.model_dump(
+        mode="json", include={"theory", "added_filter_rules", "drop_internal_rules", *_SWITCHES}
+    )
+    content["dataset_inputs"] = [
+        entry.model_dump(exclude={"frac"}, exclude_none=True) for entry in card.dataset_inputs
+    ]
+    # validphys refuses a limit, though it be the default, if `filter_defaults` has another.
+    content["datacuts"] = card.datacuts.model_dump(exclude_unset=True)
+    content["fitting"] = {}
+    penalties = {
+        key: [{"dataset": name, "maxlambda": 1} for name in names]
+        for key, names in card.set_names.items()
+        if names and key != "dataset_inputs"
+    }
+    return with_keys(content, penalties | card.data_keys)
 
 
 def _locate(name: str, beside: Path) -> Path:
@@ -95,6 +130,7 @@ def _select(card: Runcard, bundle: Bundle, name: str) -> Bundle:
                 f"{_KEYS[field]}: is {wanted!r}, but the bundle {name} was made with {held!r}; "
                 "change this key, or n3check.data"
             )
+    _require_setup(card, bundle.setup, name)
     datasets = tuple(
         _dataset(bundle, name, entry, f"dataset_inputs[{index}]")
         for index, entry in enumerate(card.dataset_inputs)
@@ -109,6 +145,30 @@ def _select(card: Runcard, bundle: Bundle, name: str) -> Bundle:
                 )
             penalties[wanted] = bundle.penalties[wanted]
     return replace(bundle, datasets=datasets, penalties=penalties)
+
+
+def _require_setup(card: Runcard, setup: Setup | None, name: str) -> None:
+    """Noise and covariances depend on all datasets at once, so a setup serves no subset."""
+    wanted, held = _setup_keys(card) if card.data_keys else {}, setup.keys if setup else {}
+    if difference := next(_differences(wanted, held), None):
+        key, ours, theirs = difference
+        raise BadInput(
+            f"{key}: is {ours}, but was {theirs} when the bundle {name} was made; change this "
+            "key, or make a bundle of this runcard with `n3check bundle`"
+        )
+
+
+def _differences(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+    for key in ours | theirs:
+        if isinstance(ours.get(key), dict) and isinstance(theirs.get(key), dict):
+            for inner, *values in _differences(ours[key], theirs[key]):
+                yield f"{key}.{inner}", values[0], values[1]
+        elif ours.get(key, ...) != theirs.get(key, ...):  # a null is not the same as no key
+            yield key, _shown(ours, key), _shown(theirs, key)
+
+
+def _shown(keys: dict[str, Any], key: str) -> str:
+    return f"{json.dumps(keys[key]):.200}" if key in keys else "absent"
 
 
 def _dataset(bundle: Bundle, name: str, entry: DatasetInput, key: str) -> Dataset:

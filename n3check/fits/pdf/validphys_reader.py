@@ -2,11 +2,14 @@
 
 This is a stand-alone script, because the Python that has validphys may not have n3check:
 
-    python validphys_reader.py FOLDER
+    python validphys_reader.py FOLDER [set-up]
 
 It reads FOLDER/request.json and writes FOLDER/answer.json, which holds either a `refusal` that
 names a runcard key, or a description of the bundle in which every array is replaced by the name
 of a .npy file in FOLDER. It uses validphys's offline loader, so nothing is ever downloaded.
+
+A request with a `setup` takes two runs. The first, with `set-up`, does vp-setupfit's part in
+FOLDER/fit, and its answer holds no data. Thus none of validphys's caches reaches n3fit's part.
 """
 
 from __future__ import annotations
@@ -14,16 +17,20 @@ from __future__ import annotations
 import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 #: Packages whose code decides the numbers. Their files stand for their versions.
-_PACKAGES = ("validphys", "nnpdf_data", "pineappl", "pdfflow", "lhapdf", "lhapdf_management")
-_DATA_SUFFIXES = (".yaml", ".yml", ".dat", ".info")
+_PACKAGES = (
+    "validphys", "n3fit", "nnpdf_data", "pineappl", "pdfflow", "lhapdf", "lhapdf_management",
+)  # fmt: skip
+_DATA_SUFFIXES = (".yaml", ".yml", ".dat", ".info", ".csv")
 _PENALTY_KEYS = {
     "positivity": "positivity.posdatasets",
     "integrability": "integrability.integdatasets",
@@ -50,7 +57,7 @@ class Installation:
         self.api = API([], CoreConfig, Environment, net=False)
         self.loader = self.api.loadedenv.loader
         self.theory = self._find_theory(origin["theoryid"])
-        self.pdf = self._find_pdf(origin["t0pdfset"])
+        self.pdf = self._find_pdf("datacuts.t0pdfset", origin["t0pdfset"])
         self.origin = origin
 
     def _find_theory(self, number: int) -> Any:
@@ -74,7 +81,7 @@ class Installation:
         self.watched.add(theory.path / "compound")
         return theory
 
-    def _find_pdf(self, name: str) -> Any:
+    def _find_pdf(self, key: str, name: str) -> Any:
         from validphys.lhapdf_compatibility import lhapdf
 
         files = (f"{name}.info", f"{name}_0000.dat")
@@ -83,10 +90,31 @@ class Installation:
         self.watched.update(folder / "lhapdf.conf" for folder in folders)
         if not any(all((folder / name / file).is_file() for file in files) for folder in folders):
             raise Refusal(
-                "datacuts.t0pdfset",
-                f"the PDF set '{name}' is not installed; fetch it with `vp-get pdf {name}`",
+                key, f"the PDF set '{name}' is not installed; fetch it with `vp-get pdf {name}`"
             )
         return self.loader.check_pdf(name)
+
+    def watching_loader(self, key: str) -> Any:
+        """An offline loader for the theories, PDFs and files that only validphys knows to need."""
+        from validphys.loader import Loader
+
+        installation = self
+
+        class Watching(Loader):
+            def check_pdf(self, name: str) -> Any:
+                return installation._find_pdf(key, name)
+
+            def check_dataset(self, *arguments: Any, **options: Any) -> Any:
+                spec = super().check_dataset(*arguments, **options)
+                installation._find_tables(key, spec)
+                return spec
+
+            def check_vp_output_file(self, filename: str, *arguments: Any, **options: Any) -> Any:
+                found = super().check_vp_output_file(filename, *arguments, **options)
+                installation.watched.update((Path(filename), found))
+                return found
+
+        return Watching()
 
     def rules(self) -> tuple[Any, ...]:
         """Return validphys's own cut rules, less the dropped ones, plus the added ones."""
@@ -130,20 +158,24 @@ class Installation:
         except LoadFailedError as error:
             problem = f"{error}; choose another theory or remove the set"
             raise Refusal(f"{key}.dataset", problem) from None
+        self._find_tables(f"{key}.dataset", spec)
+        return arguments
+
+    def _find_tables(self, key: str, spec: Any) -> None:
+        theory = spec.thspec
         for table in spec.fkspecs:
             paths = [table.fkpath] if table.legacy else table.fkpath
             for path in paths:
                 if not path.is_file():
                     raise Refusal(
-                        f"{key}.dataset",
-                        f"theory {self.theory.id} has no FK table for '{name}' ({path} is "
+                        key,
+                        f"theory {theory.id} has no FK table for '{spec.name}' ({path} is "
                         "missing); choose another theory or remove the set",
                     )
             self.watched.update(paths)
             # A C-factor in the theory's folder would take the place of the packaged one.
             for factors in [table.cfactors] if table.legacy else table.cfactors:
-                self.watched.update(self.theory.path / "cfactor" / path.name for path in factors)
-        return arguments
+                self.watched.update(theory.path / "cfactor" / path.name for path in factors)
 
     def _check_measurement(self, key: str, name: str, variant: str | None) -> None:
         from validobj import ValidationError
@@ -195,6 +227,18 @@ class Installation:
         return f"nnpdf has no dataset '{name}'; {advice}"
 
 
+class Wanted(NamedTuple):
+    """A set that the request names, and that the installation has."""
+
+    key: str  # in the runcard
+    labels: dict[str, Any]
+    arguments: dict[str, Any]  # that load it
+
+    def entry(self, spec: Any) -> dict[str, Any]:
+        fields = {**self.labels, "observable": read_observable(self.key, spec)}
+        return {"key": self.key, "fields": fields}
+
+
 def _polarised(name: str) -> str:
     return f"'{name}' is polarised, which n3check does not support; remove it"
 
@@ -234,14 +278,11 @@ def read_observable(key: str, spec: Any) -> dict[str, Any]:
     return {"operation": str(spec.op), "tables": tables}
 
 
-def read_measurement(spec: Any, pdf: Any) -> dict[str, Any]:
+def read_measurement(spec: Any, data: Any, t0: Any) -> dict[str, Any]:
     """Return a dataset's labels, values, uncertainties and t0 predictions after cuts."""
-    from validphys.convolution import central_predictions
     from validphys.plotoptions.core import get_info
 
-    data = spec.load_commondata()
     central = data.central_values.to_numpy(dtype=np.float64)
-    t0 = central_predictions(spec, pdf).to_numpy(dtype=np.float64) if data.ndata else central
     treatments = data.systype_table["treatment"].to_numpy(dtype=str)
     correlations = data.systype_table["name"].to_numpy(dtype=str)
     multiplicative = treatments == "MULT"
@@ -255,7 +296,7 @@ def read_measurement(spec: Any, pdf: Any) -> dict[str, Any]:
         "experiment": str(get_info(spec.commondata).experiment),
         "process_type": data.commondataproc,
         "central": central,
-        "t0": t0.reshape(-1),
+        "t0": np.asarray(t0, dtype=np.float64).reshape(-1),
         "stat": data.stat_errors.to_numpy(dtype=np.float64),
         "systematics": systematics[:, used],
         "multiplicative": multiplicative[used],
@@ -263,12 +304,10 @@ def read_measurement(spec: Any, pdf: Any) -> dict[str, Any]:
     }
 
 
-def read(request: dict[str, Any], watched: set[Path]) -> dict[str, Any]:
-    """Answer a request. Every name is checked before any table is loaded."""
-    import validphys
+def find_sets(installation: Installation, request: dict[str, Any]) -> dict[str, list[Wanted]]:
+    """Check every name, before any table is loaded."""
     from nnpdf_data import legacy_to_new_map
 
-    installation = Installation(request["origin"], watched)
     datasets = []
     for index, entry in enumerate(request["datasets"]):
         key = f"dataset_inputs[{index}]"
@@ -276,25 +315,83 @@ def read(request: dict[str, Any], watched: set[Path]) -> dict[str, Any]:
             problem = f"'{entry['name']}' is no measurement; list it under positivity or"
             raise Refusal(f"{key}.dataset", f"{problem} integrability")
         found = installation.find(key, entry["name"], entry["variant"], entry["cfac"])
-        datasets.append((key, entry, found))
+        datasets.append(Wanted(key, entry, found))
     penalties = []
     for kind, section in _PENALTY_KEYS.items():
         for index, name in enumerate(request[kind]):
             key = f"{section}[{index}]"
             # Unlike datasets, these sets may still go by their old names in n3fit.
             found = installation.find(key, legacy_to_new_map(name, None)[0], None, [])
-            penalties.append((key, {"name": name}, found))
+            penalties.append(Wanted(key, {"name": name}, found))
+    return {"datasets": datasets, "penalties": penalties}
+
+
+def read_plain(installation: Installation, sets: dict[str, list[Wanted]]) -> dict[str, Any]:
+    from validphys.convolution import central_predictions
 
     rules = installation.rules()
-    answer: dict[str, Any] = {"version": validphys.__version__, "datasets": [], "penalties": []}
-    for part, sets in (("datasets", datasets), ("penalties", penalties)):
-        for key, labels, found in sets:
-            spec = installation.loader.check_dataset(**found, rules=rules)
-            fields = {**labels, "observable": read_observable(key, spec)}
+    answer: dict[str, Any] = {"datasets": [], "penalties": []}
+    for part, entries in answer.items():
+        for wanted in sets[part]:
+            spec = installation.loader.check_dataset(**wanted.arguments, rules=rules)
+            entries.append(entry := wanted.entry(spec))
             if part == "datasets":
-                fields.update(read_measurement(spec, installation.pdf))
-            answer[part].append({"key": key, "fields": fields})
+                data = spec.load_commondata()
+                t0 = central_predictions(spec, installation.pdf) if data.ndata else []
+                entry["fields"].update(read_measurement(spec, data, t0))
     return answer
+
+
+def read_prepared(found: dict[str, Any], sets: dict[str, list[Wanted]]) -> dict[str, Any]:
+    """`found` is what n3fit reads. Its datasets come in groups, and go in the runcard's order."""
+    members = {
+        own[0].name: own
+        for group in found["groups"]
+        for own in zip(group["specs"], group["measurements"], group["t0"])  # noqa: B905
+    }
+    datasets = []
+    for wanted in sets["datasets"]:
+        spec, data, t0 = members[wanted.labels["name"]]
+        datasets.append(entry := wanted.entry(spec))
+        entry["fields"].update(read_measurement(spec, data, t0))
+    groups = [
+        {"name": group["name"], "members": [spec.name for spec in group["specs"]]}
+        | {key: np.asarray(own, dtype=np.float64) for key, own in group["matrices"].items()}
+        for group in found["groups"]
+    ]
+    penalties = list(map(Wanted.entry, sets["penalties"], found["penalties"]))
+    return {"datasets": datasets, "penalties": penalties, "groups": groups}
+
+
+@contextmanager
+def blaming(key: str, program: str) -> Iterator[None]:
+    """NNPDF's programs refuse some keys, and merely crash on others. Neither leaves a fit."""
+    try:
+        yield
+    except (Refusal, KeyboardInterrupt, MemoryError, ImportError):
+        raise
+    except BaseException as error:  # pineappl reports a damaged file by a Rust panic
+        reason = f"{type(error).__name__}: {error!s:.300}"
+        raise Refusal(key, f"{program} cannot prepare these data ({reason.strip()})") from None
+
+
+def read(request: dict[str, Any], watched: set[Path], fit: Path, set_up: bool) -> dict[str, Any]:
+    """Answer a request. `fit` is the folder for vp-setupfit's files."""
+    import validphys
+
+    installation = Installation(request["origin"], watched)
+    sets, answer = find_sets(installation, request), {"version": validphys.__version__}
+    if not (setup := request.get("setup")):
+        return answer | read_plain(installation, sets)
+
+    import validphys_setup
+
+    loader = installation.watching_loader(setup["blame"])
+    with blaming(setup["blame"], "vp-setupfit" if set_up else "n3fit"):
+        if set_up:
+            validphys_setup.set_up(setup["runcard"], fit, loader)
+            return answer
+        return answer | read_prepared(validphys_setup.what_n3fit_reads(fit, loader), sets)
 
 
 def watch_opened_files() -> set[Path]:
@@ -328,12 +425,13 @@ def installation_files() -> set[Path]:
     return files
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, set_up: bool = False) -> None:
     request = json.loads((folder / "request.json").read_text())
     watched = watch_opened_files()
     try:
-        answer = read(request, watched)
-        answer["watched"] = sorted(str(path.absolute()) for path in watched | installation_files())
+        answer = read(request, watched, folder / "fit", set_up)
+        paths = {path.absolute() for path in watched | installation_files()}
+        answer["watched"] = sorted(str(path) for path in paths if folder not in path.parents)
     except Refusal as refusal:
         answer = {"refusal": str(refusal)}
     numbers = count()
@@ -347,4 +445,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]).absolute(), "set-up" in sys.argv[2:])

@@ -8,6 +8,7 @@ from n3check.core.account import Entry, assumed, left_out, unexplained
 from n3check.core.errors import BadInput, suggest
 from n3check.formats.runcard import schema
 from n3check.formats.runcard.choices import ONLY_N3FIT
+from n3check.formats.runcard.data_keys import DATA_KEYS, OF_CUTS, SECTIONS, TOLERATED, is_idle
 from n3check.formats.runcard.options import Options, Tolerances
 from n3check.formats.runcard.parameters import Multiplier
 from n3check.formats.runcard.schema import subsection
@@ -22,48 +23,31 @@ IGNORED = {
     "parallel_models", "custom_group", "meta", "lhagrid", "pos", "mutsize", "mutprob", *HYPEROPT,
 }  # fmt: skip
 
-#: Keys that change n3fit's covariance unless they have these values. Runcards with them have
-#: always been accepted, so they make the verdict `untested` instead of being refused.
-UNFOLLOWED = {
-    "norm_threshold": None,
-    "use_weights_in_covmat": True,
-    "t0theoryid": None,
-    "use_t0": True,
-}
+#: vp-setupfit 4.1.5 fails unless these have these values, so there is no fit to follow. Runcards
+#: with them have always been accepted, so they make the verdict `untested` and are not refused.
+UNFOLLOWED = {"use_t0": True}
 
 #: Keys that look as if they change the training, but that n3fit 4.1.5 drops.
 DROPPED = {"regularizer", "regularizer_args", "momentum", "nesterov", "threshold_positivity"}
 
 #: Keys that change the training in a way that n3check does not follow.
 UNSUPPORTED = {
-    "theorycovmatconfig": "theory covariances are",
     "fiatlux": "QED fits are",
-    "closuretest": "closure tests are",
     "positivity_bound": "polarised fits are",
     "hyperopt": "hyperopt is",
     "interpolation_points": "this old name of feature_scaling_points is",
     "allow_legacy_names": "old dataset names are",
     "sys": "old dataset names are",
-    "metadata_group": "grouping other than by experiment is",
-    "data_grouping": "grouping other than by experiment is",
-    "use_cuts": "cuts other than 'internal' are",
-    "maxTau": "this cut is",
-    **dict.fromkeys(
-        ("filter_rules", "default_filter_rules", "filter_defaults", "default_filter_settings"),
-        "replacing the cut rules is",
-    ),
 }
 
+_TOP = "the top level"
 #: Keys that change the fit, and so are not ignored in another section.
 _PLACES = {
-    "load": "the top level",
-    "load_weights_from_fit": "the top level",
-    "trial_specs": "the top level",
+    "load": _TOP,
+    "load_weights_from_fit": _TOP,
+    "trial_specs": _TOP,
     "feature_scaling_points": "parameters",
 }
-
-#: With `fakedata: false`, these keys of `closuretest` do nothing.
-_OF_FAKE_DATA = {"fakedata", "fakepdf", "fakenoise", "filterseed"}
 
 #: Keys of validphys's reports, which only look like misspelt keys of a fit.
 _OF_REPORTS = ("dataset_input", "theoryids")
@@ -78,12 +62,13 @@ SCOPES: dict[str, type[Section]] = {
     "theory": schema.Theory,
     "fitting": schema.Fitting,
 }
-_SHARED_SCOPE: dict[str, type[Section]] = {"the top level": schema.Runcard, **SCOPES}
+_SHARED_SCOPE: dict[str, type[Section]] = {_TOP: schema.Runcard, **SCOPES}
 
-Kind = Literal["unknown", "dropped", "unfollowed", "hyperopt"]
+Kind = Literal["unknown", "handed", "dropped", "unfollowed", "hyperopt"]
 
 _NOTES: dict[Kind, str] = {
     "unknown": "is not a key that n3check knows, and is ignored",
+    "handed": "is not a key that n3check knows; only validphys gets it, to prepare the data",
     "dropped": "is ignored, as in n3fit 4.1.5",
     "unfollowed": "changes the fit in n3fit, and n3check's own fits do not follow it",
     "hyperopt": "is ignored, as in n3fit without --hyperopt; no fold or trial is trained",
@@ -91,6 +76,7 @@ _NOTES: dict[Kind, str] = {
 _HARMLESS: dict[Kind, str] = {
     "unknown": "n3check does not know it, and both sides ignore it alike; if n3fit reads it, the "
     "fit that was checked is not quite the runcard's",
+    "handed": "n3check does not know it, and follows it only as far as it shapes the data",
     "dropped": "n3fit 4.1.5 makes no use of it either",
     "hyperopt": "no fold or trial was trained: without --hyperopt n3fit trains the plain fit, on "
     "all datasets, and only that was checked",
@@ -147,6 +133,8 @@ def survey(
             if (section, key) == (schema.Runcard, "sum_rules"):
                 if isinstance(fitting := content.get("fitting"), dict) and key in fitting:
                     yield IgnoredKey(key, "dropped")
+            elif (section, key) == (schema.Runcard, "closuretest") and isinstance(value, dict):
+                yield from _refusals_in_closuretest(value)
             elif key not in section.model_fields:
                 try:
                     if kind := _other_key(str(key), value, section, f"{path}{key}"):
@@ -163,14 +151,21 @@ def _other_key(key: str, value: Any, section: type[Section], path: str) -> Kind 
         raise BadInput(f"{path}: unknown key; {suggest(key, known)}")
     if key in HYPEROPT and value:
         return "hyperopt"
-    if key in IGNORED or (key, value) == ("use_cuts", "internal"):
+    if key in IGNORED:
         return None
+    if key in DATA_KEYS:
+        if section is schema.Runcard or (section in SCOPES.values() and key not in SECTIONS):
+            return None
+        if key not in TOLERATED:
+            if is_idle(key, value):
+                return None
+            raise BadInput(f"{path}: this key belongs in {_TOP}")
     if key in _PLACES:
         if value is None or value is False:
             return None
         raise BadInput(f"{path}: this key belongs in {_PLACES[key]}")
     if key in UNSUPPORTED:
-        if value is None or value is False or (key == "closuretest" and _has_real_data(value)):
+        if value is None or value is False:
             return None
         raise BadInput(f"{path}: changes the fit, and {UNSUPPORTED[key]} {ONLY_N3FIT}")
     if key in DROPPED or (section, key) == (Multiplier, "threshold"):
@@ -181,18 +176,19 @@ def _other_key(key: str, value: Any, section: type[Section], path: str) -> Kind 
         for place, other in (_SHARED_SCOPE | {"n3check": Options}).items():
             if key in other.model_fields and key not in _ONCE_IGNORED:
                 raise BadInput(f"{path}: this key belongs in {place}")
-    close = get_close_matches(key, [*known, *UNSUPPORTED, *_PLACES], n=1, cutoff=0.82)
+    names = [*known, *UNSUPPORTED, *_PLACES, *(DATA_KEYS.keys() - TOLERATED.keys())]
+    close = get_close_matches(key, [name for name in names if name != "data_keys"], 1, 0.82)
     if close and key not in _OF_REPORTS:
         raise BadInput(f"{path}: unknown key; did you mean '{close[0]}'?")
     return "unknown"
 
 
-def _has_real_data(closuretest: Any) -> bool:
-    return (
-        isinstance(closuretest, dict)
-        and closuretest.get("fakedata") is False
-        and closuretest.keys() <= _OF_FAKE_DATA
-    )
+def _refusals_in_closuretest(section: dict[Any, Any]) -> Iterator[BadInput]:
+    """n3fit looks keys up there too, where n3check's own fits would miss them."""
+    for key in section:
+        places = [place for place, other in _SHARED_SCOPE.items() if key in other.model_fields]
+        if places or key in UNSUPPORTED:
+            yield BadInput(f"closuretest.{key}: this key belongs in {[*places, _TOP][0]}")
 
 
 def hyperopt_keys(content: dict[str, Any]) -> list[IgnoredKey]:
@@ -208,8 +204,9 @@ def hyperopt_keys(content: dict[str, Any]) -> list[IgnoredKey]:
 
 def require_known(keys: list[str], section: type[Section] | None, any_key: bool) -> None:
     """Refuse to `--set` a key that nothing would read."""
+    others = (*IGNORED, *DROPPED, *UNFOLLOWED, *UNSUPPORTED, *_PLACES, *DATA_KEYS, *OF_CUTS)
     for key in keys:
-        if section is None or key in (*IGNORED, *DROPPED, *UNFOLLOWED, *UNSUPPORTED, *_PLACES):
+        if section is None or key in others:
             return
         if key.isdecimal() or (section, key) == (schema.Runcard, "sum_rules"):
             continue

@@ -14,9 +14,10 @@ from pydantic import ValidationError
 from n3check.core import limits
 from n3check.core.environment import PACKAGE
 from n3check.core.errors import BadInput, suggest
-from n3check.formats.runcard.other_keys import IgnoredKey, require_known, review, survey
+from n3check.formats.runcard.other_keys import IgnoredKey, require_known
 from n3check.formats.runcard.schema import Runcard
 from n3check.formats.runcard.section import Section
+from n3check.formats.runcard.triage import triage
 from n3check.formats.runcard.yaml_text import parse_yaml
 
 # A wheel holds the shipped runcards inside the package; a clone holds them beside it.
@@ -32,10 +33,8 @@ class LoadedRuncard:
     @classmethod
     def of(cls, path: Path, content: dict[str, Any], *, own_subject: bool = False) -> Self:
         """Without `own_subject` it is for the reference of n3fit, which reads no scan at hand."""
-        ignored, card = tuple(review(content)), Runcard.model_validate(content)
+        card, ignored = _card_of(content, path.parent)
         card = card.model_copy(update=dict(_files_at_hand(card, path.parent, scan=own_subject)))
-        if all(entry.weight == 1 for entry in card.dataset_inputs):  # so none is there to drop
-            ignored = tuple(k for k in ignored if not k.path.endswith("use_weights_in_covmat"))
         return cls(path, card, ignored)
 
     @property
@@ -57,15 +56,22 @@ def load_runcard(
         return LoadedRuncard.of(path, content, own_subject=True)
 
 
-def objections(content: dict[str, Any]) -> tuple[list[str], list[str]]:
+def objections(content: dict[str, Any], beside: Path) -> tuple[list[str], list[str]]:
     """All that n3check's own fit refuses in a runcard, and all that it ignores."""
-    found = list(survey(content))
-    refused = [str(own) for own in found if isinstance(own, BadInput)]
+    found = triage(content, beside)
+    refused = list(map(str, found.refused))
     try:
-        Runcard.model_validate(content)
+        Runcard.model_validate(content | {"data_keys": found.data_keys})
     except ValidationError as error:
         refused += map(_explain, error.errors())
-    return refused, [own.note for own in found if isinstance(own, IgnoredKey)]
+    return refused, [key.note for key in found.ignored]
+
+
+def _card_of(content: dict[str, Any], beside: Path) -> tuple[Runcard, tuple[IgnoredKey, ...]]:
+    data_keys, ignored, refused = triage(content, beside)
+    if refused:
+        raise refused[0]
+    return Runcard.model_validate(content | {"data_keys": data_keys}), ignored
 
 
 def _files_at_hand(card: Runcard, beside: Path, scan: bool) -> Iterator[tuple[str, Any]]:
@@ -114,11 +120,22 @@ def content_of(card: Runcard) -> dict[str, Any]:
     content = card.model_dump(exclude_unset=True)
     if card.fitting.sum_rules == "NONE":
         content["fitting"]["sum_rules"] = False
+    return with_keys(content, card.data_keys)
+
+
+def with_keys(content: dict[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with these values, at paths such as `dataset_inputs[0].frac`."""
+    for key, value in keys.items():
+        content = dict(_replaced(content, _steps(key), value))
     return content
 
 
-def validated(content: dict[str, Any], overrides: Mapping[str, Any]) -> Runcard:
-    return Runcard.model_validate(overridden(content, overrides))
+def _steps(path: str) -> list[str]:
+    return re.sub(r"\[(\d+)\]", r".\1", path).split(".")
+
+
+def validated(content: dict[str, Any], overrides: Mapping[str, Any], beside: Path) -> Runcard:
+    return _card_of(overridden(content, overrides), beside)[0]
 
 
 def overridden(
@@ -130,7 +147,7 @@ def overridden(
 ) -> dict[str, Any]:
     """A key that n3check does not know is refused; with `any_key`, only if it looks mistyped."""
     for key, value in overrides.items():
-        keys = re.sub(r"\[(\d+)\]", r".\1", key).split(".")
+        keys = _steps(key)
         with blaming(f"cannot set {key:.200}"):
             limits.NESTING.require(len(keys), "the key")
             require_known(keys, known, any_key)

@@ -161,6 +161,8 @@ class Runcard(Section):
     positivity: Positivity = Positivity()
     integrability: Integrability = Integrability()
     n3check: Options = Options()
+    #: What validphys prepares the data by, by path. The reader gathers it from the other keys.
+    data_keys: Annotated[dict[str, Any], Field(exclude=True)] = {}
     #: Derived. An older commit's worker would take dropout or a new name of a basis or sum rule
     #: and train another fit; since it lacks this field, it refuses them.
     nnpdf41_model: Annotated[bool, Field(exclude=True)] = False
