@@ -69,6 +69,12 @@ def record(sides: Sides) -> Baseline:
             for rule in (rules(sides) if scripts else ())
         ],
         sides.stock.probe_optimizer().astype(trace.dtype),
+        {n: rule for n in replicas if (rule := trace.rule_of(n)) != trace.rule_of(replicas[0])},
+        {
+            number: sides.stock.probe_optimizer(number).astype(trace.dtype)
+            for number in replicas
+            if sides.problem.training_of(number).optimizer != sides.problem.training_of(1).optimizer
+        },
     )  # fmt: skip
 
 
@@ -165,11 +171,18 @@ def _settings(sides: Sides) -> dict[str, str]:
 
 
 def _unlike_fits(sides: Sides, baseline: Baseline) -> Iterator[Divergence]:
-    rule = sides.problem.training_of(next(iter(baseline.inputs))).rule
-    now = asdict(rule) | {"precision": sides.training.dtype}
-    for key, value in (asdict(baseline.rule) | {"precision": baseline.dtype}).items():
-        if now[key] != value:
-            yield Divergence(None, None, key.replace("_", " "), now[key], value, "")
+    for number in baseline.inputs:
+        rule, then = (
+            sides.problem.training_of(number).rule,
+            baseline.rules.get(number, baseline.rule),
+        )
+        now, replica = (
+            asdict(rule) | {"precision": sides.training.dtype},
+            number if baseline.rules else None,
+        )
+        for key, value in (asdict(then) | {"precision": baseline.dtype}).items():
+            if now[key] != value:
+                yield Divergence(replica, None, key.replace("_", " "), now[key], value, "")
     yield from layout_divergences(sides.subject.layout(), baseline.layout)
 
 
@@ -200,7 +213,11 @@ def _step_divergences(
 ) -> Iterator[Divergence]:
     bias = 0.0
     if not same_platform(sides.about["subject"], baseline.environment):
-        bias = min(optimizer_bias(sides.stock.probe_optimizer(), baseline.probe), _MOST_BIAS)
+        biases = [
+            optimizer_bias(sides.stock.probe_optimizer(n), p) for n, p in baseline.probes.items()
+        ]
+        first = optimizer_bias(sides.stock.probe_optimizer(), baseline.probe)
+        bias = min(max([first, *biases]), _MOST_BIAS)
     if bias > FLOOR[baseline.dtype]:
         unseen.append(
             f"the platforms' optimizers differ, so updates are checked to {bias:.0e} only"

@@ -118,7 +118,7 @@ def run(sides: Sides) -> CheckResult:
         summary += f"; the platforms' optimizers differ, so updates are checked to {bias:.0e} only"
     account = _account(trace, details, _never_checked(trace, unchecked))
     return CheckResult(NAME, "pass", summary, details=details).given(
-        [*account, *auditor.idle.account()]
+        [*account, *_unsummed(trace, sides), *auditor.idle.account()]
     )
 
 
@@ -152,7 +152,6 @@ def _account(trace: Trace, details: dict[str, Any], never_checked: list[int]) ->
     elif unchecked:
         why = f"rounding can explain their differences, and they are under {MOST_UNCHECKED:.0%}"
         yield left_out(f"{unchecked} unchecked of {chosen} steps", why)
-    yield from _unsummed(trace)
 
 
 def of_traces(subject: Trace, reference: Trace) -> CheckResult:
@@ -171,12 +170,18 @@ def _changed_inputs(sides: Sides) -> Iterator[Divergence]:
             yield from array_divergences(number, quantity, after, array, advice)
 
 
-def _unsummed(trace: Trace) -> Iterator[Entry]:
-    """A replica that blew up may overflow any sum. The others have no such excuse."""
+def _unsummed(trace: Trace, sides: Sides | None = None) -> Iterator[Entry]:
+    """A replica that blew up may overflow any sum. Another needs the reference's word."""
     for number, replica in trace.replicas.items():
-        for name, numbers in replica.invariants.items():
-            if replica.outcome.status != "nan" and not np.isfinite(numbers).all():
-                yield unexplained(f"the {name} of replica {number}", "it is not finite")
+        names = [name for name, own in replica.invariants.items() if not np.isfinite(own).all()]
+        if names and replica.outcome.status != "nan":
+            theirs = sides.reference.intermediates(number, replica.weights, None) if sides else {}
+            if all(np.isfinite(values).all() for values in theirs.values()):
+                what = (f"the {name} of replica {number}" for name in names)
+                yield from (unexplained(own, "it is not finite") for own in what)
+            else:  # as when a dead network is normalised, where no loss reads the result
+                why = "its returned weights give values that are not finite, in the reference too"
+                yield left_out(f"the {', '.join(names)} of replica {number}", why)
 
 
 def _broken_invariants(trace: Trace) -> Iterator[Divergence]:

@@ -47,7 +47,8 @@ def write_reproducer(
     size = {"replicas": len(smallest.options.replicas)}
     if "dataset_inputs" in content:
         size["datasets"] = len(content["dataset_inputs"])
-    if epochs := content.get("dataset_inputs") and content["parameters"].get("epochs"):
+    limits = (content.get("trial_specs") or {}).get("override") or content.get("parameters", {})
+    if epochs := content.get("dataset_inputs") and limits.get("epochs"):
         size["epochs"] = epochs
     command = shlex.join(["n3check", "run", str(path), *(case.flags or [])])
     return {"command": command, "runcard": str(path), **size}

@@ -1,6 +1,6 @@
 """A baseline and its file. docs/baselines.md describes the layout."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +35,9 @@ class Baseline:
     scripts: dict[str, Losses]
     stops: list[Stops]
     probe: np.ndarray  # of the stock optimizer where this was recorded
+    #: Of the replicas that have another rule than `rule`, or another optimizer than `probe`'s.
+    rules: dict[int, StoppingRule] = field(default_factory=dict)
+    probes: dict[int, np.ndarray] = field(default_factory=dict)
 
 
 def write_baseline(baseline: Baseline, path: Path) -> None:
@@ -50,9 +53,13 @@ def write_baseline(baseline: Baseline, path: Path) -> None:
         "scripts": list(baseline.scripts),
         "stops": [[asdict(rule), answers] for rule, answers in baseline.stops],
     }
+    if baseline.rules or baseline.probes:
+        about["rules"] = {number: asdict(rule) for number, rule in baseline.rules.items()}
+        about["probes"] = list(map(str, baseline.probes))
     inputs, scripts = baseline.inputs.values(), list(baseline.scripts.values())
     arrays = {
         "probe": baseline.probe,
+        "probes": {str(number): probe for number, probe in baseline.probes.items()},
         "inputs": {name: np.stack([own[name] for own in inputs]) for name in about["inputs"]},
         "initial": baseline.initial,
         "steps": {key: np.stack([getattr(step, key) for step in steps]) for key in _ARRAYS}
@@ -92,6 +99,8 @@ def read_baseline(path: Path) -> Baseline:
             {name: scripts.at(index) for index, name in enumerate(about["scripts"])},
             stops,
             read_array(file, "probe"),
+            {int(n): StoppingRule(**rule) for n, rule in about.get("rules", {}).items()},
+            {int(n): read_array(file, f"probes/{n}") for n in about.get("probes", ())},
         )
         _require_consistent(baseline)
         return baseline

@@ -172,3 +172,24 @@ def test_both_sides_agree_on_the_other_bases_with_a_v15(name, rules):
     sides = assert_agreement(problem_of("nnpdf41.yml", TRIALS | keys))
     invariants = sides.trace.replicas[3].invariants
     assert ("valence sum rule v15" in invariants) == (rules != "ALLBUTCSR")
+
+
+@pytest.mark.slow
+def test_a_dead_network_that_dropout_keeps_training_has_no_sum_rule_on_either_side():
+    keys = {
+        "nnseed": 1101759897,
+        "n3check.replicas": "359",
+        "dataset_inputs": [{"dataset": "SLAC_NC_NOTFIXED_P_EM-F2", "variant": "legacy"}],
+        "parameters.nodes_per_layer": [7, 2, 8],
+        "parameters.activation_per_layer": ["softplus", "relu", "linear"],
+        "parameters.initializer": "glorot_uniform",
+        "parameters.optimizer": {"optimizer_name": "Nadam", "learning_rate": 0.00342},
+        "parameters.epochs": 1,
+        "diagonal_basis": True,
+        "parameters.dropout": 0.0195,
+        "trvlseed": 857917503,
+        "mcseed": 0,
+    }
+    result = run_check("losses", sides_of(problem_of("basic.yml", keys)))
+    assert result.status == "pass", result
+    assert any("not finite, in the reference too" in str(entry) for entry in result.account)

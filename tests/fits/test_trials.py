@@ -8,9 +8,12 @@ import pytest
 from in_process import n3check
 from support import assert_agreement, problem_of, sides_of
 
+from n3check.checks import baseline
 from n3check.checks.suite import run_check
 from n3check.core.errors import BadInput
-from n3check.formats.runcard.reader import SHIPPED
+from n3check.formats.baseline import read_baseline, write_baseline
+from n3check.formats.folders.runcards import differences, training_settings
+from n3check.formats.runcard.reader import SHIPPED, overridden, read_content
 from n3check.probe.plan import Plan
 
 TRIES = "nnfit/replica_1/tries.json"
@@ -59,6 +62,39 @@ def test_a_trial_sets_the_first_positivity_multiplier_and_an_override_sets_all_t
     assert [problem.training_of(n).rule.patience for n in (2, 3)] == [40, 20]
 
 
+def test_a_null_override_gives_the_default_or_is_refused():
+    own = problem_of("nnpdf41.yml", {"trial_specs.override.learning_rate": None}).training_of(2)
+    assert own.optimizer == {"class_name": "Nadam", "config": {"learning_rate": 0.001}}
+    with pytest.raises(BadInput, match="has no epochs"):
+        problem_of("nnpdf41.yml", {"trial_specs.override.epochs": None})
+
+
+@pytest.mark.parametrize(("replicas", "noted"), [("1-2", True), ("1-3", False), ("1", False)])
+def test_replicas_that_share_no_stack_are_pointed_out(replicas, noted):
+    text = n3check("run", "nnpdf41.yml", "--dry-run", "--replicas", replicas).text
+    assert ("use --replicas 1,3" in text) == noted
+
+
+def test_a_fit_does_not_write_over_its_scan(scan):
+    (folder,) = scan(lambda trials: None).values()
+    words = "fit", "nnpdf41.yml", "--mode=parallel", f"--set=trial_specs.hyperscan={folder}"
+    assert "is an input" in n3check(*words, "--out", f"{folder}/{TRIES}").text
+
+
+@pytest.mark.parametrize(
+    ("keys", "known"),
+    [
+        ({"trial_specs": False, "closuretest": {"fakedata": False}}, []),
+        ({"parameters.feature_scaling_points": False, "theorycovmatconfig": None}, []),
+        ({"closuretest": {"fakedata": True}, "norm_threshold": 4}, [True, True]),
+    ],
+)
+def test_two_fit_folders_differ_only_in_keys_that_are_on(keys, known):
+    plain = read_content(SHIPPED / "basic.yml")
+    found = differences(*map(training_settings, (overridden(plain, keys), plain)))
+    assert [own.known for own in found] == known
+
+
 def test_settings_follow_the_trials_and_not_the_folder(scan):
     def settings(change):
         return problem_of("nnpdf41.yml", scan(change)).settings
@@ -89,7 +125,7 @@ def test_a_bad_scan_is_refused(scan, change, message):
     ("keys", "status", "message"),
     [
         (["trial_specs.hyperscan=not-here"], 0, "nothing was run"),
-        (["parameters.epochs=5"], 2, "each trial sets epochs; to change that for all trials"),
+        (["parameters.epochs=5"], 2, "parameters.epochs: each trial sets this"),
         (["trial_specs.override.epoch=5"], 2, "did you mean 'epochs'"),
         (["trial_specs.number_of_trials=0"], 2, "number_of_trials: must be greater"),
         (["trial_specs=false"], 2, "parameters.optimizer: is missing"),
@@ -126,3 +162,23 @@ def test_a_fit_of_several_trials_repeats_and_resumes():
 def test_one_trial_for_all_needs_no_common_layout():
     keys = {"trial_specs.number_of_trials": 1, "trial_specs.override.epochs": 3}
     assert assert_agreement(problem_of("nnpdf41.yml", keys)).trace.rules is None
+
+
+@pytest.mark.slow
+def test_a_stack_may_order_its_moments_otherwise_than_the_common_layout():
+    """Replica 1 would get RMSprop, whose only moment is Nadam's second."""
+    override = {"nodes_per_layer": [6, 5, 9], "epochs": 3}
+    keys = {"trial_specs.thermalization": 2, "trial_specs.override": override}
+    assert_agreement(problem_of("nnpdf41.yml", keys | {"n3check.replicas": "2,4"}))
+
+
+@pytest.mark.slow
+def test_a_baseline_holds_the_rule_and_the_optimizer_of_each_trial(scan, tmp_path):
+    sides = sides_of(problem_of("nnpdf41.yml"))
+    write_baseline(baseline.record(sides), tmp_path / "b.h5")
+    recorded = read_baseline(tmp_path / "b.h5")
+    assert list(recorded.probes) == [2, 4]
+    assert baseline.run(sides, recorded).status == "pass"
+    keys = scan(lambda t: values(t[1]).update(stopping_patience=0.2))
+    found = baseline.run(sides_of(problem_of("nnpdf41.yml", keys)), recorded).divergence
+    assert (found.replica, found.quantity) == (3, "patience")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
 
-from n3check.core.account import Entry
+from n3check.core.account import Entry, left_out
 from n3check.core.job import Changes, Problem, Swap
 from n3check.core.quantity import Quantity
 from n3check.core.result import Divergence
@@ -68,6 +68,19 @@ class StackedCase(Case):
 
     def __post_init__(self) -> None:
         self.path, self.notes = self.runcard.path, self.runcard.notes
+        self.notes += (self._unstacked,) * bool(self._unstacked)
+
+    @property
+    def _unstacked(self) -> str:
+        """Why no replica shares its stack, if trials are the reason."""
+        specs, replicas = self.runcard.card.trial_specs, self.options.replicas
+        count = specs.number_of_trials if specs else 1
+        if not 1 < len(replicas) == len({number % count for number in replicas}):
+            return ""
+        return (
+            "each of these replicas has a trial, and so a stack, of its own; to stack some, use "
+            f"--replicas {replicas[0]},{replicas[0] + count}"
+        )
 
     @property
     def options(self) -> Options:
@@ -108,7 +121,8 @@ class StackedCase(Case):
         return Jobs(self.source.subject(subject), reference, self.source.judge(stock))
 
     def account(self, check: str, subject: dict[str, Any]) -> list[Entry]:
-        return [key.on_both_sides() for key in self.runcard.ignored]
+        alone = [left_out("any coupling within a stack", why) for why in [self._unstacked] if why]
+        return [*(key.on_both_sides() for key in self.runcard.ignored), *alone]
 
     def at(self, source: Source) -> Self:
         return replace(self, source=source)

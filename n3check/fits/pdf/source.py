@@ -1,6 +1,7 @@
 """Find the data that a runcard asks for: in a bundle, or in the user's NNPDF installation."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -53,7 +54,13 @@ def bundle_path(runcard: LoadedRuncard) -> Path | None:
 
 
 def input_files(runcard: LoadedRuncard) -> list[Path]:
-    return [path for path in (runcard.path, bundle_path(runcard)) if path]
+    """Those that the runcard names and that exist."""
+    card, named = runcard.card, [runcard.path, bundle_path(runcard)]
+    named += [Path(card.load)] if card.load else []
+    for folder in (card.load_weights_from_fit, card.trial_specs and card.trial_specs.hyperscan):
+        if folder and os.path.lexists(folder):
+            named += Path(folder).glob("nnfit/replica_*/*")
+    return [path for path in named if path and os.path.lexists(path)]
 
 
 def _origin(card: Runcard) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Find the scan that a runcard's `trial_specs` names, and read its trials into the runcard."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,10 +18,10 @@ def with_trials(runcard: LoadedRuncard, python: str | None = None) -> LoadedRunc
     with blaming(f"{runcard.path}: trial_specs.hyperscan"):
         name = card.trial_specs.hyperscan
         scan = stored_folder("hyperscan_path", name, python)
-        if not Path(name).is_absolute() and not scan.is_dir():
+        if Path(name).name == name and not os.path.lexists(scan):
             raise BadInput(
-                f"{name}: no such scan here, beside the runcard or in {scan.parent}; fetch it "
-                f"with `vp-get hyperscan {name}`"
+                f"{name}: no such scan at hand, and none in {scan.parent}; fetch it with "
+                f"`vp-get hyperscan {name}`"
             )
         trials = kept_trials(card, scan)
     return replace(runcard, card=card.model_copy(update={"kept_trials": trials}))

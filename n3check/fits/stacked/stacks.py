@@ -49,7 +49,7 @@ class Stacks:
         self._homes = {s: (own, i) for own in self._members for i, s in enumerate(own.slots)}
         self._homes = dict(sorted(self._homes.items()))
         self._first = first = self._members[0].loop
-        self._plain = len(loops) == 1 and first.layout == layout
+        self._plain = len(loops) == 1 and repr(first.layout) == repr(layout)  # in its order too
         self._compiled = False
         size = max(where.stop for where in layout.slices.values())
         self._unused = np.zeros((len(replicas), size), first.training.dtype)

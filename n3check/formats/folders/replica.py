@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from n3check.formats.runcard.parameters import FIXED_RATES
+
 _CHI2 = {"chi2": "experimental chi2", "erf_tr": "training chi2", "erf_vl": "validation chi2"}
 
 
@@ -110,6 +112,8 @@ def _parse_grid(text: str) -> Grid:
 
 
 def _trial(told: Any) -> dict[str, Any]:
-    """For a setting that its trial lacks, n3fit writes NaN if another trial has it, else null."""
+    """What takes effect. For a setting that a trial lacks, n3fit writes NaN or null."""
     items = told.items() if isinstance(told, dict) else ()
-    return {key: None if value != value else value for key, value in items}
+    trial = {key: None if value != value else value for key, value in items}
+    trial.pop("number_of_layers", None)  # the scan's, even where `override` sets other layers
+    return trial | ({"learning_rate": None} if trial.get("optimizer") in FIXED_RATES else {})

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from n3check.formats.runcard import schema
+from n3check.formats.runcard.data_keys import DATA_KEYS, is_idle
 from n3check.formats.runcard.other_keys import IGNORED, SCOPES, UNSUPPORTED
 from n3check.formats.runcard.parameters import OPTIMIZERS
 from n3check.formats.runcard.schema import subsection
@@ -53,22 +54,30 @@ def _completed(node: Any, section: type[Section]) -> Any:
         return [_completed(item, section) for item in node]
     if not isinstance(node, dict):
         return node
-    keys = {key: value for key, value in node.items() if not _is_idle(key, value)}
+    keys = {key: value for key, value in node.items() if not _is_idle(key, value, section)}
     for key, field in section.model_fields.items():
-        if key in _IDLE:
+        if key == "n3check":
             continue
         if field.annotation is bool and key in keys:
             keys[key] = bool(keys[key])  # a null switch is off, whatever its default
-        elif keys.get(key) is None and not field.is_required():
+        elif not field.is_required() and (
+            keys.get(key) is None or (field.default is None and _is_off(keys[key]))
+        ):
             keys[key] = {} if isinstance(field.default, Section) else field.default
         if key in keys and (inner := subsection(section, key)):
             keys[key] = _completed(keys[key], inner)
     return keys
 
 
-def _is_idle(key: Any, value: Any) -> bool:
-    off = key in UNSUPPORTED and (value is None or value is False)
-    return off or key in _IDLE or (key, value) in (("use_cuts", "internal"), ("use_t0", True))
+def _is_off(value: Any) -> bool:
+    return value is None or value is False or value == {}
+
+
+def _is_idle(key: Any, value: Any, section: type[Section]) -> bool:
+    if key in section.model_fields:
+        return bool(key == "n3check")
+    off = is_idle(key, value) if key in DATA_KEYS else key in UNSUPPORTED and _is_off(value)
+    return off or key in _IDLE or (key, value) == ("use_t0", True)
 
 
 def _simplify_data(card: dict[str, Any]) -> None:
@@ -127,7 +136,7 @@ def _differences(
             if section and key in section.model_fields:
                 inner = subsection(section, key)
             elif section:
-                counts = key in UNSUPPORTED
+                counts = key in UNSUPPORTED or key in DATA_KEYS
             below = f"{path}.{key}" if path else str(key)
             yield from _differences(ours.get(key), theirs.get(key), below, inner, counts)
     elif section and isinstance(ours, list) and isinstance(theirs, list):

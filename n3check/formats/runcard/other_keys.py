@@ -10,7 +10,7 @@ from n3check.formats.runcard import schema
 from n3check.formats.runcard.choices import ONLY_N3FIT
 from n3check.formats.runcard.data_keys import DATA_KEYS, OF_CUTS, SECTIONS, TOLERATED, is_idle
 from n3check.formats.runcard.options import Options, Tolerances
-from n3check.formats.runcard.parameters import Multiplier
+from n3check.formats.runcard.parameters import OF_TRIALS, Multiplier
 from n3check.formats.runcard.schema import subsection
 from n3check.formats.runcard.section import Section
 
@@ -129,6 +129,12 @@ def survey(
             if isinstance(item, dict):
                 yield from survey(item, section, f"{path[:-1]}[{index}].")
     elif isinstance(content, dict):
+        if (
+            section is schema.Runcard
+            and isinstance(specs := content.get("trial_specs"), dict)
+            and specs
+        ):
+            yield from _beside_trials(content.get("parameters"))
         for key, value in content.items():
             if (section, key) == (schema.Runcard, "sum_rules"):
                 if isinstance(fitting := content.get("fitting"), dict) and key in fitting:
@@ -143,6 +149,17 @@ def survey(
                     yield refusal
             elif inner := subsection(section, key):
                 yield from survey(value, inner, f"{path}{key}.")
+
+
+def _beside_trials(parameters: Any) -> Iterator[IgnoredKey | BadInput]:
+    for key, value in parameters.items() if isinstance(parameters, dict) else ():
+        if key in OF_TRIALS:
+            yield BadInput(
+                f"parameters.{key}: each trial sets this; to change it for all trials, use "
+                "trial_specs.override"
+            )
+        elif key == "positivity" and isinstance(value, dict) and value.get("initial"):
+            yield IgnoredKey("parameters.positivity.initial", "dropped")
 
 
 def _other_key(key: str, value: Any, section: type[Section], path: str) -> Kind | None:

@@ -128,6 +128,12 @@ class Trial(Section):
     layer_type: LayerType | None = None
     dropout: Dropout | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, content: Any) -> Any:
+        """Here a null is kept, since it takes the trial's value away."""
+        return content
+
 
 class TrialSpecs(Section):
     hyperscan: Annotated[str, Field(min_length=1)]
@@ -136,12 +142,5 @@ class TrialSpecs(Section):
     override: Trial = Trial()
 
 
-def beside_trials(content: Any) -> SharedParameters:
-    """The `parameters` of a runcard with `trial_specs`."""
-    own = Parameters.model_fields.keys() - SharedParameters.model_fields.keys()
-    if isinstance(content, dict) and (given := sorted(content.keys() & own)):
-        raise ValueError(
-            f"each trial sets {', '.join(given)}; to change that for all trials, use "
-            "trial_specs.override"
-        )
-    return SharedParameters.model_validate(content)
+#: The keys of `parameters` that a runcard with `trial_specs` must leave out.
+OF_TRIALS = Parameters.model_fields.keys() - SharedParameters.model_fields.keys()

@@ -20,7 +20,6 @@ from n3check.formats.runcard.parameters import (
     Parameters,
     SharedParameters,
     TrialSpecs,
-    beside_trials,
 )
 from n3check.formats.runcard.section import Positive, Section, Seed, Whole, within
 
@@ -172,8 +171,11 @@ class Runcard(Section):
     @field_validator("parameters", mode="before")
     @classmethod
     def _those_that_no_trial_sets(cls, content: Any, so_far: ValidationInfo) -> SharedParameters:
-        plain = so_far.data.get("trial_specs", "refused") is None
-        return Parameters.model_validate(content) if plain else beside_trials(content)
+        if "trial_specs" in so_far.data:  # else it was refused, and either kind may be meant
+            plain = so_far.data["trial_specs"] is None
+        else:
+            plain = isinstance(content, dict) and "optimizer" in content
+        return (Parameters if plain else SharedParameters).model_validate(content)
 
     @model_validator(mode="before")
     @classmethod
