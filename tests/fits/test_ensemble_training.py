@@ -1,5 +1,7 @@
 """`n3check.Ensemble`, against Keras's own `model.fit` on each member."""
 
+from itertools import pairwise
+
 import keras
 import numpy as np
 import pytest
@@ -70,26 +72,83 @@ def test_a_nan_stops_its_replica_and_changes_no_bit_of_the_others():
         np.testing.assert_array_equal(planted[index]["val_loss"], clean[index]["val_loss"])
 
 
-def test_the_stacked_model_can_be_saved(tmp_path):
-    model = Ensemble(regressor, SEEDS).model
+def noisy(seed):
+    """It draws, keeps moving statistics, and has a learning rate and a constant of its own."""
+    shift = np.float32(seed % 2)
+    moved = layers.Lambda(lambda x: x + shift, output_shape=(3,))
+    hidden = layers.Dense(4, use_bias=False), layers.BatchNormalization(), layers.Dropout(0.3)
+    model = keras.Sequential([keras.Input((3,)), moved, *hidden, layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(0.05 * (1 + seed), clipnorm=1), "mse", metrics=["mae"])
+    return model
+
+
+def test_any_member_trains_as_under_model_fit_with_its_own_rows_and_callbacks(capsys):
+    def callbacks():
+        stopper = keras.callbacks.EarlyStopping(patience=2, restore_best_weights=True)
+        return [keras.callbacks.ReduceLROnPlateau(factor=0.5, patience=1), stopper]
+
+    def rows(seed):
+        return np.random.default_rng(seed).choice(50, 50)
+
+    weights, ensemble = 1 + CLASSES / 2, Ensemble(noisy, SEEDS)
+    options = {"epochs": 12, "batch_size": 25, "shuffle": False}
+    options |= {"validation_data": (X[50:], Y[50:])}
+    histories = ensemble.fit(
+        X, Y, rows=rows, sample_weight=weights, callbacks=callbacks(), **options
+    )
+    assert "in 2 groups" in ensemble.method and ensemble.method in capsys.readouterr().err
+    for index in (1, 2):
+        keras.utils.set_random_seed(seed := SEEDS[index])
+        alone, own, (x, y, w) = noisy(seed), callbacks(), (a[rows(seed)] for a in (X, Y, weights))
+        fit = alone.fit(x, y, sample_weight=w, callbacks=own, verbose=0, **options)
+        assert {"mae", "val_mae", "learning_rate"} < set(fit.history)
+        for key, expected in fit.history.items():
+            np.testing.assert_allclose(histories[index][key], expected, rtol=1e-4)
+        assert len(set(fit.history["learning_rate"])) > 1
+        assert histories[index]["best_epoch"] == own[1].best_epoch
+        for predictions in (ensemble.replica(index)(X), ensemble.model(X)[:, index]):
+            np.testing.assert_allclose(predictions, alone(X), atol=1e-4)
+    assert len({history["stop_epoch"] for history in histories}) > 1
+
+
+def test_a_later_fit_starts_from_the_weights_of_one_that_ran_in_another_way():
+    ensemble, options = Ensemble(regressor, SEEDS), {"epochs": 1, "verbose": 0}
+    losses, ways = [], []
+    for weights in (None, np.ones(len(X)), None):
+        losses.append(ensemble.fit(X, Y, sample_weight=weights, **options)[0])
+        ways.append(ensemble.method == "as MultiDense layers")
+    assert ways == [True, False, True]
+    for earlier, later in pairwise(losses):
+        np.testing.assert_allclose(later["loss"], earlier["val_loss"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("middle", [[], [layers.Flatten]], ids=["MultiDense", "side by side"])
+def test_the_stacked_model_can_be_saved(tmp_path, middle):
+    model = Ensemble(lambda: compiled(*(m() for m in middle), layers.Dense(1)), SEEDS).model
     model.save(tmp_path / "stack.keras")
     np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "stack.keras")(X), model(X))
+
+
+SCALE = np.ones(1, "float32")
+
+
+def changes_a_global(seed):
+    SCALE[:] = seed
+    return compiled(layers.Dense(1), loss=lambda y, p: SCALE * (y - p) ** 2)
+
+
+def draws_unseeded():
+    noise = layers.Lambda(lambda x: x + keras.random.normal((1,)), output_shape=(1,))
+    return compiled(layers.Dense(1), noise)
 
 
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: compiled(layers.Dense(1), layers.Dropout(0.1, name="drop")), "Dropout 'drop'"),
-        (lambda: compiled(layers.BatchNormalization(), layers.Dense(1)), "BatchNormalization"),
-        (lambda: compiled(layers.Dense(1), layers.PReLU()), "PReLU"),
-        (lambda: compiled(layers.Dense(1), optimizer="lamb"), "optimizer Lamb"),
-        (lambda: compiled(layers.Dense(1, activity_regularizer="l2")), "activity_regularizer"),
         (lambda: keras.Sequential([keras.Input((3,)), layers.Dense(1)]), "must be compiled"),
-        (lambda seed: compiled(layers.Dense(1 + seed), layers.Dense(1)), "gives other layers"),
-        (
-            lambda seed: compiled(layers.Dense(1), optimizer=keras.optimizers.SGD(0.1 + seed)),
-            "other optimizer",
-        ),
+        (lambda seed: compiled(layers.Dense(1 + seed), layers.Dense(1)), "5 gives other layers"),
+        (changes_a_global, "seed 5 it changes something"),
+        (draws_unseeded, "SeedGenerator"),
     ],
 )
 def test_what_cannot_be_stacked_is_refused_by_name(build, message):
@@ -98,9 +157,23 @@ def test_what_cannot_be_stacked_is_refused_by_name(build, message):
 
 
 @pytest.mark.parametrize(
-    ("x", "message"),
-    [(X[:, :2], "x has shape"), (X[:9], "9 rows"), (np.where(X > 2, np.nan, X), "NaN")],
+    ("options", "message"),
+    [
+        ({"x": X[:, :2]}, "x has shape"),
+        ({"x": X[:9]}, "9 rows"),
+        ({"x": np.where(X > 2, np.nan, X)}, "NaN"),
+        ({"x": iter([X]), "y": None}, "list_iterator is not supported"),
+        ({"y": np.tile(Y, 2)[..., None] * np.ones(5)}, "the loss cannot be computed"),
+        ({"rows": lambda seed: [seed * 20]}, "for the seed 5, rows"),
+        ({"steps_per_epoch": 3}, "steps_per_epoch: is not supported"),
+        ({"class_weights": {}}, "did you mean 'class_weight'"),
+        (
+            {"callbacks": [keras.callbacks.LambdaCallback(on_train_batch_end=print)]},
+            "between epochs",
+        ),
+        ({"callbacks": [keras.callbacks.CSVLogger("log.csv")]}, "two members would write"),
+    ],
 )
-def test_data_that_do_not_fit_are_refused(x, message):
+def test_arguments_that_do_not_fit_are_refused(options, message):
     with pytest.raises(BadInput, match=message):
-        Ensemble(regressor, SEEDS).fit(x, Y, epochs=1)
+        Ensemble(regressor, SEEDS[:2]).fit(**{"x": X, "y": Y, "epochs": 1} | options)

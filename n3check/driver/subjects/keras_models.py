@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from types import ModuleType
@@ -25,6 +26,8 @@ from n3check.formats.runcard.section import Section
 from n3check.launch.pool import Pool
 from n3check.launch.settings import default_backend, import_path
 from n3check.launch.source import HERE, Source
+
+_REFERENCE = "n3check.fits.keras.reference:KerasReference"
 
 
 class _Keys(Section):
@@ -93,7 +96,10 @@ class KerasModels(Case):
         if not problem.abilities.stacks:
             return self._plain_jobs(problem)
         subject = job_of(problem, self.options, "parallel", None)
-        jobs = with_reference(replace(subject, fit="n3check.fits.keras.fit:ModelsFit"))
+        jobs = with_reference(replace(subject, fit="n3check.fits.keras.models_fit:ModelsFit"))
+        # The user's code is written for one backend, and each backend draws its own numbers.
+        own = partial(replace, fit=_REFERENCE, backend=subject.backend)
+        jobs = Jobs(jobs.subject, own(jobs.reference), own(jobs.stock))
         origin = self.origin
         reference = origin._replace(python=None).judge(jobs.reference, model=True)
         return Jobs(origin.subject(jobs.subject), reference, origin.judge(jobs.stock, model=True))

@@ -1,64 +1,124 @@
 """`Models` and `KerasFit`: a user's descriptions of what to check. Keras is not imported."""
 
+import inspect
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import wraps
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, TypeVar
 
-import numpy as np
-
-from n3check.core.errors import BadInput
+from n3check.core.errors import BadInput, suggest
+from n3check.fits.keras.data import Data, whole_number
 from n3check.probe.training import StoppingRule
 
+Described = TypeVar("Described")
+#: Arguments of `model.fit` that an ensemble does not take, each with what to do instead.
+_REFUSED = {
+    "initial_epoch": "each fit starts at epoch 0, from the present weights",
+    "steps_per_epoch": "an epoch is all of x, so give a dataset that ends, as by `take`",
+    "validation_steps": "all of validation_data validates, so give a dataset that ends",
+    "validation_freq": "every epoch is validated",
+}
+_THEIR_DEFAULTS = {"initial_epoch": 0, "validation_freq": 1}
 
+
+def refuse_others(others: Mapping[str, Any], known: Iterable[str]) -> None:
+    for name, value in others.items():
+        if name not in _REFUSED:
+            raise BadInput(f"{name}: there is no such argument; {suggest(name, list(known))}")
+        if value != _THEIR_DEFAULTS.get(name):
+            raise BadInput(f"{name}: is not supported; {_REFUSED[name]}")
+
+
+def _taking_any_argument(kind: type[Described]) -> type[Described]:
+    """So that those of `model.fit` are refused with a reason. `verbose` changes nothing."""
+    initialize, known = kind.__init__, list(inspect.signature(kind).parameters)
+
+    @wraps(initialize)
+    def checked(self: Described, *arguments: Any, verbose: Any = 0, **named: Any) -> None:
+        refuse_others({name: own for name, own in named.items() if name not in known}, known)
+        initialize(self, *arguments, **{name: named[name] for name in named if name in known})
+
+    kind.__init__ = checked  # type: ignore[method-assign, assignment]
+    return kind
+
+
+@_taking_any_argument
 @dataclass(frozen=True, eq=False)
 class Models:
     """A one-replica Keras model and its stacked form, for `n3check.check`.
 
     Args:
         build: Returns one compiled model. It may take the replica's seed.
-        x, y, epochs, batch_size, validation_data, patience, min_delta: As for `Ensemble.fit`.
         seeds: One for each replica.
         stacked: Takes a list of seeds, and returns your compiled stacked model, whose output is
             `(batch, replicas, ...)`. By default `Ensemble` stacks `build`.
-        callbacks: Returns new callbacks for training your stacked model.
+        callbacks: As for `Ensemble.fit`. With `stacked`, it returns new callbacks for that model.
         step: Your own update, `step(model, x, y)`, in place of `model.fit`.
         replica_weights: For a stacked model in which each replica has variables of its own:
             `replica_weights(model, index)` returns them, in the order of the one-replica model's.
+
+    The other arguments are those of `Ensemble.fit`.
     """
 
     build: Callable[..., Any]
     x: Any
-    y: Any
+    y: Any = None
     _: KW_ONLY
     epochs: int
     batch_size: int | None = None
-    validation_data: tuple[Any, Any] | None = None
+    validation_data: Any = None
     patience: int | None = None
     min_delta: float = 0.0
     seeds: Iterable[int] = (1, 2, 3, 4)
     stacked: Callable[[list[int]], Any] | None = None
-    callbacks: Callable[[], Sequence[Any]] | None = None
+    callbacks: Callable[..., Sequence[Any]] | Sequence[Any] | None = None
     step: Callable[[Any, Any, Any], Any] | None = None
     replica_weights: Callable[[Any, int], Sequence[Any]] | None = None
+    shuffle: bool = True
+    sample_weight: Any = None
+    class_weight: Mapping[int, float] | None = None
+    validation_split: float = 0.0
+    validation_batch_size: int | None = None
+    rows: Any = None
+    validation_rows: Any = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seeds", checked_seeds(self.seeds))
-        for name, function in self.functions.items():
-            require_function(name, function)
-            if name != "build" and self.stacked is None:
-                raise BadInput(f"{name}: applies only to your own model; give `stacked` too")
-        Table.of(self.x, self.y, self.validation_data, self.batch_size, shuffle=False)
+        require_function("build", self.build)
+        for name in ("stacked", "step", "replica_weights"):
+            if (function := getattr(self, name)) is not None:
+                require_function(name, function)
+                if self.stacked is None:
+                    raise BadInput(f"{name}: applies only to your own model; give `stacked` too")
         stopping_rule(self.epochs, self.patience, self.min_delta)
+        recorded = self.data.recorded()
+        for name, batches in recorded.items():
+            object.__setattr__(self, name, batches)
+        if not self.data.by_seed:  # otherwise the user's code would run outside the workers
+            self.data.tables("float64")(0)
+        if self.stacked:
+            own = [name for name in self.data.by_seed if name not in ("y", "sample_weight")]
+            for name in [*own, *recorded]:
+                raise BadInput(f"{name}: with `stacked`, it must be arrays that all replicas share")
+        if self.step and not (self.sample_weight is None and self.class_weight is None):
+            raise BadInput("step: is given no weights of rows, so leave those out")
+
+    @property
+    def data(self) -> Data:
+        """`model.fit` gives a user's stack batches in order, and validates it in one batch."""
+        data = Data(**{field.name: getattr(self, field.name) for field in fields(Data)})
+        whole = data.validation_batch_size or sys.maxsize
+        return replace(data, shuffle=False, validation_batch_size=whole) if self.stacked else data
 
     @property
     def functions(self) -> dict[str, Any]:
-        names = ("stacked", "callbacks", "step", "replica_weights")
-        given = {name: getattr(self, name) for name in names}
-        return {"build": self.build} | {name: own for name, own in given.items() if own is not None}
+        given = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: function for name, function in given.items() if callable(function)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +157,7 @@ class KerasFit:
         if self.accumulate or self.window is not None:
             whole_number("window", self.window, 2)
         if self.build:
-            Table.of(self.x, self.y, None, self.batch_size, shuffle=False)
+            require_one_array_each(self.x, self.y, self.batch_size)
 
     @property
     def functions(self) -> dict[str, Any]:
@@ -122,10 +182,12 @@ def checked_seeds(seeds: Any) -> tuple[int, ...]:
     return given
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
-        raise BadInput(f"{name}: must be a whole number of at least {least}, not {value!r}")
-    return int(value)
+def require_one_array_each(x: Any, y: Any, batch_size: int) -> None:
+    data = Data(x, y, batch_size)
+    arrays: Any = (None, None) if data.by_seed else data.tables("float64")(0).sample()[:2]
+    for name, array in zip("xy", arrays, strict=True):
+        if not hasattr(array, "dtype") or array.dtype.kind == "O":
+            raise BadInput(f"{name} must be one array of numbers")
 
 
 def stopping_rule(epochs: int, patience: int | None, min_delta: float) -> StoppingRule:
@@ -137,66 +199,3 @@ def stopping_rule(epochs: int, patience: int | None, min_delta: float) -> Stoppi
         return StoppingRule(epochs, epochs, -math.inf, initial_best=math.inf)
     waits = max(whole_number("patience", patience, 0) - 1, 0)
     return StoppingRule(epochs, waits, float(min_delta), initial_best=math.inf)
-
-
-class Table(NamedTuple):
-    """The data, and their division into batches. The training rows validate if no others do."""
-
-    x: np.ndarray
-    y: np.ndarray
-    validation_x: np.ndarray
-    validation_y: np.ndarray
-    batch_size: int
-    shuffle: bool
-
-    @classmethod
-    def of(cls, x: Any, y: Any, validation: Any, batch_size: int | None, shuffle: bool) -> Self:
-        training = held_out = _pair("", x, y)
-        if validation is not None:
-            if not isinstance(validation, tuple | list) or len(validation) != 2:
-                raise BadInput("validation_data: must be a pair (x, y)")
-            held_out = _pair("validation_data: ", *validation)
-        for name, a, b in zip("xy", held_out, training, strict=True):
-            if a.shape[1:] != b.shape[1:]:
-                raise BadInput(f"validation_data: {name} has shape {a.shape}, against {b.shape}")
-        rows = len(training[0])
-        size = rows if batch_size is None else min(whole_number("batch_size", batch_size, 1), rows)
-        return cls(*training, *held_out, size, shuffle and size < rows)
-
-    @property
-    def batches(self) -> int:
-        return -(-len(self.x) // self.batch_size)
-
-    def order(self, seed: int, epoch: int) -> np.ndarray:
-        """A replica's order follows its seed and the epoch, and never its neighbours."""
-        rows = np.arange(len(self.x), dtype=np.int32)
-        return np.random.default_rng([seed, epoch]).permutation(rows) if self.shuffle else rows
-
-    def rows(self, seed: int, epoch: int) -> list[np.ndarray]:
-        """Of each batch."""
-        return np.split(
-            self.order(seed, epoch), range(self.batch_size, len(self.x), self.batch_size)
-        )
-
-    def first_batch(self) -> Self:
-        return self._replace(
-            x=self.x[: self.batch_size], y=self.y[: self.batch_size], shuffle=False
-        )
-
-
-def _pair(where: str, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-    arrays = []
-    for name, given in (("x", x), ("y", y)):
-        try:
-            array = np.asarray(given, float)
-        except (TypeError, ValueError):
-            raise BadInput(f"{where}{name} must be one array of numbers") from None
-        if not array.ndim or not array.size:
-            raise BadInput(f"{where}{name} must be an array with at least one row")
-        if not np.isfinite(array).all():
-            row = np.argwhere(~np.isfinite(array))[0, 0]
-            raise BadInput(f"{where}{name} holds a NaN or an infinity, in row {row}")
-        arrays.append(array)
-    if len(arrays[0]) != len(arrays[1]):
-        raise BadInput(f"{where}x has {len(arrays[0])} rows, but y has {len(arrays[1])}")
-    return arrays[0][:, None] if arrays[0].ndim == 1 else arrays[0], arrays[1]

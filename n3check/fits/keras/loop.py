@@ -1,109 +1,166 @@
-"""Train a stacked model on batches. An epoch is one compiled call, and its validation another."""
+"""The epochs of an ensemble's fit: each member's callbacks, its stop and its best weights."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
 from n3check.core.errors import BadInput
-from n3check.fits.keras.description import Table
-from n3check.fits.keras.losses import ReplicaLosses, for_each_replica
-from n3check.fits.keras.stacking import Stacking
-from n3check.fits.model import Data, Tensor, assign
+from n3check.fits.keras.callbacks import require_own
+from n3check.fits.keras.data import Table
+from n3check.fits.keras.dense_loop import DenseLoop
+from n3check.fits.keras.groups import Groups
+from n3check.fits.keras.mapping import Logs
+from n3check.fits.keras.member import loss_in
+from n3check.fits.keras.members import Member
+from n3check.fits.keras.stacking import NotDense, Stacking
+from n3check.fits.model import Data, resetter
 from n3check.fits.stacked import backend
-from n3check.fits.stacked.optimizer import StackedOptimizer, replica_norms
-from n3check.fits.stacked.rows import as_rows, from_rows
 from n3check.fits.stacked.stopper import StackedStopper
-from n3check.probe.trace import Losses
-from n3check.probe.training import Training
+from n3check.probe.trace import Losses, Outcome
+from n3check.probe.training import StoppingRule
 
-#: Their rules act on each element alone. Others take norms or factors of a whole variable.
-_OPTIMIZERS = (
-    "SGD", "Adam", "AdamW", "Nadam", "Adamax", "RMSprop", "Adagrad", "Adadelta", "Lion", "Ftrl",
-)  # fmt: skip
+Way = DenseLoop | Groups
 
 
-class BatchLoop:
-    def __init__(
-        self, stacking: Stacking, training: Training, table: Table, seeds: Sequence[int]
-    ) -> None:
-        kind = type(stacking.member.optimizer)
-        if kind not in (getattr(keras.optimizers, name) for name in _OPTIMIZERS):
-            known = ", ".join(_OPTIMIZERS)
-            raise BadInput(f"the optimizer {kind.__name__} cannot be stacked; choose from: {known}")
-        self.stacking, self._table, self._seeds, dtype = stacking, table, seeds, training.dtype
-        self._losses = ReplicaLosses(stacking.member, table, stacking.head)
-        self.optimizer = StackedOptimizer(training, stacking.weights)
-        self._weights = list(stacking.weights.values())
-        count = sum(int(np.prod(weight.shape[1:])) for weight in self._weights)
-        self.stopper = StackedStopper(training.rule, len(seeds), count, dtype)
-        self._batch = keras.Variable(0, dtype="int", trainable=False)
-        self.variables = [
-            *self._weights, *self.optimizer.variables, *self.stopper.variables.values(), self._batch
-        ]  # fmt: skip
-        arrays = [ops.convert_to_tensor(array.astype(dtype)) for array in table[:4]]
-        self.training_rows, self._validation_rows = arrays[:2], arrays[2:]
-        shapes = [(table.batches, len(seeds), n) for n in (1, len(self.optimizer.trainable))]
-        self._updates = backend.compile_loop(self._one_update, self.variables, shapes, dtype)
-        self._judge = backend.compile_loop(
-            self._judgement, self.variables, [(1, len(seeds))], dtype
-        )
+def fastest_way(
+    stacking: Stacking | NotDense,
+    members: Sequence[Member],
+    tables: Sequence[Table],
+    rule: StoppingRule,
+    callbacks: bool,
+) -> Way:
+    if isinstance(stacking, NotDense):
+        return Groups(members, tables, str(stacking))
+    try:
+        if callbacks:
+            raise NotDense("there are callbacks")
+        return DenseLoop(stacking, members, tables, rule)
+    except NotDense as obstacle:
+        why = str(obstacle)
+    return Groups(members, tables, why)
 
-    def update(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each replica's mean loss over the rows, and its first batch's gradient norms."""
-        table, (x, y) = self._table, self.training_rows
-        order = np.stack([table.order(seed, epoch) for seed in self._seeds], axis=1)
-        whole = len(order) // table.batch_size * table.batch_size
-        parts = order[:whole].reshape(-1, table.batch_size, len(self._seeds)), order[None, whole:]
-        losses, norms, sizes = [], [], []
-        for rows in (part for part in parts if part.size):
-            records = self._updates({"x": x, "y": y, "rows": rows}, len(rows))
-            losses.append(np.array(records[0])[:, :, 0])
-            norms.append(np.array(records[1])[0])
-            sizes += [rows.shape[1]] * len(rows)
-        with np.errstate(all="ignore"):
-            return np.average(np.concatenate(losses), 0, sizes).astype(norms[0].dtype), norms[0]
 
-    def validate(self, epoch: int, training: np.ndarray) -> np.ndarray:
-        """Returns each replica's validation loss, which the stopper has then judged."""
-        x, y = self._validation_rows
-        number = np.array(epoch, self._batch.dtype)
-        (losses,) = self._judge({"x": x, "y": y, "epoch": number, "training": training}, 1)
-        return np.array(losses)[0]
+class EpochLoop:
+    """Between `begin` and `end`, each epoch is `update`, `validate` and `call_back`."""
+
+    def __init__(self, way: Way, members: Sequence[Member], rule: StoppingRule) -> None:
+        self.way, self._members, self._rule = way, members, rule
+        self._patient = np.isfinite(rule.delta)
+        if self._patient and not way.validates:
+            raise BadInput("patience: needs a validation loss, so give the model a test_step")
+        weights = way.weights()
+        self._dtype = np.result_type(weights, "f").name
+        self._stopper = StackedStopper(rule, len(members), weights.shape[1], self._dtype)
+        variables = list(self._stopper.variables.values())
+        self._reset = resetter(variables)
+        self._judge = backend.compile_loop(self._judgement, variables, [], self._dtype)
 
     @property
-    def finished(self) -> bool:
-        return not self.stopper.active.numpy().any()
+    def active(self) -> np.ndarray:
+        return np.array(self._stopper.active.numpy())
 
-    def keep_best(self) -> None:
-        rows = self.stopper.returned_weights(np.array(as_rows(self._weights)))
-        best = from_rows(ops.convert_to_tensor(rows), [w.shape[1:] for w in self._weights])
-        assign(self._weights, best)
+    def begin(self, callbacks: Sequence[list[Any]], steps: int) -> None:
+        """`callbacks` has a list for each member."""
+        require_own(callbacks)
+        self._reset()
+        #: For each member and epoch, as its callbacks have left them.
+        self.logs: list[list[dict[str, Any]]] = [[] for _ in self._members]
+        params = {"verbose": 0, "epochs": self._rule.epochs, "steps": steps}
+        self._callbacks = [
+            keras.callbacks.CallbackList(own, add_history=True, model=member.model, **params)
+            for member, own in zip(self._members, callbacks, strict=True)
+            if any(callbacks)
+        ]
+        if isinstance(self.way, Groups) and self._callbacks:
+            self.way.lend(self.active, optimizers=True)
+            for member, own in zip(self._members, self._callbacks, strict=True):
+                member.model.stop_training = False
+                own.on_train_begin()
+                own.on_epoch_begin(0)
+            self.way.take_back(self.active)
 
-    def losses(self, x: Tensor, y: Tensor) -> Tensor:
-        """Each replica's, on the same rows."""
-        return self._own_losses(*(for_each_replica(a, len(self._seeds)) for a in (x, y)))
+    def update(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the training losses, and any gradient norms."""
+        self._training, norms = self.way.update(epoch, self.active)
+        return np.asarray(loss_in(self._training), self._dtype), norms
 
-    def _own_losses(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._losses(y, self.stacking.body(x), list(self.optimizer.trainable.values()))
+    def validate(self, epoch: int) -> np.ndarray:
+        """Returns the validation losses, which are 0 for a model that cannot compute any."""
+        active = self.active
+        training = np.asarray(loss_in(self._training), self._dtype)
+        logs, loss = Logs(), np.zeros_like(training)
+        if self.way.validates:
+            logs = self.way.evaluate("validation", epoch, active)
+            loss = np.asarray(loss_in(logs), self._dtype)
+        weights = self.way.weights().astype(self._dtype, copy=False)
+        finite = np.isfinite(weights).all(axis=1)
+        number = np.array(epoch, self._stopper.stop_epoch.dtype)
+        self._judge({"epoch": number, "losses": (training, loss, finite), "weights": weights}, 1)
+        named = self._training | {f"val_{name}": values for name, values in logs.items()}
+        for slot in np.flatnonzero(active).tolist():
+            own = {name: values[slot] for name, values in named.items()}
+            self.logs[slot].append({n: v if v.ndim else float(v) for n, v in own.items()})
+        self._latest = active
+        return loss
 
-    def _one_update(self, data: Data) -> tuple[Tensor, Tensor]:
-        batch = ops.copy(self._batch)
-        rows = ops.take(data["rows"], batch, axis=0)
-        self._batch.assign((batch + 1) % data["rows"].shape[0])
+    def call_back(self, epoch: int) -> None:
+        """End this epoch for the callbacks, and begin the next for the members that go on."""
+        if not (isinstance(self.way, Groups) and self._callbacks):
+            return
+        self.way.lend(self._latest, optimizers=True)
+        active, stops = self.active, np.array(self._stopper.stop_epoch.numpy())
+        for slot in np.flatnonzero(self._latest).tolist():
+            own, logs = self._callbacks[slot], self.logs[slot][-1]
+            if self.way.validates:
+                own.on_test_begin()
+                own.on_test_end({n[4:]: v for n, v in logs.items() if n.startswith("val_")})
+            for callback in own.callbacks:  # the list would give them a copy of the logs
+                callback.on_epoch_end(epoch, logs)
+            if self._members[slot].model.stop_training:
+                active[slot], stops[slot] = False, epoch
+            elif active[slot]:
+                own.on_epoch_begin(epoch + 1)
+        self._stopper.active.assign(active)
+        self._stopper.stop_epoch.assign(stops)
+        self.way.take_back(self._latest)
 
-        def objective() -> tuple[Tensor, Tensor]:
-            losses = self._own_losses(*(ops.take(data[key], rows, axis=0) for key in "xy"))
-            return ops.sum(losses), losses
+    def revive(self) -> None:
+        """Let the members that have stopped go on, for an experiment on a later epoch."""
+        self._reset()
+        for member in self._members:
+            member.model.stop_training = False
 
-        gradients, losses = backend.gradients(objective, self._weights)
-        self.optimizer.apply(gradients, ops.copy(self.stopper.active))
-        return losses[:, None], ops.stack([replica_norms(own) for own in gradients], axis=1)
+    def end(self) -> list[Outcome]:
+        """Leave each member with the weights that it returns."""
+        way, outcomes = self.way, self._stopper.outcomes()
+        kept = np.array([self._patient or own.status == "nan" for own in outcomes])
+        last = way.weights()
+        way.set_weights(np.where(kept[:, None], self._stopper.returned_weights(last), last))
+        averages = any(member.model.optimizer.use_ema for member in self._members)
+        if not (isinstance(way, Groups) and (self._callbacks or averages)):
+            return outcomes
+        way.lend(everyone := np.ones_like(kept), optimizers=True)
+        for member, keeps in zip(self._members, kept, strict=True):
+            if not keeps:
+                member.model.optimizer.finalize_variable_values(member.model.trainable_weights)
+        for slot, own in enumerate(self._callbacks):
+            own.on_train_end(self.logs[slot][-1])
+            outcomes[slot] = _as_restored(outcomes[slot], own.callbacks)
+        way.take_back(everyone)
+        return outcomes
 
-    def _judgement(self, data: Data) -> tuple[Tensor]:
-        loss, weights = self.losses(data["x"], data["y"]), as_rows(self._weights)
-        finite = ops.all(ops.isfinite(weights), axis=1)
-        losses = Losses(data["training"], loss, loss, loss[:, None][:, :0], finite)
-        self.stopper.observe(data["epoch"], losses, weights)
-        return (loss,)
+    def _judgement(self, data: Data) -> tuple[()]:
+        training, loss, finite = data["losses"]
+        losses = Losses(training, loss, loss, loss[:, None][:, :0], finite)
+        self._stopper.observe(data["epoch"], losses, data["weights"])
+        return ()
+
+
+def _as_restored(outcome: Outcome, callbacks: list[Any]) -> Outcome:
+    for callback in callbacks:
+        restores = isinstance(callback, keras.callbacks.EarlyStopping) and callback.best_weights
+        if restores and outcome.best_epoch is not None:
+            outcome = outcome._replace(best_epoch=callback.best_epoch)
+    return outcome

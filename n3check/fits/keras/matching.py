@@ -6,7 +6,8 @@ from typing import Any
 import keras
 
 from n3check.core.errors import BadInput
-from n3check.fits.keras.member import named_weights, seeded
+from n3check.fits.keras.data import leaves, mapped
+from n3check.fits.keras.member import as_tensor, named_weights, seeded
 from n3check.fits.keras.problem import ModelsProblem
 from n3check.fits.keras.state import Holder
 
@@ -20,10 +21,10 @@ def build_stacked(problem: ModelsProblem, seeds: Sequence[int], member: keras.Mo
         raise BadInput(f"stacked: must return a keras.Model, not a {type(model).__name__}")
     if not isinstance(getattr(model, "optimizer", None), keras.optimizers.Optimizer):
         raise BadInput("stacked: the model must be compiled with a Keras optimizer")
-    x = problem.table.x[:3].astype(problem.training.dtype)
-    rows, *rest = member(x).shape
-    found, wanted = getattr(model(x), "shape", "several outputs"), (rows, len(seeds), *rest)
-    if found != wanted:
+    x = problem.table(seeds[0], problem.training.dtype).sample()[0]
+    rows, x = min(3, len(leaves(x)[0])), mapped(lambda array: as_tensor(array[:3]), x)
+    wanted = mapped(lambda output: str((rows, len(seeds), *output.shape[1:])), member(x))
+    if (found := mapped(lambda output: str(tuple(output.shape)), model(x))) != wanted:
         raise BadInput(
             f"stacked: for {len(seeds)} seeds and {rows} rows the output must have the shape "
             f"{wanted}, not {found}; it must take any list of seeds"

@@ -1,20 +1,27 @@
-"""Build a user's one-replica model, and read how it is to be trained."""
+"""Build a user's one-replica model, and name its parts. Both sides of a check start from here."""
 
-import copy
 import inspect
-import math
 import random
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import keras
 import numpy as np
+from keras import ops
 
+from n3check.core.crash import users_frames
 from n3check.core.errors import BadInput
-from n3check.fits.keras.description import Table
-from n3check.probe.training import StoppingRule, Training
+from n3check.fits.keras.data import Batch, leaves, mapped
+from n3check.fits.model import moments_of, unnumbered
+
+ON_JAX = keras.backend.backend() == "jax"
+#: Of the validation data: predictions on so many rows stand for the fitted function.
+SHOWN_ROWS = 8
+_OPTIMIZERS_IN_USE: WeakSet[Any] = WeakSet()
 
 
 def seeded(seed: int, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -28,21 +35,158 @@ def seeded(seed: int, function: Callable[..., Any], *arguments: Any) -> Any:
         np.random.set_state(states[1])
 
 
-def build_member(build: Callable[..., Any], seed: int) -> keras.Model:
-    """`build` gets the seed if it has a parameter named so, or one without a default."""
-    parameters = inspect.signature(build).parameters
+def given_seed(function: Callable[..., Any], seed: int) -> Any:
+    """It gets the seed if it has a parameter named so, or one without a default."""
+    parameters = inspect.signature(function).parameters
     needed = [p for p in parameters.values() if p.default is p.empty and "VAR" not in p.kind.name]
     if "seed" in parameters and parameters["seed"].kind.name != "POSITIONAL_ONLY":
-        model = seeded(seed, lambda: build(seed=seed))
-    else:
-        model = seeded(seed, build, *[seed][: len(needed)])
-    if not isinstance(model, keras.Model):
-        raise BadInput(f"build: must return a keras.Model, not a {type(model).__name__}")
+        return function(seed=seed)
+    return function(*[seed][: len(needed)])
+
+
+def build_member(build: Callable[..., Any], seed: int) -> keras.Model:
+    """For a caller that has no data with which to make the weights."""
+    model = member_for(build, seed, None)
     if not model.built:
         raise BadInput("build: the model has no weights yet; start it with a keras.Input")
-    if not (model.compiled and model.optimizer and model.loss):
+    if not model.loss:
         raise BadInput("build: the model must be compiled, with an optimizer and a loss")
     return model
+
+
+def member_for(build: Callable[..., Any], seed: int, sample: Batch | None) -> keras.Model:
+    """A model that has no weights yet makes them for the `sample`, as it would in `model.fit`."""
+
+    def make() -> keras.Model:
+        model = given_seed(build, seed)
+        if not isinstance(model, keras.Model):
+            raise BadInput(f"build: must return a keras.Model, not a {type(model).__name__}")
+        if not (model.compiled and model.optimizer):
+            raise BadInput("build: the model must be compiled, with an optimizer and a loss")
+        if sample and awaits_data(model):
+            with keras.StatelessScope():  # so that no random generator advances
+                model(mapped(as_tensor, sample[0]))
+        return model
+
+    model = seeded(seed, make)
+    if model.optimizer in _OPTIMIZERS_IN_USE:  # it was made outside `build`
+        model.optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
+    _OPTIMIZERS_IN_USE.add(model.optimizer)
+    return model
+
+
+def overrides(model: keras.Model, method: str) -> bool:
+    return method in vars(model) or getattr(type(model), method) is not getattr(keras.Model, method)
+
+
+def awaits_data(model: keras.Model) -> bool:
+    return not model.built and overrides(model, "call")
+
+
+def has_loss(model: keras.Model) -> bool:
+    """Outside a `train_step` of its own. Without one, it cannot be validated."""
+    own = overrides(model, "compute_loss") or overrides(model, "test_step")
+    return bool(model.loss or own or not overrides(model, "train_step"))
+
+
+def optimizers_of(model: keras.Model) -> list[Any]:
+    """A model with its own `train_step` may hold several, as a GAN does."""
+    held = (own for own in vars(model).values() if isinstance(own, keras.Optimizer))
+    return unique([model.optimizer, *held])
+
+
+def unique(things: Sequence[Any]) -> list[Any]:
+    return list({id(thing): thing for thing in things}.values())
+
+
+def generators_of(model: keras.Model) -> list[Any]:
+    """The states of its random generators."""
+    weights = set(map(id, model.weights))
+    return [variable for variable in model.variables if id(variable) not in weights]
+
+
+def as_tensor(array: Any) -> Any:
+    text = isinstance(array, np.ndarray) and array.dtype == object
+    return ops.convert_to_tensor(array, "string" if text else None)
+
+
+def packed(batch: Batch) -> Any:
+    """As `train_step` takes it."""
+    return keras.utils.pack_x_y_sample_weight(*batch)
+
+
+def loss_in(logs: dict[str, Any]) -> Any:
+    """A `train_step` of the user's may report several losses, and no total."""
+    if "loss" in logs:
+        return logs["loss"]
+    if parts := [value for name, value in logs.items() if "loss" in name]:
+        return sum(parts)
+    raise BadInput(f"build: the model's steps report no loss, only: {', '.join(logs) or 'nothing'}")
+
+
+def prepare(model: keras.Model, sample: Batch) -> None:
+    """Make the variables that `model.fit` makes before its first step, and refuse unfit data."""
+    _require_fitting_inputs(model, sample[0])
+    wanted = "(state, data)" if ON_JAX else "(data)"
+    try:
+        inspect.signature(model.train_step).bind(*wanted.split(","))
+    except TypeError:
+        backend = keras.backend.backend()
+        raise BadInput(f"build: on {backend}, the model's train_step must take {wanted}") from None
+    if model.run_eagerly:
+        raise BadInput("build: run_eagerly is not supported, as the members' steps are compiled")
+    if ON_JAX and any(array.dtype == object for array in leaves(sample)):
+        raise BadInput("strings are not supported on JAX; turn them into numbers first")
+    if not model.trainable_weights:
+        raise BadInput("build: the model has no trainable weights")
+    if not (model.optimizer.built or optimizers_of(model)[1:]):
+        model.optimizer.build(model.trainable_variables)
+    if not ON_JAX:  # TensorFlow makes the rest while it traces a step
+        return
+    import jax
+
+    def forward(x: Any, y: Any, weights: Any) -> None:
+        outputs = model(x)
+        if model.loss:
+            model.compute_loss(x, y, outputs, weights)
+        model.compute_metrics(x, y, outputs, weights)
+
+    values = [(variable, variable.value) for variable in model.variables]
+    with blaming_data(model, sample), keras.StatelessScope(values):
+        jax.eval_shape(forward, *sample)
+
+
+def _require_fitting_inputs(model: keras.Model, x: Any) -> None:
+    """Keras adds or drops a last axis of length 1."""
+    inputs, arrays = getattr(model, "inputs", None), leaves(x)
+    if not inputs or not isinstance(model, keras.Sequential | keras.Function):
+        return
+    if not isinstance(x, dict) and len(inputs) == len(arrays) == 1:
+        wanted, found = list(inputs[0].shape[1:]), list(arrays[0].shape[1:])
+        if len(wanted) != len(found):
+            longer = max(wanted, found, key=len)
+            del longer[len(longer) - (longer[-1] == 1) :]
+        pairs = zip(wanted, found, strict=False)
+        if len(wanted) != len(found) or any(n not in (None, m) for n, m in pairs):
+            shapes = (None, *arrays[0].shape[1:]), inputs[0].shape
+            raise BadInput("x has shape {}, but the model takes {}".format(*shapes))
+
+
+@contextmanager
+def blaming_data(model: keras.Model, sample: Batch) -> Iterator[None]:
+    """An error that does not pass through the user's code comes from data that do not fit."""
+    try:
+        yield
+    except Exception as error:
+        unfit = isinstance(error, ValueError | TypeError) or "InvalidArg" in type(error).__name__
+        if isinstance(error, BadInput) or not unfit or users_frames(error):
+            raise
+        x, y = (mapped(lambda array: (None, *array.shape[1:]), own) for own in sample[:2])
+        shapes = f"x has shape {x}, y {y}"
+        if isinstance(model, keras.Sequential | keras.Function):
+            shapes += f", and the model's output {model.output_shape}"
+        cause = " ".join(re.sub(r"\x1b\[\dm", "", str(error)).split())[:300]
+        raise BadInput(f"the loss cannot be computed: {shapes} ({cause})") from error
 
 
 def named_weights(model: keras.Model) -> dict[str, Any]:
@@ -61,78 +205,66 @@ def named_weights(model: keras.Model) -> dict[str, Any]:
     return weights
 
 
-def require_alike(first: keras.Model, other: keras.Model, seed: int) -> None:
-    """All replicas are trained with the first one's settings."""
-    for (part, ours), theirs in zip(_recipe(first).items(), _recipe(other).values(), strict=True):
-        if ours != theirs:
-            raise BadInput(f"build: the seed {seed} gives other {part}; only weights may follow it")
-
-
-def _recipe(model: keras.Model) -> dict[str, Any]:
+def named_moments(model: keras.Model) -> dict[str, Any]:
+    """All of its optimizers' variables that follow the gradients, as `<weight> <kind>`."""
     trained = set(map(id, model.trainable_weights))
-    parts = {
-        "layers": [(tuple(w.shape), id(w) in trained) for w in model.weights],
-        "optimizer settings": model.optimizer,
-        "losses": model.loss,
-        "regularizers or constraints": [(w.regularizer, w.constraint) for w in model.weights],
-        "activations": [getattr(layer, "activation", None) for layer in model.layers],
-    }
-    return {part: _described(value) for part, value in parts.items()}
+    weights = {name: own for name, own in named_weights(model).items() if id(own) in trained}
+    moments: dict[str, Any] = {}
+    for number, optimizer in enumerate(optimizers_of(model)):
+        mark = f"_{number}" if number else ""
+        for name, kinds in zip(weights, moments_of(weights.values(), optimizer), strict=True):
+            moments |= {f"{name} {kind}{mark}": moment for kind, moment in kinds.items()}
+        # Keras's scalars follow from the number of updates. Another optimizer's may not.
+        known, stock = set(map(id, moments.values())), type(optimizer).__module__[:6] == "keras."
+        for index, variable in enumerate(optimizer.variables):
+            counts = not variable.ndim and (stock or variable.name == "learning_rate")
+            if "float" in variable.dtype and id(variable) not in known and not counts:
+                moments[f"{next(iter(weights))} variable_{index}{mark}"] = variable
+    return moments
 
 
-def _described(thing: Any) -> Any:
-    """As far as it can be compared: by its config without its name, or else by its kind."""
-    if isinstance(thing, dict):
-        return {key: _described(value) for key, value in thing.items() if key != "name"}
-    if isinstance(thing, list | tuple):
-        return list(map(_described, thing))
-    if thing is None or isinstance(thing, str | int | float):
-        return thing
-    with suppress(AttributeError, NotImplementedError):
-        return type(thing).__qualname__, _described(thing.get_config())
-    return getattr(thing, "__qualname__", type(thing).__qualname__)
+def outputs_by_name(model: keras.Model, x: Any, **options: Any) -> dict[str, np.ndarray]:
+    """Each layer's output in the order of the calls, and then the prediction."""
+    if not overrides(model, "call"):
+        return {}
+    found, counts = dict[str, Any](), Counter[str]()
 
+    def recording(layer: Any, call: Callable[..., Any]) -> Callable[..., Any]:
+        def record(*arguments: Any, **keywords: Any) -> Any:
+            outputs, kind = call(*arguments, **keywords), unnumbered(layer.name).replace(" ", "_")
+            found[f"layer output: {kind}_{counts[kind]}"] = keras.tree.flatten(outputs)[0]
+            counts[kind] += 1
+            return outputs
 
-def training_of(model: keras.Model, rule: StoppingRule, table: Table) -> Training:
-    _require_plain_training(model)
+        return record
+
+    calls = [(layer, vars(layer).get("call")) for layer in unique(_layers_of(model))]
     try:
-        optimizer = keras.optimizers.serialize(model.optimizer)
-        keras.optimizers.get(copy.deepcopy(optimizer))  # which changes its argument
-    except (TypeError, ValueError, NotImplementedError):
-        raise BadInput(
-            "the optimizer cannot be rebuilt from its config; give its class and its schedule a "
-            "get_config, and decorate them with keras.saving.register_keras_serializable()"
-        ) from None
-    config = optimizer["config"]
-    for key in ("use_ema", "gradient_accumulation_steps", "loss_scale_factor"):
-        if config.get(key):
-            raise BadInput(f"the optimizer's {key} is not supported")
-    if any(
-        getattr(model.optimizer, f"_exclude_from_weight_decay{s}", None) for s in ("", "_pattern")
-    ):
-        raise BadInput("the optimizer's exclude_from_weight_decay is not supported")
-    clipnorm, together = config.pop("clipnorm", None), config.pop("global_clipnorm", None)
-    return Training(
-        dtype=keras.config.floatx(),
-        optimizer=optimizer,
-        clipnorm=clipnorm or together or math.inf,
-        rule=rule,
-        global_clipnorm=bool(together),
-        batches=table.batches,
-    )
+        for layer, _ in calls:
+            vars(layer)["call"] = recording(layer, layer.call)
+        outputs = keras.tree.flatten(model(mapped(as_tensor, x), **options))
+    finally:
+        for layer, own in calls:
+            vars(layer).pop("call", None)
+            vars(layer).update({"call": own} if own else {})
+    found |= {f"prediction: output {n}" if n else "prediction": o for n, o in enumerate(outputs)}
+    arrays = {name: np.array(own) for name, own in found.items() if _is_concrete(own)}
+    return {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
 
 
-def _require_plain_training(model: keras.Model) -> None:
-    floatx = keras.config.floatx()
-    for method in ("train_step", "compute_loss"):
-        if getattr(type(model), method) is not getattr(keras.Model, method):
-            raise BadInput(f"build: a model with its own {method} is not supported")
-    if not model.trainable_weights:
-        raise BadInput("build: the model has no trainable weights")
-    for layer in model.layers:
-        types = {layer.compute_dtype, layer.variable_dtype} if layer.weights else {floatx}
-        if types != {floatx} or floatx not in ("float32", "float64"):
-            raise BadInput(
-                f"the layer '{layer.name}' has the dtype {layer.dtype_policy.name}, and Keras's "
-                f"floatx is {floatx}; use float32, or keras.config.set_floatx('float64')"
-            )
+def _layers_of(model: keras.Model) -> list[Any]:
+    nested = (_layers_of(own) if isinstance(own, keras.Model) else [own] for own in model.layers)
+    return [layer for layers in nested for layer in layers]
+
+
+def _is_concrete(tensor: Any) -> bool:
+    """A layer may be called inside a loop that the backend traces."""
+    return ops.is_tensor(tensor) and not re.search("Tracer|Symbolic", type(tensor).__name__)
+
+
+def shown_curves(outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The first number of each row's prediction."""
+    if "prediction" not in outputs:
+        return {}
+    rows = np.atleast_1d(outputs["prediction"])[:SHOWN_ROWS]
+    return {"x": np.arange(len(rows), dtype=float), "prediction": rows.reshape(len(rows), -1)[:, 0]}

@@ -3,7 +3,7 @@
 import importlib.util
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -13,8 +13,9 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from n3check.core.errors import BadInput, suggest
 from n3check.core.job import Abilities
-from n3check.fits.keras.description import KerasFit, Models, Table
-from n3check.probe.training import Mode, StoppingRule, Training
+from n3check.fits.keras.data import Recorded, Table
+from n3check.fits.keras.description import KerasFit, Models
+from n3check.probe.training import StoppingRule, Training
 
 _FIRST_BATCH_EPOCHS = 10
 PLAIN_FIT = "n3check.fits.keras.fit:PlainFit"
@@ -40,6 +41,7 @@ class ModelsProblem:
     first_batch: bool = False
     zero_seed: bool = False  # whether a seed is 0
     zero: int = 0  # is used in its place
+    batches: bytes = b""  # a pickle of those of any datasets, by the argument's name
 
     @property
     def loaded(self) -> Models | KerasFit:
@@ -59,12 +61,15 @@ class ModelsProblem:
         assert isinstance(self.loaded, Models)
         return self.loaded
 
-    @cached_property
-    def table(self) -> Table:
-        """`model.fit` gives all replicas the same batches, in an order that only it knows."""
-        own = self.described
-        table = Table.of(own.x, own.y, own.validation_data, own.batch_size, own.stacked is None)
+    def table(self, seed: int, dtype: str) -> Table:
+        table = self._tables(dtype)(seed)
         return table.first_batch() if self.first_batch else table
+
+    @cached_property
+    def _tables(self) -> Callable[[str], Callable[[int], Table]]:
+        recorded = pickle.loads(self.batches) if self.batches else {}
+        given: dict[str, Any] = {name: Recorded(batches) for name, batches in recorded.items()}
+        return cache(replace(self.described.data, **given).tables)
 
     def seed(self, replica: int) -> int:
         """Replicas past the list, which experiments need, take the numbers after its largest."""
@@ -78,10 +83,6 @@ class ModelsProblem:
     @property
     def settings(self) -> dict[str, Any]:
         return {}
-
-    @property
-    def models(self) -> dict[Mode, str]:
-        return {"sequential": "n3check.fits.keras.single:SingleKerasModel"}
 
     def unclipped(self) -> None:
         """Clipping and precision are settled in the user's code."""

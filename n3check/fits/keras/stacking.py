@@ -7,9 +7,9 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from n3check.core.errors import BadInput
-from n3check.fits.keras.losses import for_each_replica
-from n3check.fits.keras.member import named_weights, require_alike
+from n3check.fits.keras.member import named_weights
+from n3check.fits.keras.members import Member
+from n3check.fits.model import assign
 from n3check.fits.stacked.multidense import MultiDense
 
 _ACTIVATIONS = (layers.Activation, layers.ReLU, layers.LeakyReLU, layers.ELU, layers.Softmax)
@@ -25,6 +25,10 @@ _KEPT_OPERATIONS = {
 }  # fmt: skip
 
 
+class NotDense(Exception):
+    """Says what keeps some members from `MultiDense`. They can be trained in another way."""
+
+
 @keras.saving.register_keras_serializable(package="n3check")
 class ForEachReplica(layers.Layer):
     """(batch, ...) as (batch, replicas, ...)."""
@@ -34,7 +38,7 @@ class ForEachReplica(layers.Layer):
         self.replicas = replicas
 
     def call(self, inputs: Any) -> Any:
-        return for_each_replica(inputs, self.replicas)
+        return ops.repeat(ops.expand_dims(inputs, 1), self.replicas, axis=1)
 
 
 class Stacking:
@@ -44,30 +48,45 @@ class Stacking:
     `model` is the whole, on one input for all replicas.
     """
 
-    def __init__(self, members: Sequence[keras.Model], seeds: Sequence[int]) -> None:
-        self.member, self._seeds = members[0], list(seeds)
+    def __init__(self, members: Sequence[Member]) -> None:
+        self.member, self._seeds = members[0].model, [member.seed for member in members]
+        self._models = [member.model for member in members]
+        for member in members:
+            if member.key != members[0].key:
+                raise NotDense(f"the seed {member.seed} gives other settings or constants")
         self._stacked: dict[int, Any] = {}  # by the `id` of the first member's variable
         self._clones: dict[int, Any] = {}
         self.head: Any = layers.Identity()
         self.body = self._stack(self.member, last=True)
         own = named_weights(self.member)
+        if any(id(weight) not in self._stacked for weight in self.member.weights):
+            raise NotDense("the model has weights outside its layers")
         self.weights = {name: self._stacked[id(weight)] for name, weight in own.items()}
-        self._take_weights(members)
+        for name, weight in own.items():
+            stack = self.weights[name]
+            stack.trainable = any(weight is other for other in self.member.trainable_weights)
+            if weight.constraint:
+                stack.constraint = _EachReplica(weight.constraint)
+        self.take_weights()
         inputs = keras.Input(self.member.inputs[0].shape[1:])
-        outputs = self.head(self.body(ForEachReplica(len(seeds))(inputs)))
+        outputs = self.head(self.body(ForEachReplica(len(members))(inputs)))
         self.model = keras.Model(inputs, outputs, name="ensemble")
-        self._verify(members[-1])
+        self._verify(self._models[-1])
 
     def _stack(self, model: keras.Model, last: bool) -> keras.Model:
-        if not isinstance(model, keras.Sequential | keras.Function):
-            raise BadInput(f"{_named(model)} cannot be stacked: it is not Sequential or functional")
+        if not (isinstance(model, keras.Sequential | keras.Function) and model.built):
+            raise NotDense(f"{_named(model)} is not Sequential or functional, with an Input")
         if len(model.inputs) != 1 or len(model.outputs) != 1:
-            raise BadInput(f"{_named(model)} cannot be stacked: it has several inputs or outputs")
+            raise NotDense(f"{_named(model)} has several inputs or outputs")
+        if type(model).__module__.partition(".")[0] != "keras":
+            raise NotDense(f"{_named(model)} is subclassed")
+        if model.inputs[0].dtype != keras.config.floatx():
+            raise NotDense(f"{_named(model)} takes {model.inputs[0].dtype}")
         graph = keras.Model(model.inputs[0], model.outputs[0])
         for operation in graph.operations:
             kept = type(operation).__name__ in _KEPT_OPERATIONS
             if not (kept or isinstance(operation, layers.Layer)):
-                raise BadInput(f"the operation '{type(operation).__name__}' cannot be stacked")
+                raise NotDense(f"the model has the operation '{type(operation).__name__}'")
         final = graph.operations[-1] if last else None
         calls = []
 
@@ -98,6 +117,10 @@ class Stacking:
             return layer
         if isinstance(layer, keras.Model):
             return self._stack(layer, last)
+        if layer.activity_regularizer:
+            raise NotDense(f"{_named(layer)} has an activity_regularizer")
+        if layer.dtype_policy.name != keras.config.floatx():
+            raise NotDense(f"{_named(layer)} has the dtype {layer.dtype_policy.name}")
         if type(layer) is layers.Dense and len(layer.weights) == 1 + layer.use_bias:
             if last:
                 self.head = layers.Activation(layer.activation)
@@ -111,12 +134,9 @@ class Stacking:
                 name=layer.name,
             )
         if type(layer) not in _KEPT:
-            raise BadInput(
-                f"{_named(layer)} cannot be stacked; only plain Dense layers, activations without "
-                "weights, and merges such as Add and Concatenate can"
-            )
+            raise NotDense(f"the model has {_named(layer)}")
         if getattr(layer, "axis", -1) not in (-1, len(layer.output.shape) - 1):
-            raise BadInput(f"{_named(layer)} cannot be stacked: it does not act on the last axis")
+            raise NotDense(f"{_named(layer)} does not act on the last axis")
         config = layer.get_config() | ({"axis": -1} if hasattr(layer, "axis") else {})
         if type(layer) is layers.Activation:
             config["activation"] = layer.activation
@@ -125,15 +145,14 @@ class Stacking:
             self.head, copy = copy, layers.Identity()
         return copy
 
-    def _take_weights(self, members: Sequence[keras.Model]) -> None:
-        for member, seed in zip(members[1:], self._seeds[1:], strict=True):
-            require_alike(self.member, member, seed)
-        for own in zip(*(member.weights for member in members), strict=True):
-            stack, constraint = self._stacked[id(own[0])], own[0].constraint
-            stack.assign(np.stack([weight.numpy() for weight in own]))
-            stack.trainable = any(own[0] is weight for weight in self.member.trainable_weights)
-            if constraint:
-                stack.constraint = _EachReplica(constraint)
+    def take_weights(self) -> None:
+        """From the members' own models."""
+        for own in zip(*(model.weights for model in self._models), strict=True):
+            self._stacked[id(own[0])].assign(np.stack([weight.numpy() for weight in own]))
+
+    def give_weights(self) -> None:
+        for own in zip(*(model.weights for model in self._models), strict=True):
+            assign(own, np.array(self._stacked[id(own[0])].numpy()))
 
     def _verify(self, member: keras.Model) -> None:
         """An activation of the user's may act along an axis that stacking has moved."""
@@ -142,10 +161,14 @@ class Stacking:
         ours, theirs = np.array(self.model(x))[:, -1], np.array(member(x))
         scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
         if not np.allclose(ours, theirs, rtol=0, atol=1e-2 * scale, equal_nan=True):
-            raise BadInput(
-                "the stacked model gives other outputs than its members; each activation must act "
-                "on single elements or along axis -1, and be the same for every seed"
-            )
+            raise NotDense("an activation acts along another axis than the last")
+
+
+def stacking_of(members: Sequence[Member]) -> Stacking | NotDense:
+    try:
+        return Stacking(members)
+    except NotDense as obstacle:
+        return obstacle
 
 
 class _EachReplica(keras.constraints.Constraint):

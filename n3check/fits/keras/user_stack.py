@@ -9,14 +9,16 @@ import numpy as np
 from keras import ops
 
 from n3check.core.errors import BadInput
-from n3check.fits.keras.losses import ReplicaLosses, for_each_replica
+from n3check.fits.keras.callbacks import callbacks_for
+from n3check.fits.keras.data import Batch, leaves, mapped
 from n3check.fits.keras.matching import build_stacked, holders
-from n3check.fits.keras.member import build_member
+from n3check.fits.keras.member import as_tensor, member_for, named_weights, prepare
 from n3check.fits.keras.outcomes import infer
 from n3check.fits.keras.problem import ModelsProblem
+from n3check.fits.keras.single import TERMS
 from n3check.fits.keras.stacks import KerasStack
 from n3check.fits.keras.state import StackState
-from n3check.fits.model import Tensor
+from n3check.fits.model import Tensor, resetter
 from n3check.fits.sequential.backend import compiled
 from n3check.fits.sequential.optimizer import SpareOptimizer, counters_of
 from n3check.probe.observed import Ending, plant_nan
@@ -24,43 +26,92 @@ from n3check.probe.watcher import Epoch, Watcher
 
 
 class UserStack(KerasStack):
-    """Each replica's losses are taken from the model's outputs, with the one-replica loss."""
+    """Each replica's losses are taken from the model's outputs, by that replica's own model."""
+
+    _layers_add_losses = False
 
     def __init__(self, problem: ModelsProblem, seeds: Sequence[int]) -> None:
-        member = build_member(problem.described.build, seeds[0])
-        self._losses = ReplicaLosses(member, problem.table)
-        model = build_stacked(problem, seeds, member)
+        super().__init__(problem, seeds)
+        sample = self._tables[0].sample()
+        self._members = [member_for(problem.described.build, seed, sample) for seed in seeds]
+        for member in self._members:
+            prepare(member, sample)
+        with keras.StatelessScope(collect_losses=True) as scope:
+            for member in self._members:
+                for training in (False, True):
+                    member(mapped(as_tensor, sample[0]), training=training)
+                    self._layers_add_losses |= bool(scope.losses)
+        self.model = model = build_stacked(problem, seeds, self._members[0])
         if not model.optimizer.built:
             model.optimizer.build(model.trainable_weights)
-        weights = holders(problem, model, seeds, member)
-        state = StackState(weights, model.optimizer, model.trainable_weights, len(seeds))
-        super().__init__(problem, model, state, [*model.variables, *model.optimizer.variables])
+        weights = holders(problem, model, seeds, self._members[0])
+        self._state = StackState(weights, model.optimizer, model.trainable_weights, len(seeds))
+        self.layout = self._state.layout(TERMS)
+        self.reset = resetter([*model.variables, *model.optimizer.variables])
         self._measure = {
             mode: compiled(partial(self._losses_graph, mode)) for mode in (False, True)
         }
+        self._training, self._validation, self._unshuffled = map(self._batches, range(3))
 
-    def losses(self, x: np.ndarray, y: np.ndarray, training: bool = False) -> np.ndarray:
+    def state(self) -> np.ndarray:
+        return np.array(self._state.read())
+
+    def load(self, states: np.ndarray) -> None:
+        self._state.write(states)
+
+    def outputs(self, held_out: bool) -> dict[str, np.ndarray]:
+        outputs = self.model(mapped(as_tensor, self._tables[0].sample(held_out)[0]))
+        return {"prediction": np.array(keras.tree.flatten(outputs)[0]).swapaxes(0, 1)}
+
+    def results(self) -> dict[str, np.ndarray]:
+        return {"training loss": self._mean_losses(self._unshuffled)}
+
+    def validation(self) -> np.ndarray:
+        return self._mean_losses(self._validation)
+
+    def batch_losses(self, batch: int) -> tuple[np.ndarray, int]:
+        """Each replica's, and the number of rows."""
+        return self._losses(self._training[batch], training=True)
+
+    def _batches(self, source: int) -> list[list[Batch]]:
+        """For each batch of a part of the tables, that of each replica."""
+        each = ([b for run in t[source].runs(0, 0) for b in run.batches()] for t in self._tables)
+        return list(map(list, zip(*each, strict=True)))
+
+    def _mean_losses(self, batches: list[list[Batch]]) -> np.ndarray:
+        losses, sizes = zip(*(self._losses(own, training=False) for own in batches), strict=True)
+        with np.errstate(all="ignore"):
+            return np.average(losses, 0, sizes).astype(losses[0].dtype)
+
+    def _losses(self, batches: list[Batch], training: bool) -> tuple[np.ndarray, int]:
         values = [ops.convert_to_tensor(variable.value) for variable in self.model.variables]
-        arrays = (array.astype(self._problem.training.dtype) for array in (x, y))
-        return np.array(self._measure[training](values, *arrays))
+        losses = self._measure[training](values, list(map(leaves, batches)))
+        return np.array(losses), len(leaves(batches[0])[0])
 
-    def _losses_graph(self, training: bool, values: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
-        """The scope takes whatever the layers would change."""
-        count = self._state.replicas
+    def _losses_graph(self, training: bool, values: list[Tensor], arrays: list[Any]) -> Tensor:
+        """The scopes take whatever the layers would change."""
+        count, form, losses = self._state.replicas, self._training[0][0], []
+        if not training and len(arrays[0]) != len(leaves(form)):  # only one part has weights
+            form = self._validation[0][0]
+        batches = [mapped(lambda _, own=iter(own): next(own), form) for own in arrays]  # noqa: B008
         with keras.StatelessScope(list(zip(self.model.variables, values, strict=True))):
-            weights = [
-                ops.reshape(held.rows(held.variables, count), (count, *held.shape))
-                for held in self._state.trainable.values()
-            ]
-            return self._losses(
-                for_each_replica(y, count), self.model(x, training=training), weights
-            )
+            outputs = self.model(batches[0][0], training=training)
+            weights = [held.rows(held.variables, count) for held in self._state.weights.values()]
+        for slot, (member, (x, y, weighing)) in enumerate(zip(self._members, batches, strict=True)):
+            pairs = zip(named_weights(member).values(), weights, strict=True)
+            own = [(weight, ops.reshape(rows[slot], weight.shape)) for weight, rows in pairs]
+            with keras.StatelessScope(own, collect_losses=True):
+                if self._layers_add_losses:
+                    member(x, training=training)
+                mine = keras.tree.map_structure(lambda output, n=slot: output[:, n], outputs)
+                losses.append(member.compute_loss(x, y, mine, weighing))
+        return ops.stack(losses)
 
     def train(self, watcher: Watcher) -> Ending:
         make, rule = self._problem.described.callbacks, self._problem.training.rule
         recorder = _Recorder(self, watcher)
         plant_nan(self, watcher.plan, 0)
-        self._fit(range(rule.epochs), [recorder, *keras.tree.flatten(make() if make else [])])
+        self._fit(range(rule.epochs), [recorder, *callbacks_for(make, self._seeds[0])])
         returned = self.state()[:, : self.layout.weight_count]
         outcomes = []
         for slot, weights in enumerate(returned):
@@ -71,7 +122,7 @@ class UserStack(KerasStack):
 
     def step(self, epoch: int) -> Epoch:
         counters = counters_of(self.model.optimizer, self.model.trainable_weights)
-        values = self._spare.counters_at(epoch * self._table.batches)
+        values = self._spare.counters_at(epoch * len(self._training))
         for variable, value in zip(counters, values, strict=True):
             if variable.name != "learning_rate":  # which is the user's to get wrong
                 variable.assign(value)
@@ -84,32 +135,44 @@ class UserStack(KerasStack):
         return SpareOptimizer(self._problem.training, self._problem.training.dtype)
 
     def _fit(self, epochs: range, callbacks: list[Any]) -> None:
-        """The targets are repeated for each replica, and the batches come in order."""
-        count, dtype = self._state.replicas, self._problem.training.dtype
-        x, y, held_x, held_y = (array.astype(dtype) for array in self._table[:4])
-        y, held_y = (np.repeat(array[:, None], count, axis=1) for array in (y, held_y))
+        """The batches come in order."""
         if self._problem.described.step:
-            self._own_loop(x, y, epochs, keras.callbacks.CallbackList(callbacks, model=self.model))
+            self._own_loop(epochs, keras.callbacks.CallbackList(callbacks, model=self.model))
             return
+        (x, y, weights), held_out = (
+            self._joined(own) for own in (self._training, self._validation)
+        )
+        size, held_size = (len(leaves(own[0])[0]) for own in (self._training, self._validation))
         self.model.fit(
-            x, y, self._table.batch_size, epochs.stop, initial_epoch=epochs.start, shuffle=False,
-            validation_data=(held_x, held_y), validation_batch_size=len(held_x),
+            x, y, size, epochs.stop, initial_epoch=epochs.start, shuffle=False,
+            sample_weight=weights, validation_data=held_out, validation_batch_size=held_size,
             callbacks=callbacks, verbose=0,
         )  # fmt: skip
 
-    def _own_loop(self, x: np.ndarray, y: np.ndarray, epochs: range, callbacks: Any) -> None:
+    def _joined(self, batches: list[list[Batch]]) -> Batch:
+        """The targets are (rows, replicas, ...), and so are weights that follow the seed."""
+        each = [
+            mapped(lambda *own: np.concatenate(own), *mine) for mine in zip(*batches, strict=True)
+        ]
+        x, y, weights = zip(*each, strict=True)
+        dtype = self._problem.training.dtype
+        targets = mapped(lambda *own: np.stack(own, axis=1).astype(dtype), *y)
+        shared = all(map(np.array_equal, leaves(weights[0]) * len(weights), leaves(weights)))
+        return x[0], targets, weights[0] if shared else mapped(lambda *w: np.stack(w, 1), *weights)
+
+    def _own_loop(self, epochs: range, callbacks: Any) -> None:
         """Callbacks see the mean of the replicas' losses, as `loss` and `val_loss`."""
         model, step, recorder = self.model, self._problem.described.step, callbacks.callbacks[0]
         assert step
         model.stop_training = False
-        callbacks.set_params({"epochs": epochs.stop, "steps": self._table.batches, "verbose": 0})
+        callbacks.set_params({"epochs": epochs.stop, "steps": len(self._training), "verbose": 0})
         callbacks.on_train_begin()
         for epoch in epochs:
             callbacks.on_epoch_begin(epoch)
-            for batch, rows in enumerate(self._table.rows(0, epoch)):
+            for batch, own in enumerate(self._training):
                 callbacks.on_train_batch_begin(batch)
                 count = int(model.optimizer.iterations.numpy())
-                step(model, ops.convert_to_tensor(x[rows]), ops.convert_to_tensor(y[rows]))
+                step(model, *mapped(as_tensor, self._joined([own])[:2]))
                 if not epoch and not batch and int(model.optimizer.iterations.numpy()) == count:
                     raise BadInput("step: must update the weights through model.optimizer")
                 callbacks.on_train_batch_end(batch, {"loss": recorder.losses[-1].mean()})
@@ -120,15 +183,6 @@ class UserStack(KerasStack):
             if model.stop_training:
                 break
         callbacks.on_train_end()
-
-    def validation(self) -> np.ndarray:
-        return self.losses(self._table.validation_x, self._table.validation_y)
-
-    def batch_losses(self, batch: int) -> tuple[np.ndarray, int]:
-        """Each replica's, and the number of rows."""
-        rows = slice(batch * self._table.batch_size, (batch + 1) * self._table.batch_size)
-        x, y = self._table.x[rows], self._table.y[rows]
-        return self.losses(x, y, training=True), len(x)
 
 
 class _Recorder(keras.callbacks.Callback):

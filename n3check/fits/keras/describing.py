@@ -1,0 +1,44 @@
+"""Read a user's `Models` in a worker, and refuse at once what no check could finish."""
+
+import pickle
+from dataclasses import replace
+
+import keras
+
+from n3check.core.errors import BadInput
+from n3check.core.job import Abilities
+from n3check.fits.keras.member import generators_of, member_for, prepare
+from n3check.fits.keras.problem import ModelsProblem
+from n3check.fits.keras.rates import LearningRates, rule_of
+from n3check.fits.keras.settings import (
+    optimizer_settings,
+    require_checkable,
+    require_stackable_by_hand,
+)
+
+
+def describe_models(problem: ModelsProblem) -> tuple[ModelsProblem, int]:
+    """The problem with its real settings, and its number of seeds."""
+    own, seeds = problem.described, tuple(problem.described.seeds)
+    tables = [problem.table(seed, keras.config.floatx()) for seed in seeds]
+    member, rule = member_for(own.build, seeds[0], tables[0].sample()), rule_of(own, seeds[0])
+    for seed in seeds[1:]:
+        if rule_of(own, seed) != rule:
+            raise BadInput(f"callbacks: the seed {seed} has its own EarlyStopping; check it apart")
+    training = optimizer_settings(member, rule, tables[0].batches)
+    require_checkable(member)
+    prepare(member, tables[0].sample())
+    if own.stacked:
+        require_stackable_by_hand(member, training)
+    elif own.callbacks:
+        rate = keras.ops.convert_to_numpy(member.optimizer.learning_rate)
+        LearningRates(own.callbacks, seeds[0], member, rate, training)
+    # A dataset may shuffle anew in each worker, so all of them get the batches of this one.
+    recorded = {name: list(batches) for name, batches in own.data.recorded().items()}
+    return replace(
+        problem,
+        training=training,
+        abilities=Abilities(scripts=own.stacked is None, draws=bool(generators_of(member))),
+        zero_seed=0 in seeds,
+        batches=pickle.dumps(recorded) if recorded else b"",
+    ), len(seeds)
