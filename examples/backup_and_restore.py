@@ -1,7 +1,7 @@
 """An ordinary `model.fit` with Keras's own tools for resuming and for accumulating gradients.
 
-It repeats. But `BackupAndRestore` does not save what `EarlyStopping` has seen, and
-`gradient_accumulation_steps` gives a short batch the weight of a full one.
+It repeats. But `BackupAndRestore` writes in place and does not save what `EarlyStopping` has seen,
+and `gradient_accumulation_steps` gives a short batch the weight of a full one.
 
 n3check run --subject examples/backup_and_restore.py:fit
 """

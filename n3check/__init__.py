@@ -11,6 +11,7 @@ _PUBLIC = {
     "KerasFit": "n3check.fits.keras.description",
     "Models": "n3check.fits.keras.description",
     "MultiDense": "n3check.fits.stacked.multidense",
+    "Resume": "n3check.fits.keras.resume",
     "Report": "n3check.core.result",
     "CheckResult": "n3check.core.result",
     "Divergence": "n3check.core.result",

@@ -6,10 +6,13 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 
+import cloudpickle
 from hypothesis import HealthCheck, settings
 
 from n3check.checks.sides import Sides
 from n3check.checks.suite import run_check
+from n3check.diagnose.runner import CheckRunner
+from n3check.fits.keras.problem import UNDESCRIBED, ModelsProblem
 from n3check.fits.pdf.problem import PdfProblem
 from n3check.fits.pdf.source import load_data
 from n3check.formats.runcard.reader import SHIPPED, load_runcard
@@ -64,6 +67,23 @@ def sides_of(problem, reference=None, subject=None, **options):
         replicas=tuple(problem.card.n3check.replicas),
         **{"audit_steps": 10_000} | options,
     )
+
+
+def diagnosed_here(fit, check, accepted=()):
+    """A check of a `KerasFit`, whose fresh processes are all this one."""
+    from n3check.fits.keras.fit import Describer, PlainFit
+
+    source = cloudpickle.dumps((fit, {}))
+    problem, _ = Describer(ModelsProblem(source, UNDESCRIBED), print).describe()
+    own = PlainFit(problem, print)
+    sides = Sides(own, own, own, lambda: nullcontext(own), None, problem, (1,), 1)
+    return CheckRunner(sides, accepted).diagnosed(check)
+
+
+def causes_of(result):
+    """Of all its failures, or else its status."""
+    found = result.divergence
+    return [own.cause for own in (found, *found.others)] if found else result.status
 
 
 def assert_agreement(problem):

@@ -7,7 +7,7 @@ import numpy as np
 
 from n3check.checks.numerics.tolerance import Fixed, Judge, Judgement, Quantities
 from n3check.checks.sides import Sides
-from n3check.core.accumulation import Accumulator, Habits, Windows
+from n3check.core.accumulation import Accumulator, Changes, Habits, Windows
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult
 from n3check.probe.plan import Twin
@@ -15,8 +15,8 @@ from n3check.probe.plan import Twin
 NAME = "accumulate"
 NEEDS = "accumulates", "this fit does not accumulate; a KerasFit with `build` does"
 _ADVICE = (
-    "Weigh each micro-batch's gradient by its share of the window's rows, and apply the optimizer, "
-    "with its clipping and decay, once for each window."
+    "The micro-batches do not move this weight as one batch does. That takes the mean of their "
+    "gradients, weighed by their rows, and one call of the optimizer."
 )
 
 
@@ -27,8 +27,11 @@ class Trial(NamedTuple):
     windows: Windows
     found: dict[str, np.ndarray]
 
+    def whole(self, habits: Habits, twin: Twin | None) -> tuple[Changes, Changes]:
+        return self.fit.whole(self.windows, habits, twin)
+
     def judge(self, habits: Habits | None = None, fixed: Fixed | None = None) -> Judgement:
-        whole = cache(partial(self.fit.whole, self.windows, habits or Habits()))
+        whole = cache(partial(self.whole, habits or Habits()))
         expected, weights = whole(None)
         names = [name for name in expected if name in self.found]
         parts = Quantities.of(_part(name, expected[name].size) for name in names)
@@ -48,7 +51,7 @@ class Trial(NamedTuple):
 
     def distance(self, habits: Habits) -> float:
         """A quick look, which needs no twins."""
-        expected, _ = self.fit.whole(self.windows, habits, None)
+        expected, _ = self.whole(habits, None)
         updates = [name for name in expected if _quantity(name).kind is Kind.UPDATE]
         return float(np.linalg.norm([np.linalg.norm(self.found[n] - expected[n]) for n in updates]))
 

@@ -28,6 +28,7 @@ class UnequalRuns(NamedTuple):
     difference: BitDifference
     ours: Record
     theirs: Record
+    in_one_process: bool  # after two fresh processes have agreed
 
 
 def record(
@@ -37,8 +38,18 @@ def record(
     with tempfile.TemporaryDirectory(prefix="n3check-") as folder:
         whole = subject.record(Segment(Path(folder), replicas, saves))
     if not any(moment.kind == "update" for moment in whole.moments):
-        raise CouldNotRun("no update was seen; give the fit the callbacks that `watch` returns")
+        raise CouldNotRun("no update was seen; drive the callbacks that `watch` returns")
     return whole
+
+
+def uninterrupted(sides: Sides) -> Record:
+    """One run in the subject's own process, which the checks share."""
+    if "uninterrupted" not in sides.evidence:
+        sides.progress("the uninterrupted fit", 0, 0)
+        whole = record(sides.subject_as(Recording), sides.replicas)
+        sides.about.setdefault("subject", whole.environment)
+        sides.evidence["uninterrupted"] = whole
+    return sides.evidence["uninterrupted"]
 
 
 def difference_between(again: Record, first: Record) -> BitDifference | None:
@@ -52,8 +63,8 @@ def run(sides: Sides) -> CheckResult:
     with sides.fresh_subject() as one, sides.fresh_subject() as other:
         first = record(one, sides.replicas)
         sides.about.setdefault("subject", first.environment)
-        result = _compare(sides, first, record(other, sides.replicas), "between two processes")
-        result = result or _compare(sides, first, record(one, sides.replicas), "in one process")
+        result = _compare(sides, first, record(other, sides.replicas), False)
+        result = result or _compare(sides, first, record(one, sides.replicas), True)
     tensors = sum(len(moment.tensors) for moment in first.moments)
     summary = f"two processes, and two runs in one, give the same bits in all {first.epochs} epochs"
     result = result or CheckResult(NAME, "pass", summary, details={"tensors": tensors})
@@ -63,12 +74,13 @@ def run(sides: Sides) -> CheckResult:
     return replace(result, details=result.details | table)
 
 
-def _compare(sides: Sides, first: Record, again: Record, where: str) -> CheckResult | None:
+def _compare(sides: Sides, first: Record, again: Record, in_one: bool) -> CheckResult | None:
     difference = difference_between(again, first)
     if not difference:
         return None
-    sides.evidence[NAME] = UnequalRuns(difference, again, first)
-    divergence = difference.divergence(first.replicas, _ADVICE)
+    sides.evidence[NAME] = UnequalRuns(difference, again, first, in_one)
+    where = "in one process" if in_one else "between two processes"
+    divergence = difference.divergence(first, _ADVICE)
     order = ", but holds the same values in another order" if difference.permuted else ""
     summary = f"{divergence.headline} {where}{order}"
     return CheckResult(NAME, "fail", summary, divergence, {"same_values": difference.permuted})

@@ -1,193 +1,187 @@
 """`resume`: killed again and again, and resumed in fresh processes, a fit keeps every bit."""
 
-import tempfile
-from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from n3check.checks.kills import Life, choose_kills, lives
 from n3check.checks.numerics.bits import BitDifference, differing, first_difference
-from n3check.checks.repeat import difference_between, record
+from n3check.checks.repeat import difference_between, record, uninterrupted
 from n3check.checks.sides import Sides
-from n3check.core.errors import BadInput, CouldNotRun, Crashed
+from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Recording
 from n3check.core.result import CheckResult, Divergence
-from n3check.probe.record import Key, Moment, Record
-from n3check.probe.segment import Kill, Segment
+from n3check.probe.record import EPOCH, ORDER, RATE, VALIDATED, Key, Moment, Record
+from n3check.probe.segment import Kill
 
 NAME = "resume"
 NEEDS = "resumes", "this fit has no checkpoints; a KerasFit's `train` brings its own"
-_ADVICE = (
-    "A checkpoint must hold all that the next update depends on: weights, optimizer, epoch, the "
-    "stopper, random state and the order of the data."
-)
+_ADVICE = "A checkpoint must hold all that the next update depends on."
 _UNREPEATED = "the fit does not repeat itself, so what a resume changes is hidden; check `repeat`"
 
 
-class FailedResume(NamedTuple):
-    straight: Record
-    kill: Kill  # the one before the segment that differs
-    segment: Record | None = None  # None if it crashed
+class Failure(NamedTuple):
+    """One thing that went wrong after a kill."""
+
+    divergence: Divergence
+    killed: Life  # the process before the one that differs
+    # These are None if the fit did not go on.
+    resumed: Record | None = None
     difference: BitDifference | None = None
-    batch: int = 0  # before which the weights that it loaded were saved
+    loaded: Moment | None = None  # the first state of that call of `fit`
+    saved: Moment | None = None  # the same in the uninterrupted fit
+
+
+@dataclass
+class Trial:
+    """A fit's uninterrupted run, and the kills that it has been put through."""
+
+    sides: Sides
+    straight: Record
+    kills: dict[Kill, str]
+    made: list[Kill] = field(default_factory=list)
+    resumed: int = 0
+    failures: list[Failure] = field(default_factory=list)  # of the check itself
+
+    @property
+    def saves(self) -> frozenset[int]:
+        return frozenset(kill.epoch for kill in self.kills)
+
+    @property
+    def _first_state(self) -> int:
+        return next(i for i, moment in enumerate(self.straight.moments) if moment.kind == "state")
+
+    def until_failure(self, kills: Sequence[Kill]) -> list[Failure]:
+        """Kill a new fit at these places. Returns what is wrong with the first process that is."""
+        killed: Life | None = None
+        for life in lives(self.sides, self.straight, kills, self.saves):
+            if killed and (failures := self._after(killed, life.record)):
+                return failures
+            if not killed:
+                if isinstance(life.record, Exception):
+                    raise life.record
+                self.require_repeats(life.record)
+            killed = life
+            self.made += [life.kill] if life.kill else []
+        return []
+
+    def require_repeats(self, again: Record) -> None:
+        if difference_between(again, self.straight):
+            raise CouldNotRun(_UNREPEATED)
+
+    def _after(self, killed: Life, resumed: Record | Exception) -> list[Failure]:
+        assert killed.kill
+        found, skips, expected = "", False, self._first_state
+        if isinstance(resumed, Exception):
+            found = str(resumed)
+        else:
+            for call in _calls(resumed):
+                start = _alignment(call[0], self.straight, expected, killed.kill)
+                skips, expected = skips or start > expected, start + len(call)
+                if failures := list(self._of_call(killed, resumed, call, start)):
+                    return failures
+            if skips or not self.resumed:
+                self.resumed += skips
+                return []
+            found = "the fit begins anew"
+        quantity, epoch = "checkpoint after the kill", killed.kill.epoch
+        place = next(iter(killed.ruined + killed.begun), "checkpoint")
+        divergence = Divergence(
+            None, epoch, quantity, found, "the fit goes on", _ADVICE, place=place, phase="loading"
+        )
+        return [Failure(divergence, killed)]
+
+    def _of_call(
+        self, killed: Life, resumed: Record, call: Sequence[Moment], start: int
+    ) -> Iterator[Failure]:
+        straight, loaded, saved = self.straight, call[0], self.straight.moments[start]
+        for difference in _independent(call, straight.moments[start:], straight.idle_generators):
+            if start > self._first_state and difference.theirs is saved:
+                divergence = difference.divergence(straight, _ADVICE, " as loaded", "loading")
+            else:
+                divergence = difference.divergence(straight, _ADVICE)
+            yield Failure(divergence, killed, resumed, difference, loaded, saved)
 
 
 def run(sides: Sides) -> CheckResult:
-    sides.progress("the uninterrupted fit", 0, 0)
-    straight = record(sides.subject_as(Recording), sides.replicas)
-    sides.about.setdefault("subject", straight.environment)
+    straight = uninterrupted(sides)
     if not straight.writes:
         return CheckResult(NAME, "skip", "this fit writes nothing in its folder")
     kills = choose_kills(straight)
-    saves = frozenset(kill.epoch for kill in kills)
+    trial = sides.evidence[NAME] = Trial(sides, straight, kills)
     if straight.replicas:  # a stack shows its whole state only where it saves
-        straight = record(sides.subject_as(Recording), sides.replicas, saves)
-
-    def require_repeats(again: Record) -> None:
-        if difference_between(again, straight):
-            raise CouldNotRun(_UNREPEATED)
-
-    made: list[Kill] = []
-    resumed = 0
-    for segment, kill in _segments(sides, list(kills), saves):
-        if not made:
-            if isinstance(segment, Exception):
-                raise segment
-            require_repeats(segment)
-        else:
-            start = 0 if isinstance(segment, Exception) else _alignment(segment, straight, made[-1])
-            if divergence := _divergence(sides, straight, segment, start, made[-1], bool(resumed)):
-                require_repeats(record(sides.subject_as(Recording), sides.replicas, saves))
-                summary = f"{divergence.headline}, after a kill {kills.get(made[-1], 'in a write')}"
-                return CheckResult(NAME, "fail", summary, divergence)
-            resumed += start > 0
-        made += [kill] if kill else []
-    if not resumed:
+        trial.straight = record(sides.subject_as(Recording), sides.replicas, trial.saves)
+    trial.failures = trial.until_failure(list(kills))
+    made = trial.made
+    if trial.failures:
+        trial.require_repeats(record(sides.subject_as(Recording), sides.replicas, trial.saves))
+        divergence = trial.failures[0].divergence
+        summary = f"{divergence.headline}, after a kill {kills.get(made[-1], 'in a write')}"
+        return CheckResult(NAME, "fail", summary, divergence)
+    if not trial.resumed:
         return CheckResult(NAME, "error", "after each kill the fit began anew, and loaded nothing")
     summary = f"bit for bit after kills {', '.join(kills[kill] for kill in made if kill in kills)}"
     if missed := [kills[kill] for kill in kills if kill not in made]:
         summary += f"; but no kill came {missed[0]}. Let it write large files only in its folder"
-    details = {"kills": [kill._asdict() for kill in made], "resumed": resumed}
+    details = {"kills": [kill._asdict() for kill in made], "resumed": trial.resumed}
     return CheckResult(NAME, "error" if missed else "pass", summary, details=details)
 
 
-def choose_kills(straight: Record) -> dict[Kill, str]:
-    """In order, each with where it hurts. All come after the first checkpoint."""
-    first, last = max(straight.writes[0], 1), straight.epochs - 1
-    batches = 1 + max(moment.batch for moment in straight.moments)
-    rewrites = [epoch - 1 for epoch in straight.writes[1:]]  # each ends with a write
-    reasons: dict[Kill, list[str]] = {}
-    for epoch, reason in (
-        (straight.waiting, "inside the patience window"),
-        (straight.schedule_step, "at a schedule step"),
-    ):
-        if epoch and first <= epoch <= last:
-            reasons.setdefault(Kill(epoch), []).append(reason)
-    # A full batch is always killed inside its update, so any other kill will do for this one.
-    middle = Kill(max(last // 4, first), batches // 2)
-    if batches == 1 and reasons and min(reasons).epoch < last - 1:
-        middle = min(reasons)
-    reasons.setdefault(middle, []).append("mid-epoch")
-    taken = {kill.epoch for kill in reasons}
-    later = [epoch for epoch in rewrites if epoch > min(taken)]
-    if not later:
-        raise CouldNotRun("the fit is too short to interrupt; let it save three times or more")
-    epoch = next((epoch for epoch in later if epoch not in taken), later[0])
-    reasons[Kill(epoch, batches - 1, writing=True)] = ["during the write"]
-    return {kill: f"{' and '.join(reasons[kill])} (epoch {kill.epoch})" for kill in sorted(reasons)}
+def _calls(run: Record) -> list[list[Moment]]:
+    """The moments of each call of `fit`, from its first state on. Any may load a checkpoint."""
+    states = [index for index, moment in enumerate(run.moments) if moment.kind == "state"]
+    starts = [call.moment for call in run.calls] or states[:1] or [0]
+    return [run.moments[a:b] for a, b in zip(starts, [*starts[1:], None], strict=True)]
 
 
-def _segments(
-    sides: Sides, kills: list[Kill], saves: frozenset[int]
-) -> Iterator[tuple[Record | Exception, Kill | None]]:
-    """Each process's record, and the kill that ended it. The next process starts up meanwhile.
-
-    A kill that was meant for the write of a checkpoint, but cut another, is given as a plain one.
-    """
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="n3check-")), "fit")
-        folder.mkdir()
-        ready: deque[Recording] = deque([stack.enter_context(sides.fresh_subject())])
-        for number, kill in enumerate([*kills, None]):
-            sides.progress("killing and resuming", number, len(kills) + 1)
-            if kill:
-                ready.append(stack.enter_context(sides.fresh_subject()))
-            segment = Segment(folder, sides.replicas, saves, kill)
-            try:
-                whole = ready.popleft().record(segment)
-            except (CouldNotRun, BadInput) as error:
-                if left := segment.left():
-                    spared = kill and kill.writing and not segment.was_cut(left)
-                    yield left, kill._replace(writing=False, batch=-1) if kill and spared else kill
-                    continue
-                if not isinstance(error, Crashed | BadInput):
-                    raise
-                yield error, None
-            else:
-                if not whole.moments:
-                    raise CouldNotRun("after a kill, the fit returned without a watched update")
-                yield whole, None
-            return
-
-
-def _states(run: Record) -> Iterator[tuple[int, Moment]]:
-    return ((index, moment) for index, moment in enumerate(run.moments) if moment.kind == "state")
-
-
-def _alignment(segment: Record, straight: Record, kill: Kill) -> int:
-    """The straight run's moment that a segment resumed from, or 0 for a new start.
+def _alignment(first: Moment, straight: Record, expected: int, kill: Kill) -> int:
+    """The straight run's moment that a call goes on from. It is `expected` if none was skipped.
 
     The weights tell, since the epoch may be what was lost.
     """
-    first = next((moment for _, moment in _states(segment)), None)
-    if first is None:
+    states = {i: m for i, m in enumerate(straight.moments) if m.kind == "state" and i >= expected}
+    if first.kind != "state" or not states:
         return len(straight.moments) - 1
-    states = dict(_states(straight))
-    alike = [i for i, state in states.items() if "weights" not in dict(differing(first, state))]
-    claimed = [i for i, state in states.items() if state[1:3] == first[1:3]]
+
+    def position(state: Moment) -> tuple[int, int]:
+        return straight.own_epoch(state), state.batch
+
+    unlike = {i: [key[0] for key in differing(first, state)] for i, state in states.items()}
+    alike = [i for i in states if "weights" not in unlike[i]]
+    claimed = [i for i, state in states.items() if position(state) == position(first)]
     trained = [index for index in alike if index != min(states)]
-    index = next(iter([*(i for i in claimed if i in alike), *trained[-1:], *claimed]), None)
-    if index is None:
-        index = max(i for i, state in states.items() if state.epoch <= kill.epoch)
-    return 0 if index == min(states) else index
+    reached = [i for i, state in states.items() if state.epoch <= kill.epoch] or [min(states)]
+    choices = [i for i in claimed if i in alike] or trained[-1:] or claimed or reached[-1:]
+    return min(choices, key=lambda index: (len(unlike[index]), index not in reached, -index))
 
 
-def _divergence(
-    sides: Sides,
-    straight: Record,
-    segment: Record | Exception,
-    start: int,
-    kill: Kill,
-    had_saved: bool,
-) -> Divergence | None:
-    if isinstance(segment, Exception) or (had_saved and not start):
-        sides.evidence[NAME] = FailedResume(straight, kill)
-        quantity = "checkpoint after the kill"
-        found = str(segment) if isinstance(segment, Exception) else "the fit begins anew"
-        return Divergence(None, kill.epoch, quantity, found, "the fit goes on", _ADVICE)
-    first = straight.moments[start]
+def _independent(
+    ours: Sequence[Moment], theirs: Sequence[Moment], idle: set[Key]
+) -> list[BitDifference]:
+    """The first difference, and those that cannot follow from it.
+
+    These are in the other parts of the loaded state, and in the data, which no weight changes.
+    """
+    first = theirs[0]
 
     def counts(moment: Moment, key: Key) -> bool:
         """Not a running mean in an epoch that is resumed halfway, nor what a start shows."""
         if key[0] == "tensor" and moment[1:3] == first[1:3]:
             return key in moment.tensors
         halfway = first.batch and moment.epoch == first.epoch
-        return not (halfway and key[0] == "loss term") and key not in straight.idle_generators
+        return not (halfway and key[0] == "loss term") and key not in idle
 
-    moments = (
-        segment.moments[next((i for i, _ in _states(segment)), 0) :] if start else segment.moments
-    )
-    difference = first_difference(moments, straight.moments[start:], counts)
-    if not difference:
-        return None
-    sides.evidence[NAME] = FailedResume(straight, kill, segment, difference, first.batch)
-    when = " as loaded" if difference.theirs is first else ""
-    return difference.divergence(straight.replicas, _ADVICE, when)
-
-
-def survives_plain_kill(sides: Sides, kill: Kill) -> bool:
-    """Whether the fit goes on from its checkpoint after a kill that spares the write."""
-    segments = list(_segments(sides, [kill._replace(writing=False)], frozenset([kill.epoch])))
-    last = segments[-1][0]
-    return isinstance(last, Record) and all(state[1:3] > (0, 0) for _, state in _states(last))
+    if not (earliest := first_difference(ours, theirs, counts)):
+        return []
+    if not earliest.key or ours[0].batch != first.batch:
+        return [earliest]
+    keys = [key for key in differing(ours[0], first) if counts(first, key)]
+    by_stage: dict[str, BitDifference] = {} if keys else {earliest.stage: earliest}
+    for key in sorted(keys, key=RATE.__eq__):
+        if key != RATE or EPOCH not in keys:  # a schedule and a shuffler may read the epoch
+            by_stage.setdefault(key[0], BitDifference(ours[0], first, key))
+    for key in (ORDER, VALIDATED) if EPOCH not in keys else ():
+        later = first_difference(ours, theirs, lambda _, own, key=key: own == key)  # type: ignore[misc]
+        if later and later.key:
+            by_stage.setdefault(key[0], later)
+    return list(by_stage.values())

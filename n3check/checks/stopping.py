@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 
+from n3check.checks import lone_stops
 from n3check.checks.numerics.tolerance import Judge, Quantities
 from n3check.checks.scripts import RULE, RULES, descent, stopping_scripts
 from n3check.checks.sides import Sides
@@ -20,10 +21,11 @@ from n3check.probe.trace import Losses, Outcome, ReplicaTrace, Trace, digest
 from n3check.probe.training import StoppingRule
 
 NAME = "stopping"
+NEEDS = "repeats", "this KerasFit has no `train`"
 _ODD_BUDGET = 131  # no multiple of any likely block of epochs
 _RULE_ADVICE = (
-    "The reference's rule, given these very losses, decides otherwise. Keep the best loss, the "
-    "patience and the thresholds for each replica, and freeze them when it stops."
+    "The reference's rule, given these very losses, decides otherwise. Let each replica keep "
+    "its own best loss and patience, and freeze them when it stops."
 )
 _WEIGHT_ADVICE = "Copy a replica's weights when it improves, and return that copy."
 
@@ -32,6 +34,8 @@ Replay = Callable[[StoppingRule, Losses], Outcome]
 
 
 def run(sides: Sides) -> CheckResult:
+    if not sides.problem.abilities.stacks:
+        return lone_stops.run(sides)
     trace, scripts = sides.trace, stopping_scripts(sides.training.dtype)
     sides.progress("replaying the stopping rule", 0, 0)
     long = {f"a descent of {_ODD_BUDGET} epochs": descent(trace.dtype, _ODD_BUDGET)}

@@ -22,6 +22,7 @@ class Habits(NamedTuple):
     clips: Literal["before", "after"] | None = None
     decays: bool = False
     counts: bool = False
+    splits: bool = False  # no fault: it goes micro-batch by micro-batch, as all the others do
 
 
 class Accumulator(Protocol):

@@ -82,6 +82,13 @@ def of_replica(problem: Modelled, replica: int) -> Modelled:
     return problem.of_replica(replica) if isinstance(problem, Varied) else problem
 
 
+@runtime_checkable
+class Seeded(Protocol):
+    """A problem whose user knows each replica by a seed."""
+
+    def seed(self, replica: int) -> int: ...
+
+
 class Swap(Protocol):
     """A fault. It crosses the wire."""
 

@@ -30,6 +30,22 @@ class Kind(StrEnum):
     OTHER = "other"
 
 
+#: The passes of a fit, in order. `update` stands for any of the four before it.
+Phase = Literal[
+    "initialization", "data", "forward", "loss", "backward", "clipping", "optimizer", "constraint",
+    "update", "callback", "validation", "stopping", "saving", "loading",
+]  # fmt: skip
+_KINDS: dict[Phase, tuple[Kind, ...]] = {
+    "initialization": (Kind.LAYOUT, Kind.SHAPE, Kind.SETTING, Kind.INITIAL),
+    "data": (Kind.INPUT,),
+    "loading": (Kind.SET_WEIGHT,),
+    "loss": (Kind.TRAINING,),
+    "backward": (Kind.GRADIENT,),
+    "update": (Kind.UPDATE, Kind.OPTIMIZER),
+    "validation": (Kind.VALIDATION, Kind.PENALTY, Kind.SCORE),
+    "stopping": (Kind.STOP_EPOCH, Kind.BEST_EPOCH, Kind.STATUS, Kind.RETURNED_EPOCH),
+}
+_OF_VARIABLES = (Kind.SHAPE, Kind.INITIAL, Kind.GRADIENT, Kind.UPDATE, Kind.OPTIMIZER)
 _CALLED_BY_NAME = (Kind.INPUT, Kind.SET_WEIGHT, Kind.OTHER)
 
 
@@ -44,6 +60,15 @@ class Quantity(NamedTuple):
     def __str__(self) -> str:
         opening = "" if self.kind in _CALLED_BY_NAME else self.kind
         return " ".join(filter(None, (opening, self.name, self.note)))
+
+    @property
+    def place(self) -> str:
+        """The variable or input that it is of. Any other quantity is its own place."""
+        return self.name if self.kind in _OF_VARIABLES else str(self._replace(note=""))
+
+    @property
+    def phase(self) -> Phase | None:
+        return next((phase for phase, kinds in _KINDS.items() if self.kind in kinds), None)
 
     def noting(self, note: str) -> "Quantity":
         return self._replace(note=f"{self.note} {note}".strip())

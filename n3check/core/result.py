@@ -5,12 +5,14 @@ from dataclasses import InitVar, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from n3check.core.account import Entry, Fate, Status, status_given, unexplained
-from n3check.core.quantity import Kind, Quantity
+from n3check.core.quantity import Kind, Phase, Quantity
 
 if TYPE_CHECKING:  # pytest imports this module at every start, and need not import NumPy
     from n3check.core.plot_data import PlotData
 
 Verdict = Literal["agree", "disagree", "untested"]
+#: What experiments show of a difference: the first four are what it depends on.
+Trait = Literal["neighbours", "slot", "earlier fit", "precision", "constant factor", "lag"]
 EXIT_STATUS: dict[Verdict, int] = {"agree": 0, "disagree": 1, "untested": 125}
 EXIT_BAD_INPUT = 2
 _FATES: dict[Status, Fate] = {
@@ -40,12 +42,20 @@ class Divergence:
     meaning: str | None = None  # of the cause
     experiments: tuple[str, ...] = ()  # what each showed
     ruled_out: tuple[str, ...] = ()  # causes
+    # The first two come from the quantity, until the diagnosis finds an earlier difference.
+    place: str | None = None  # the layer, variable or input
+    phase: Phase | None = None  # the pass
+    traits: tuple[Trait, ...] = ()
+    seed: int | None = None  # the user's, of this replica
+    others: tuple["Divergence", ...] = ()  # of the same check, and independent of this one
     # This is no field, so that `asdict` and `==` see only the text. `replace` carries it over.
     _typed: InitVar[Quantity | None] = None
 
     def __post_init__(self, _typed: Quantity | None) -> None:
         current = _typed if _typed and str(_typed) == self.quantity else None
         vars(self)["_typed"] = current or Quantity(Kind.OTHER, self.quantity)
+        vars(self)["place"] = self.place or self.typed.place or None
+        vars(self)["phase"] = self.phase or self.typed.phase
 
     @classmethod
     def of(
@@ -65,7 +75,8 @@ class Divergence:
 
     @property
     def headline(self) -> str:
-        places = (("replica", self.replica), ("epoch", self.epoch))
+        replica = self.replica if self.seed is None else f"{self.replica} (seed {self.seed})"
+        places = (("replica", replica), ("epoch", self.epoch))
         where = ", ".join(f"{name} {number}" for name, number in places if number is not None)
         return f"{where}: {self.quantity} differs" if where else f"{self.quantity} differs"
 

@@ -6,6 +6,7 @@ from n3check.checks.inputs import start_divergences, unlike_settings
 from n3check.checks.sides import Sides
 from n3check.checks.suite import attempt, run_check
 from n3check.core.horizon import FOLLOWED
+from n3check.core.job import Seeded
 from n3check.core.quantity import Kind
 from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose import stages
@@ -31,7 +32,12 @@ class Diagnoser:
 
     def result(self, name: str) -> CheckResult:
         if name not in self.results:
-            self.results[name] = run_check(name, self.sides)
+            result = run_check(name, self.sides)
+            if found := result.divergence:
+                seeded = self._seeded(found)
+                summary = result.summary.replace(found.headline, seeded.headline)
+                result = replace(result, summary=summary, divergence=seeded)
+            self.results[name] = result
         return self.results[name]
 
     def diagnosed(self, name: str) -> CheckResult:
@@ -42,16 +48,10 @@ class Diagnoser:
 
         def diagnose() -> CheckResult:
             self.sides.progress("diagnosing", 0, 0)
-            finding = self._finding(self.root(name))
-            explained = replace(
-                divergence.about(divergence.typed._replace(source=finding.source)),
-                stage=": ".join(filter(None, (finding.stage, finding.source))),
-                cause=finding.cause,
-                meaning=MEANINGS.get(finding.cause or ""),
-                experiments=tuple(finding.experiments),
-                ruled_out=tuple(finding.ruled_out),
-            )
-            return CheckResult.failed(name, explained)
+            root = self.root(name)
+            finding, origin = self._finding(root), self._divergence(root)
+            placed = replace(divergence, place=origin.place, phase=origin.phase)
+            return CheckResult.failed(name, self._explained(placed, finding))
 
         diagnosis = attempt(name, diagnose)
         note = (f"the diagnosis could not finish: {diagnosis.summary}",)
@@ -60,6 +60,28 @@ class Diagnoser:
             divergence=diagnosis.divergence or replace(divergence, experiments=note),
             details=result.details | {f"diagnosis_{k}": v for k, v in diagnosis.details.items()},
         )
+
+    def _explained(self, divergence: Divergence, finding: Finding) -> Divergence:
+        meaning = MEANINGS.get(finding.cause or "")
+        return replace(
+            divergence.about(divergence.typed._replace(source=finding.source)),
+            advice=finding.advice or meaning or divergence.advice,
+            stage=": ".join(filter(None, (finding.stage, finding.source))),
+            cause=finding.cause,
+            meaning=meaning,
+            experiments=tuple(finding.experiments),
+            ruled_out=tuple(finding.ruled_out),
+            place=finding.place or divergence.place,
+            phase=finding.phase or divergence.phase,
+            traits=tuple(finding.traits),
+            others=tuple(self._explained(*other) for other in finding.others),
+        )
+
+    def _seeded(self, divergence: Divergence) -> Divergence:
+        problem, replica = self.sides.problem, divergence.replica
+        if replica is None or not isinstance(problem, Seeded):
+            return divergence
+        return replace(divergence, seed=problem.seed(replica))
 
     def root(self, name: str) -> str:
         """The earliest failing check that can explain the failure of this one."""
@@ -71,6 +93,8 @@ class Diagnoser:
     def _suspects(self, name: str) -> tuple[str, ...]:
         """The checks whose failure may explain this one's, and so lends it its cause."""
         quantity = self._divergence(name).typed
+        if not self.sides.problem.abilities.stacks:
+            return ()
         if name in ("stopping", "nan") and self._has_another_rule(name):
             return ("inputs",)
         if name == "stopping":
@@ -126,9 +150,9 @@ class Diagnoser:
         return self._findings[name]
 
     def _investigate(self, name: str) -> Finding:
-        divergence, finding = self._divergence(name), Finding()
+        divergence, finding = self._divergence(name), Finding(surveys=self._survey)
         if name == "losses":
-            stages.diagnose(self.sides, divergence, finding, self._survey)
+            stages.diagnose(self.sides, divergence, finding)
         for diagnose in diagnoses(name):
             if not finding.cause:
                 diagnose(self.sides, divergence, finding)

@@ -1,15 +1,17 @@
 """Repeat one failing step under changed conditions."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from n3check.checks.numerics.tolerance import Judge, Quantities
+from n3check.checks.numerics.tolerance import MULTIPLE, Judge, Quantities
 from n3check.checks.sides import Sides
 from n3check.core.fit import Imitation
 from n3check.core.job import Problem
 from n3check.core.quantity import Kind, Quantity
+from n3check.probe.plan import Twin
 from n3check.probe.trace import Step
 
 
@@ -59,6 +61,20 @@ class FailingStep:
         kind = self.quantity.kind
         kinds = (kind, Kind.GRADIENT) if kind is Kind.TRAINING else (kind,)
         return [quantity for quantity in self.judge.quantities.names if quantity.kind in kinds]
+
+    def is_within(self, ulps: int) -> bool:
+        """Whether rounding of this size moves the reference about as far as the subject is off."""
+        step, parts = self.repeated[self.replica], self.judge.quantities
+        reference = self.sides.reference_step(self.replica, self.epoch, step)
+        expected = reference(None)
+        norms = step.gradient_norms if step.gradient_norms.size else expected.gradient_norms
+
+        def gap(other: Step) -> float:
+            gaps = parts.differences(self.judge.values(other), self.judge.values(expected))
+            return float(gaps[parts.names.index(self.quantity)])
+
+        noise = max(gap(reference(Twin(seed, ulps))) for seed in range(8))
+        return gap(replace(step, gradient_norms=norms)) <= MULTIPLE * noise
 
     def vanishes_in(self, states: Mapping[int, np.ndarray], sides: Sides | None = None) -> bool:
         step = (sides or self.sides).subject.step(self.epoch, states)[self.replica]

@@ -62,13 +62,23 @@ class CheckRunner:
             self._last = self._diagnosers[causes]
             result = self._last.diagnosed(name)
             divergence = result.divergence
-            if not (divergence and divergence.cause and divergence.cause in self._accepted):
+            if divergence and divergence.others and self._accepted:
+                each = [replace(divergence, others=()), *divergence.others]
+                found |= {own.cause: own for own in each if own.cause and self._accepts(own)}
+                if new := [own for own in each if not self._accepts(own)]:
+                    rest = replace(new[0], others=tuple(new[1:]))
+                    failed = replace(result, summary=rest.headline, divergence=rest)
+                    return _with_accepted(failed, found)
+            if not (divergence and divergence.cause and self._accepts(divergence)):
                 return _with_accepted(result, found)
             goes_on = divergence.cause not in found and sees_past(name, divergence.cause)
             found.setdefault(divergence.cause, divergence)
             if not goes_on:
                 summary = f"{result.summary}, and this check cannot see past that"
                 return _with_accepted(CheckResult(name, "skip", summary), found)
+
+    def _accepts(self, divergence: Divergence) -> bool:
+        return divergence.cause in self._accepted
 
     def root(self, name: str) -> CheckResult:
         """The failure in which that of the check just run is rooted."""

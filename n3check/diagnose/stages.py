@@ -14,13 +14,13 @@ _STAGES = dict.fromkeys((Kind.TRAINING, *_AFTER_UPDATE), "loss term") | {
 }  # fmt: skip
 
 
-def diagnose(sides: Sides, divergence: Divergence, finding: Finding, survey: bool) -> None:
+def diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     replica, epoch, quantity = divergence.replica, divergence.epoch, divergence.typed
     finding.stage = _STAGES.get(quantity.kind, "invariant")
     if replica is None or epoch is None or epoch not in sides.trace.replicas[replica].steps:
         return
     if sides.problem.training_of(replica).batches > 1:
-        _in_one_batch(sides, finding, survey)
+        _in_one_batch(sides, finding)
         return
     failing = FailingStep(sides, replica, epoch, quantity)
     if quantity not in failing.judge.quantities.names:
@@ -41,16 +41,16 @@ def diagnose(sides: Sides, divergence: Divergence, finding: Finding, survey: boo
     state = failing.recorded.after if quantity.kind in _AFTER_UPDATE else failing.recorded.before
     finding.stage, finding.source = failing.first_intermediate(state) or (finding.stage, "")
     tests = (*step_experiments(finding.stage), _other_problems, precision.leak)
-    if not any(test(failing, finding) for test in tests) and survey:
+    if not any(test(failing, finding) for test in tests) and finding.surveys:
         _survey(failing, finding)
 
 
-def _in_one_batch(sides: Sides, finding: Finding, survey: bool) -> None:
+def _in_one_batch(sides: Sides, finding: Finding) -> None:
     """The experiments need a single update, so they are made on the first batch alone."""
     with sides.vary(sides.problem.in_one_batch()) as simple:
         result = losses.run(simple)
         if result.divergence:
-            diagnose(simple, result.divergence, finding, survey)
+            diagnose(simple, result.divergence, finding)
     outcome = {"pass": "nothing differs", "error": "n3check cannot tell"}
     seen = outcome.get(result.status, result.summary)
     finding.experiments.insert(0, f"on the first batch alone: {seen}")

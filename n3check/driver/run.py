@@ -139,7 +139,8 @@ class Run(AbstractContextManager["Run"]):
 
     def _reproduce(self, runner: CheckRunner, name: str) -> None:
         case, out = self.setup.case, self.setup.out
-        if case.flags is None or name in (*RUN_CHECKS, BASELINE):
+        lone = not runner.plain.sides.problem.abilities.stacks
+        if case.flags is None or lone or name in (*RUN_CHECKS, BASELINE):
             return
 
         def trial(smaller: Case) -> CheckResult:

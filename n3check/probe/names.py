@@ -18,7 +18,7 @@ RECORDS = Vocabulary(
         __package__,
         {
             "plan": "Plan Poison Twin",
-            "record": "Record Moment Fingerprint",
+            "record": "Record Moment Fingerprint Call Stopper",
             "segment": "Segment Kill",
             "trace": "Trace ReplicaTrace Layout Losses Outcome Step Start Invariant",
             "training": "StoppingRule Training",

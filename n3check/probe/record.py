@@ -17,6 +17,8 @@ Key = tuple[str, str]
 #: `state` comes before an update, and holds all that a checkpoint must.
 Kind = Literal["start", "state", "update", "epoch", "end"]
 _KEPT_BYTES = 1 << 28
+EPOCH, ORDER = ("epoch", ""), ("data order", "")
+RATE, VALIDATED = ("optimizer", "learning_rate"), ("validation", "batches")
 
 
 class Fingerprint(NamedTuple):
@@ -48,6 +50,40 @@ class Moment(NamedTuple):
     tensors: dict[Key, np.ndarray | Fingerprint]
 
 
+class Stopper(NamedTuple):
+    """The settings of Keras's `EarlyStopping`."""
+
+    name: str
+    monitor: str
+    patience: int
+    delta: float = 0.0
+    maximises: bool = False
+    baseline: float | None = None
+    start: int = 0
+    restores: bool = True
+    overridden: bool = False  # whether a subclass may follow another rule
+
+
+@dataclass
+class Call:
+    """One call of `fit`, or one loop. A record counts its epochs on through all of them."""
+
+    moment: int  # the index of its first state
+    first_epoch: int  # as the call counts
+    offset: int  # is added to that count
+    budget: int | None  # its `epochs`, which a user's own loop need not tell
+    callbacks: tuple[str, ...]  # their classes
+    stoppers: list[Stopper] = field(default_factory=list)
+    #: For each epoch: the logs, and digests of the weights before and after the callbacks.
+    logs: list[dict[str, float]] = field(default_factory=list)
+    weights: list[tuple[int, int]] = field(default_factory=list)
+    returned: int | None = None  # the digest at its end
+
+    @property
+    def begins(self) -> int:
+        return self.first_epoch + self.offset
+
+
 @dataclass
 class Record:
     #: In a stacked fit, these label the leading axis of its tensors.
@@ -61,6 +97,8 @@ class Record:
     #: Epochs that begin inside a patience window, and with a change of the schedule.
     waiting: int | None = None
     schedule_step: int | None = None
+    calls: list[Call] = field(default_factory=list)  # of a fit of one model
+    declared: Stopper | None = None  # the rule that its user says it has
     _kept: int = 0
 
     def add(self, kind: Kind, epoch: int, batch: int, tensors: Mapping[Key, Any]) -> None:
@@ -68,7 +106,8 @@ class Record:
         noted: dict[Key, np.ndarray | Fingerprint] = {}
         for key, value in tensors.items():
             noted[key] = array = np.array(value)
-            if self._kept + array.nbytes > _KEPT_BYTES and kind != "end" and key[0] != "data order":
+            whole = kind == "end" or key in (ORDER, EPOCH, VALIDATED)
+            if self._kept + array.nbytes > _KEPT_BYTES and not whole:
                 noted[key] = Fingerprint.of(array)
             else:
                 self._kept += array.nbytes
@@ -113,6 +152,24 @@ class Record:
             ]
         self.add("end", self.epochs - 1, 0, tensors | weights)
 
+    def call_at(self, epoch: int) -> Call | None:
+        return next((call for call in reversed(self.calls) if call.begins <= epoch), None)
+
+    def own_epoch(self, state: Moment) -> int:
+        """As the call that it is from counts."""
+        own = state.tensors.get(EPOCH) if self.calls else None
+        return int(own) if isinstance(own, np.ndarray) else state.epoch
+
+    def landmarks(self) -> dict[tuple[int, int, bytes], int] | None:
+        """If calls count anew: the offset of each state, by its own epoch, batch and weights."""
+        if not any(call.offset for call in self.calls):
+            return None
+        return {
+            (self.own_epoch(m), m.batch, weights_digest(m.tensors)): m.epoch - self.own_epoch(m)
+            for m in self.moments
+            if m.kind == "state"
+        }
+
     @cached_property
     def idle_generators(self) -> set[Key]:
         """Nothing draws from these in a whole fit, so their state does not matter."""
@@ -127,6 +184,11 @@ class Record:
     @property
     def epochs(self) -> int:
         return max((moment.epoch + 1 for moment in self.moments), default=0)
+
+
+def weights_digest(tensors: Mapping[Key, Any]) -> bytes:
+    weights = (Fingerprint.of(own) for key, own in tensors.items() if key[0] == "weights")
+    return hashlib.blake2b(b"".join(own.bits for own in weights), digest_size=8).digest()
 
 
 def state_tensors(layout: Layout, states: np.ndarray) -> dict[Key, np.ndarray]:

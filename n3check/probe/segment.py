@@ -25,6 +25,7 @@ class Segment(NamedTuple):
     replicas: tuple[int, ...]
     saves: frozenset[int] = frozenset()  # a fit that can be told saves before these epochs
     kill: Kill | None = None
+    landmarks: dict[tuple[int, int, bytes], int] | None = None  # of the uninterrupted `Record`
 
     @property
     def testament(self) -> Path:

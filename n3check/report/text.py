@@ -13,6 +13,14 @@ _MEANING = {
     "disagree": "the subject is not the fit that the reference trains",
     "untested": "n3check could not tell",
 }
+_TRAITS = {
+    "neighbours": "depends on the other replicas",
+    "slot": "depends on the position in the stack",
+    "earlier fit": "depends on an earlier fit in the process",
+    "precision": "depends on the precision",
+    "constant factor": "a constant factor",
+    "lag": "a lag",
+}
 
 
 def printable(text: str) -> str:
@@ -43,16 +51,23 @@ def _divergence_lines(divergence: Divergence) -> Iterator[str]:
         yield f"difference  {divergence.difference:.3g}"
     if divergence.tolerance is not None:
         yield f"tolerance   {divergence.tolerance:.3g}{'' if divergence.tolerance else ' (exact)'}"
+    if divergence.place and divergence.phase:
+        yield f"place       {divergence.place} ({divergence.phase})"
     if divergence.stage:
         yield f"stage       {divergence.stage}"
+    if divergence.traits:
+        yield f"kind        {', '.join(_TRAITS[trait] for trait in divergence.traits)}"
     if divergence.cause:
         yield from _paragraph("cause", f"{divergence.cause}: {divergence.meaning}")
     for experiment in divergence.experiments:
         yield from _paragraph("experiment", experiment)
     if divergence.ruled_out and not divergence.cause:
         yield from _paragraph("ruled out", ", ".join(divergence.ruled_out))
-    if not divergence.cause:
+    if divergence.advice != divergence.meaning:
         yield from _paragraph("next", divergence.advice)
+    for other in divergence.others:
+        yield f"and independently of that, {other.headline}"
+        yield from _divergence_lines(other)
 
 
 def _paragraph(label: str, text: str) -> list[str]:

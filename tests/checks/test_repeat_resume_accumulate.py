@@ -5,13 +5,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, causes_of, diagnosed_here
 
 import n3check
+from n3check.checks.kills import choose_kills
 from n3check.checks.numerics.bits import first_difference
-from n3check.checks.resume import choose_kills
-from n3check.diagnose.diagnoser import Diagnoser
-from n3check.fits.keras.fit import Describer, PlainFit
 from n3check.probe import record as records
 from n3check.probe.record import Record
 from n3check.probe.segment import Kill
@@ -24,7 +22,7 @@ Y = X[:, :1] * X[:, 1:2]
 
 
 def causes(report):
-    return {c.name: c.divergence.cause if c.divergence else c.status for c in report.checks}
+    return {c.name: causes_of(c) for c in report.checks}
 
 
 def test_the_minibatch_fit_repeats_resumes_and_accumulates():
@@ -57,8 +55,8 @@ def test_the_example_with_keras_own_tools_is_caught():
         subject=f"{EXAMPLES / 'backup_and_restore.py'}:fit", checks="resume,accumulate"
     )
     assert causes(report) == {
-        "resume": "patience-not-restored",
-        "accumulate": "mean-of-means",
+        "resume": ["patience-not-restored", "checkpoint-overwritten-in-place"],
+        "accumulate": ["mean-of-means"],
     }
 
 
@@ -84,21 +82,7 @@ def train_and_overwrite(seed, folder, watch):
 @pytest.mark.slow
 def test_a_checkpoint_that_is_overwritten_in_place_is_lost():
     report = n3check.check(n3check.KerasFit(train_and_overwrite), checks="resume")
-    assert causes(report) == {"resume": "checkpoint-overwritten-in-place"}
-
-
-def in_process(fit, check):
-    """No process is killed in these."""
-    import pickle
-    from contextlib import nullcontext
-
-    from n3check.checks.sides import Sides
-    from n3check.fits.keras.problem import UNDESCRIBED, ModelsProblem
-
-    problem, _ = Describer(ModelsProblem(pickle.dumps((fit, {})), UNDESCRIBED), print).describe()
-    own = PlainFit(problem, print)
-    sides = Sides(own, own, own, lambda: nullcontext(own), None, problem, (1,), 1)
-    return Diagnoser(sides).diagnosed(check)
+    assert causes(report) == {"resume": ["checkpoint-overwritten-in-place"]}
 
 
 def train_with_a_set(seed, folder, watch):
@@ -110,7 +94,7 @@ def train_with_a_set(seed, folder, watch):
 
 
 def test_a_tensor_with_the_same_values_in_another_order_is_named():
-    result = in_process(n3check.KerasFit(train_with_a_set, seed=1), "repeat")
+    result = diagnosed_here(n3check.KerasFit(train_with_a_set, seed=1), "repeat")
     assert (result.divergence.quantity, result.divergence.cause) == ("tensor hits", None)
     assert "same values in another order" in result.summary
 
@@ -125,21 +109,22 @@ def train_with_numbered_names(seed, folder, watch):
 
 
 def test_names_that_keras_numbers_make_no_difference():
-    assert in_process(n3check.KerasFit(train_with_numbered_names), "repeat").status == "pass"
+    assert diagnosed_here(n3check.KerasFit(train_with_numbered_names), "repeat").status == "pass"
 
 
 def test_kills_come_after_the_first_checkpoint_and_cut_a_later_one():
     record = Record(writes=[5, 10], waiting=11, schedule_step=2)
-    record.add("end", 11, 3, {})
+    for epoch in range(12):
+        record.add("update", epoch, 3, {})
     assert list(choose_kills(record)) == [Kill(5, 2), Kill(9, 3, writing=True), Kill(11)]
 
 
 def train_unwatched(seed, folder, watch):
-    build().fit(X, Y, verbose=0)
+    build().train_on_batch(X, Y)
 
 
-def test_a_fit_that_is_not_watched_is_no_pass():
-    assert in_process(n3check.KerasFit(train_unwatched), "repeat").status == "error"
+def test_a_loop_that_is_not_watched_is_no_pass():
+    assert diagnosed_here(n3check.KerasFit(train_unwatched), "repeat").status == "error"
 
 
 def accumulate_by_habit(model, batches, habit):
@@ -166,14 +151,50 @@ def accumulate_by_habit(model, batches, habit):
 def test_a_users_accumulation(habit, cause):
     own = partial(accumulate_by_habit, habit=habit)
     fit = n3check.KerasFit(build=build, x=X, y=Y, batch_size=4, accumulate=own, window=3)
-    result = in_process(fit, "accumulate")
+    result = diagnosed_here(fit, "accumulate")
     assert result.divergence.cause == cause if cause else result.status == "pass"
 
 
 def test_keras_own_accumulation_passes_on_equal_batches():
     own = partial(build, gradient_accumulation_steps=2, clipnorm=0.1, weight_decay=0.1)
-    result = in_process(n3check.KerasFit(build=own, x=X, y=Y, batch_size=5), "accumulate")
+    result = diagnosed_here(n3check.KerasFit(build=own, x=X, y=Y, batch_size=5), "accumulate")
     assert result.status == "pass", result
+
+
+def test_right_accumulation_passes_where_products_are_rounded_as_by_tf32(monkeypatch):
+    import keras
+    import tensorflow as tf
+
+    def rounded(matrix):
+        scaled = matrix * (2**13 + 1)
+        return scaled - (scaled - matrix)
+
+    @tf.custom_gradient
+    def product(a, b):
+        a, b = rounded(a), rounded(b)
+        return a @ b, lambda g: (rounded(g) @ tf.transpose(b), tf.transpose(a) @ rounded(g))
+
+    def dense(layer, inputs, training=None):
+        return product(inputs, tf.convert_to_tensor(layer.kernel)) + layer.bias
+
+    monkeypatch.setattr(keras.layers.Dense, "call", dense)
+    model = partial(build, gradient_accumulation_steps=3)
+    result = diagnosed_here(n3check.KerasFit(build=model, x=X, y=Y, batch_size=5), "accumulate")
+    assert result.status == "pass", result
+
+
+def build_summing():
+    import keras
+
+    model = build(gradient_accumulation_steps=2)
+    model.compile(model.optimizer, keras.losses.MeanSquaredError(reduction="sum"))
+    return model
+
+
+def test_a_loss_that_sums_its_rows_is_not_taken_for_a_mean_of_means():
+    fit = n3check.KerasFit(build=build_summing, x=X, y=Y, batch_size=5)
+    divergence = diagnosed_here(fit, "accumulate").divergence
+    assert (divergence.cause, divergence.phase) == (None, "loss")
 
 
 def test_a_large_record_still_shows_a_bit_and_an_order(monkeypatch):

@@ -32,7 +32,7 @@ def diagnose():
         def run(fault, check, runcard="quick.yml", **overrides):
             case = replace(choose_case(Request(runcard, overrides=overrides)), fault=fault)
             with open_sides(pool, case, case.problem(pool, print)) as sides:
-                result = Diagnoser(sides).diagnosed(check)
+                result = Diagnoser(sides, survey=check != "resume").diagnosed(check)
             assert result.status == "fail", result
             return result.divergence
 
@@ -46,6 +46,9 @@ def test_a_fault_is_caught_and_named(diagnose, fault):
     assert divergence.cause == fault.cause, divergence
     assert divergence.meaning == MEANINGS[fault.cause]
     assert divergence.experiments
+    assert divergence.place
+    assert divergence.phase
+    assert not divergence.others
 
 
 @pytest.mark.keras

@@ -25,6 +25,7 @@ _NAMES = (
     "nans",
     "stops",
     "repeats",
+    "resumes",
     "windows",
     "folds",
 )

@@ -59,9 +59,10 @@ def _mean_over_replicas(failing: FailingStep, finding: Finding) -> bool:
     if shown and finding.stage != "gradient":
         return False
     imitation = Imitation((1 / len(failing.states),) * len(norms))
+    moved = [q for q in failing.judge.quantities.names if q.kind in (Kind.UPDATE, Kind.OPTIMIZER)]
     holds = finding.confirms(
         "mean-over-replicas",
-        failing.status(imitation=imitation, only=norms if shown else _parts(failing)) == "equal"
+        failing.status(imitation=imitation, only=norms if shown else moved) == "equal"
         and failing.vanishes_alone,
         f"every gradient is 1/{len(failing.states)} of the reference's, but right when alone",
     )

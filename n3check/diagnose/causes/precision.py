@@ -18,6 +18,7 @@ MEANINGS = {
 }
 
 SINGLE_EPS = float(np.finfo(np.float32).eps)
+_TF32_ULPS = 2**13
 
 
 def _tf32(failing: FailingStep, finding: Finding) -> bool:
@@ -45,8 +46,10 @@ def _tf32(failing: FailingStep, finding: Finding) -> bool:
 
     return finding.confirms(
         "tf32",
-        any(blind(name) for name, shape in layout.weights.items() if len(shape) > 1),
-        "the subject's loss follows a kernel's 10th mantissa bit, but none below it",
+        any(blind(name) for name, shape in layout.weights.items() if len(shape) > 1)
+        and failing.is_within(_TF32_ULPS),
+        "the subject's loss follows a kernel's 10th mantissa bit, but none below it; and rounding "
+        "there moves the reference as far",
     )
 
 

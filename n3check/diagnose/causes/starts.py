@@ -35,7 +35,7 @@ MEANINGS = {
         "Stack only replicas that share those, or fit them one at a time."
     ),
     "shared-pseudodata": (
-        "Every replica fits the first one's pseudodata. Stack one draw for each replica."
+        "Every replica fits the first one's data. Stack one draw for each replica."
     ),
     "one-point-set-always-trained": (
         "A dataset of one point never validates. Keep it on both sides, with zero weight where it "
@@ -113,7 +113,9 @@ def _leak(sides: Sides, finding: Finding, replica: int) -> bool:
     if holds:
         with sides.vary(sides.problem) as fresh:
             alone = fresh.reference.start([replica])[replica].state
-        holds = np.array_equal(alone, sides.starts[replica].state)
+        among = sides.reference.start(sides.replicas)[replica].state
+        ours = sides.starts[replica].state
+        holds = np.array_equal(alone, ours) and not np.array_equal(among, ours)
     return finding.confirms(
         "state-left-by-earlier-replica",
         holds,
@@ -167,7 +169,8 @@ def _weights(sides: Sides, finding: Finding, name: str) -> None:
     if finding.confirms("constant-from-global-stream", not repeats, evidence):
         return
 
-    by_slot = np.array_equal(pair, drawn([a, c])) and pair.std() > 0
+    second, third = (start.state[where] for start in sides.expected_starts([b, c]).values())
+    by_slot = np.array_equal(pair, drawn([a, c])) and pair.std() > 0 and any(second != third)
     evidence = f"another replica in the same slot, after the same first one, gets the same {name}"
     if finding.confirms("one-seed-for-stack", by_slot, evidence):
         return

@@ -26,8 +26,12 @@ MEANINGS = {
         "replica's own χ² and positivity."
     ),
     "best-weights-not-copied": (
-        "The fit returns the last weights, since its best state refers to the live ones. Copy "
-        "them at each improvement."
+        "The fit returns its last weights: it never puts the best ones back, or they refer to the "
+        "live ones. Copy them at each improvement, and restore that copy at the end."
+    ),
+    "best-weights-lost-when-epochs-run-out": (
+        "The best weights are put back when patience ends the fit, but not when the epochs run "
+        "out. Restore them in `on_train_end`."
     ),
     "shared-early-stopping": (
         "One stopping rule watches the loss of the whole ensemble, as Keras's own `EarlyStopping` "
@@ -47,19 +51,29 @@ MEANINGS = {
 }
 COUPLING = ("shared-early-stopping",)
 
+#: Whether a cause holds, and what the experiment then shows.
+Test = tuple[bool, str]
 _EARLY_BEST = [9, 8, 10]  # under `RULE`, best at epoch 1 and stop at epoch 5
 
 
 def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     """Only the causes that can change the differing quantity are tested."""
     finding.stage = "stopper"
+    if not sides.problem.abilities.stacks:
+        return
+    if not sides.offers(Scripted):
+        # The control of each excludes those after it.
+        if not (
+            finding.confirms("shared-early-stopping", *_one_rule_for_all(sides))
+            or finding.confirms("stopped-replica-revives", *_later_best(sides))
+        ):
+            finding.decides(_last_weights_returned(sides, finding))
+        return
     tests: tuple[Callable[[Sides, Finding], bool], ...] = (
         (_aliased_weights, _revival)
         if divergence.typed.kind is Kind.RETURNED_EPOCH
         else (_ensemble_stop, _patience, _revival, _shared_threshold, _rounded_budget)
     )
-    if not sides.offers(Scripted):
-        tests = (_one_rule_for_all, _last_weights_returned, _later_best)
     any(test(sides, finding) for test in tests)
 
 
@@ -166,28 +180,36 @@ def _aliased_weights(sides: Sides, finding: Finding) -> bool:
     in_scripts = all(o.best_epoch != kept in (o.stop_epoch, end) for o, kept in answers)
     evidence = "each script with an early best returns its last weights"
     return finding.confirms("best-weights-not-copied", in_scripts, evidence) or (
-        _last_weights_returned(sides, finding)
+        finding.decides(_last_weights_returned(sides, finding))
     )
 
 
-def _one_rule_for_all(sides: Sides, finding: Finding) -> bool:
-    """The rule, replayed on the ensemble's mean or summed loss, must give the end of the fit."""
+def _one_rule_for_all(sides: Sides) -> Test:
+    """The rule, replayed on the ensemble's mean or summed loss, must give the end of the fit.
+
+    The control: neither the replicas' own rules, nor a fit that merely keeps its last weights,
+    may give that same end.
+    """
     stack, rule = sides.replicas, sides.trace.rule_of(sides.replicas[0])
     whole = list(sides.subject.run(Plan(stack, past_stops=True)).replicas.values())
     mean = Losses(*(np.mean(c, axis=0) for c in zip(*(r.history for r in whole), strict=True)))
     mean = mean._replace(finite=mean.finite == 1)
+    own = [sides.reference.replay(rule, replica.history) for replica in whole]
+    stops = [outcome.stop_epoch for outcome in own]
+    ends_rightly = None not in stops and max(stop or 0 for stop in stops) == mean.epochs - 1
 
     def explains(history: Losses) -> bool:
         _, stop, best = sides.reference.replay(rule, history)
         kept = {replica.outcome.best_epoch for replica in whole}
-        return stop == mean.epochs - 1 and kept in ({best}, {stop}) and stop != best
+        shares_best = kept == {best} != {outcome.best_epoch for outcome in own}
+        fits = stop == mean.epochs - 1 and kept in ({best}, {stop}) and stop != best
+        return fits and (shares_best or not ends_rightly)
 
     def stops_rightly_alone() -> bool:
         (alone,) = sides.subject.run(Plan(stack[:1], past_stops=True)).replicas.values()
         return sides.reference.replay(rule, alone.history).stop_epoch == alone.history.epochs - 1
 
-    return finding.confirms(
-        "shared-early-stopping",
+    return (
         len(stack) > 1
         and any(map(explains, (mean, mean._replace(validation=mean.validation * len(stack)))))
         and stops_rightly_alone(),
@@ -203,17 +225,46 @@ def _expected_bests(sides: Sides) -> Iterable[tuple[int, ReplicaTrace, int]]:
             yield number, replica, best
 
 
-def _last_weights_returned(sides: Sides, finding: Finding) -> bool:
-    # Where the last epoch follows the best at once, an error of one epoch would look the same.
-    telling = [fit for _, fit, best in _expected_bests(sides) if best < fit.history.epochs - 2]
-    return finding.confirms(
-        "best-weights-not-copied",
-        bool(telling) and all(digest(fit.weights) == fit.digests[-1] for fit in telling),
-        "each replica with an early best returns its last weights",
-    )
+def _last_weights_returned(sides: Sides, finding: Finding) -> dict[str, Test]:
+    """If the epochs ran out, the control is a longer fit, which patience ends."""
+    rules = {number: sides.trace.rule_of(number) for number in sides.replicas}
+
+    def returned(of: Sides, epochs: int) -> tuple[set[str], bool]:
+        """Which weights the replicas with an early best return, and whether patience ends all."""
+        kinds, patient = set(), True
+        for number, fit in of.subject.run(Plan(of.replicas, past_stops=True)).replicas.items():
+            rule = replace(rules[number], epochs=epochs) if epochs else rules[number]
+            _, stop, best = sides.reference.replay(rule, fit.history)
+            if stop is None:  # the fit ends too soon, which its last weights do not explain
+                return set(), True
+            patient &= stop < rule.epochs - 1
+            # Where the last epoch follows the best at once, an error of one epoch looks the same.
+            ends = [e for e in (stop, fit.history.epochs - 1) if best is not None and e > best + 1]
+            if ends:
+                own = digest(fit.weights)
+                last = "last" if own in fit.digests[ends] else "other"
+                kinds.add("best" if own == fit.digests[best] else last)
+        return kinds, patient
+
+    never, at_budget = "best-weights-not-copied", "best-weights-lost-when-epochs-run-out"
+    evidence = "each replica with an early best returns its last weights"
+    kinds, patient = returned(sides, 0)
+    if kinds != {"last"} or patient:
+        return {never: (kinds == {"last"}, evidence), at_budget: (False, "")}
+    epochs = 2 * sides.epochs + max(rule.patience for rule in rules.values()) + 2
+    with sides.vary(sides.problem.lasting(epochs)) as longer:
+        kinds, patient = returned(longer, epochs)
+    if not patient:
+        finding.experiments.append(f"{evidence}; patience does not end a fit of {epochs} epochs")
+        return {}
+    evidence += f"; with {epochs} epochs, where patience acts, each returns its"
+    return {
+        never: (kinds == {"last"}, f"{evidence} last too"),
+        at_budget: (kinds == {"best"}, f"{evidence} best"),
+    }
 
 
-def _later_best(sides: Sides, finding: Finding) -> bool:
+def _later_best(sides: Sides) -> Test:
     wrong = [n for n, fit, best in _expected_bests(sides) if fit.outcome.best_epoch != best]
 
     def revived(number: int) -> bool:
@@ -226,8 +277,7 @@ def _later_best(sides: Sides, finding: Finding) -> bool:
         alone = sides.subject.run(Plan((number,))).replicas[number]
         return alone.outcome == sides.reference.replay(sides.trace.rule_of(number), alone.history)
 
-    return finding.confirms(
-        "stopped-replica-revives",
+    return (
         bool(wrong) and all(map(revived, wrong)) and right_alone(wrong[0]),
         "each replica that differs returns a lower loss from after its stop, but not when alone",
     )

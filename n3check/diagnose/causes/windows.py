@@ -3,10 +3,12 @@
 from itertools import product
 
 from n3check.checks import accumulate
+from n3check.checks.accumulate import Trial
 from n3check.checks.sides import Sides
 from n3check.core.accumulation import Habits
 from n3check.core.result import Divergence
 from n3check.diagnose.finding import IMITATED, Finding
+from n3check.diagnose.proportion import constant_factor
 
 MEANINGS = {
     "mean-of-means": (
@@ -22,27 +24,51 @@ MEANINGS = {
     ),
 }
 
+#: Micro-batch by micro-batch, and with no fault.
+_RIGHT = Habits(splits=True)
 _PER_MICRO_BATCH = [
     Habits(clips=clips, decays=decays, counts=counts)  # type: ignore[arg-type]
     for clips, decays, counts in product((None, "before", "after"), (False, True), (False, True))
 ][1:]
+_SHORT = "short-window-mishandled"
 _SUSPECTS = {
     "mean-of-means": [Habits(divisor="window")],
-    "short-window-mishandled": [Habits(divisor="full window"), Habits(drops_short_window=True)],
+    _SHORT: [Habits(divisor="full window"), Habits(drops_short_window=True)],
     "per-micro-batch-update-rule": _PER_MICRO_BATCH,
 }
 
 
 def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
-    trial, finding.stage = sides.evidence[accumulate.NAME], "update"
-    plain = trial.distance(Habits())
-    for cause, suspects in _SUSPECTS.items():
-        best = min(suspects, key=trial.distance)
-        holds = trial.distance(best) <= plain and trial.judge(best).status == "equal"
-        parts = [part for part in ("clips", "decays", "counts") if getattr(best, part)]
-        how = f" (it {' and '.join(parts)} for each micro-batch)" if parts else ""
-        if finding.confirms(cause, holds, IMITATED + how):
-            break
+    trial: Trial = sides.evidence[accumulate.NAME]
+    finding.stage = "update"
+    if trial.judge(_RIGHT).status == "equal":
+        finding.phase = "loss"
+        finding.experiments.append(
+            "the reference gets the same when it weighs each micro-batch by its share of the rows"
+        )
+        finding.advice = (
+            "The loss of a batch is not the mean of its parts' losses: it is a sum, it couples the "
+            "rows, or it counts something other than rows. Weigh the micro-batches as it requires."
+        )
+        return
+    short = len(set(map(len, trial.windows))) > 1
+    rivals = {c: _test(trial, own) for c, own in _SUSPECTS.items() if short or c != _SHORT}
+    if not finding.decides(rivals):
+        key = f"{divergence.typed.kind} {divergence.typed.name}"
+        constant_factor(finding, key, trial.found[key], trial.whole(Habits(), None)[0][key])
+
+
+def _test(trial: Trial, suspects: list[Habits]) -> tuple[bool, str]:
+    """The control: the imitation must itself differ from the right accumulation."""
+    best = min(suspects, key=trial.distance)
+    imitated = trial._replace(found=trial.whole(best, None)[0])
+    holds = (
+        trial.distance(best) <= trial.distance(Habits())
+        and trial.judge(best).status == "equal"
+        and imitated.judge(_RIGHT).status == "different"
+    )
+    parts = [part for part in ("clips", "decays", "counts") if getattr(best, part)]
+    return holds, IMITATED + (f" (it {' and '.join(parts)} for each micro-batch)" if parts else "")
 
 
 DIAGNOSES = {"accumulate": _diagnose}

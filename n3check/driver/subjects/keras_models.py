@@ -88,7 +88,10 @@ class KerasModels(Case):
             self.content = overridden(self.content, {"n3check.replicas": f"1-{seeds}"})
         if self.content["n3check"].get("checks") is None and not problem.abilities.stacks:
             able = problem.abilities
-            checks = compress(RUN_CHECKS, (able.repeats, able.resumes, able.accumulates))
+            checks = compress(
+                ("stopping", *RUN_CHECKS),
+                (able.repeats, able.repeats, able.resumes, able.accumulates),
+            )
             self.content = overridden(self.content, {"n3check.checks": list(checks)})
         return problem
 

@@ -11,7 +11,7 @@ from n3check.core.accumulation import Changes, Habits, Windows
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.fits.keras.description import KerasFit
 from n3check.fits.keras.member import build_member, named_weights
-from n3check.fits.keras.watch import state_of
+from n3check.fits.keras.shown import state_of
 from n3check.fits.model import Tensor, resetter
 from n3check.fits.sequential.backend import differentiate
 from n3check.fits.sequential.nudges import nudge_state
@@ -67,7 +67,8 @@ class Accumulation:
     def features(self) -> str:
         self._reset(None)
         window = self._batches(self.cases()["one window"])[0]
-        gradients = self._gradients(*map(np.concatenate, zip(*window, strict=True)))
+        x, y = map(np.concatenate, zip(*window, strict=True))
+        gradients = self._gradients(x, y)
         clips = any(
             np.any(a != b) for a, b in zip(self._clipped(gradients), gradients, strict=True)
         )
@@ -88,26 +89,31 @@ class Accumulation:
         return _changes(model, before)
 
     def whole(self, windows: Windows, habits: Habits, twin: Twin | None) -> tuple[Changes, Changes]:
-        """A twin moves the weights, and sums the rows in another order."""
+        """A twin moves the weights, sums the rows in another order, and scales the loss.
+
+        A micro-batch's mean scales its backward pass too, and so moves all that is rounded there.
+        """
         self._reset(twin)
+        scale = np.random.default_rng(twin.seed).uniform(1, 2) if twin else 1.0
         before, weights = state_of(self._model), self._model.trainable_weights
         for window in self._batches(windows):
             x, y = map(np.concatenate, zip(*window, strict=True))
             rows = np.random.default_rng(twin.seed).permutation(len(x)) if twin else slice(None)
             if habits._replace(drops_short_window=False) != Habits():
-                self._optimizer.apply(self._by_habit(window, habits), weights)
+                self._optimizer.apply(self._by_habit(window, habits, scale), weights)
             elif len(window) == self._window or not habits.drops_short_window:
-                self._optimizer.apply(self._gradients(x[rows], y[rows]), weights)
+                self._optimizer.apply(self._gradients(x[rows], y[rows], scale), weights)
         sizes = {
             f"update {name}": value for (stage, name), value in before.items() if stage == "weights"
         }
         return _changes(self._model, before), sizes
 
-    def _by_habit(self, window: list[Batch], habits: Habits) -> list[np.ndarray]:
+    def _by_habit(self, window: list[Batch], habits: Habits, scale: float) -> list[np.ndarray]:
         optimizer, total, parts = self._optimizer, sum(len(x) for x, _ in window), []
         divisor = {"window": len(window), "full window": self._window}.get(habits.divisor or "")
         for number, (x, y) in enumerate(window, 1):
-            gradients, share = self._gradients(x, y), 1 / divisor if divisor else len(x) / total
+            gradients = self._gradients(x, y, scale)
+            share = 1 / divisor if divisor else len(x) / total
             gradients = self._clipped(gradients) if habits.clips == "before" else gradients
             gradients = [share * gradient for gradient in gradients]
             parts.append(self._clipped(gradients) if habits.clips == "after" else gradients)
@@ -120,14 +126,14 @@ class Accumulation:
                 optimizer.iterations.assign_add(1)
         return [np.sum(own, axis=0) for own in zip(*parts, strict=True)]
 
-    def _gradients(self, x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+    def _gradients(self, x: np.ndarray, y: np.ndarray, scale: float = 1.0) -> list[np.ndarray]:
         model = self._model
 
         def loss() -> Tensor:
-            return ops.expand_dims(model.compute_loss(x, y, model(x, training=True)), 0)
+            return ops.expand_dims(scale * model.compute_loss(x, y, model(x, training=True)), 0)
 
         _, gradients = differentiate(loss, model.trainable_weights)
-        return [np.array(ops.convert_to_numpy(gradient)) for gradient in gradients]
+        return [np.array(ops.convert_to_numpy(gradient)) / scale for gradient in gradients]
 
     def _clipped(self, gradients: list[np.ndarray]) -> list[np.ndarray]:
         optimizer, norms = self._optimizer, [float(np.linalg.norm(g)) for g in gradients]

@@ -123,17 +123,19 @@ class Models:
 
 @dataclass(frozen=True, eq=False)
 class KerasFit:
-    """One Keras model's training, for the checks `repeat`, `resume` and `accumulate`.
+    """One Keras model's training, for the checks `stopping`, `repeat`, `resume` and `accumulate`.
 
     Args:
         train: `train(seed, folder, watch)` does the whole fit. It saves in `folder`, resumes from
-            what is there, and trains with the callbacks that `watch(your_callbacks)` returns.
+            what is there. A loop of your own drives the callbacks that `watch(callbacks)` returns.
         seed: Is passed to `train` and `build`.
         build, x, y: For `accumulate`: a function that returns the compiled model, and its data.
         batch_size: The rows of one micro-batch.
         accumulate: `accumulate(model, batches)` trains on a list of micro-batches `(x, y)`. By
             default, `train_on_batch` does, with the optimizer's `gradient_accumulation_steps`.
         window: The number of micro-batches from which your `accumulate` makes one update.
+        patience, min_delta: For a stopper of your own: it must act as an `EarlyStopping` on
+            `val_loss` that has these and restores the best weights.
     """
 
     train: Callable[[int, Path, Any], Any] | None = None
@@ -145,8 +147,11 @@ class KerasFit:
     batch_size: int = 32
     accumulate: Callable[[Any, list[tuple[Any, Any]]], Any] | None = None
     window: int | None = None
+    patience: int | None = None
+    min_delta: float = 0.0
 
     def __post_init__(self) -> None:
+        stopping_rule(1, self.patience, self.min_delta)
         checked_seeds([self.seed])
         for name, function in self.functions.items():
             require_function(name, function)

@@ -20,7 +20,7 @@ from n3check.fits.keras.problem import Describing, ModelsProblem, Shipped
 from n3check.fits.keras.watch import Watch
 from n3check.fits.stacked.backend import device_of
 from n3check.probe.plan import Progress, Twin
-from n3check.probe.record import Record
+from n3check.probe.record import Record, Stopper
 from n3check.probe.segment import Segment
 
 
@@ -58,13 +58,12 @@ class PlainFit:
     def record(self, segment: Segment) -> Record:
         assert self._fit.train
         record, began = Record(), time.perf_counter()
-        self._fit.train(self._seed, segment.folder, watch := Watch(segment, record))
+        with (watch := Watch(segment, record)).on_every_fit():
+            self._fit.train(self._seed, segment.folder, watch)
         record.seconds, record.environment = time.perf_counter() - began, self.environment()
-        watch.note_writes(record.epochs)
-        if record.moments and record.moments[-1].kind != "end":  # a loop without `on_train_end`
-            record.add("end", record.epochs - 1, 0, {})
-        if record.moments:
-            record.moments[-1].tensors.update(watch.take_seen())
+        watch.finish()
+        if (patience := self._fit.patience) is not None:
+            record.declared = Stopper("stopper", "val_loss", patience, self._fit.min_delta)
         return record
 
     @cached_property
