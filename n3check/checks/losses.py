@@ -22,18 +22,15 @@ from n3check.probe.trace import Trace
 NAME = "losses"
 MOST_UNCHECKED = 0.05
 
-#: Each assumes that all that a step computes before this kind of quantity has agreed.
+#: Each assumes that all that was compared before this kind of quantity has agreed.
 _ADVICE = {
-    Kind.TRAINING: "The same weights give another loss. Look at the forward pass: the stacked "
-    "layers, this replica's data and masks, and this epoch's multipliers.",
-    Kind.GRADIENT: "The losses agree, but not their gradient. Look at how replicas' losses are "
-    "summed, and at any custom or stopped gradient.",
-    Kind.UPDATE: "Losses and gradient norms agree, but the weights move differently. Look at "
-    "clipping, which must use each replica's own norm of each variable, then at the optimizer.",
+    Kind.TRAINING: "The training loss differs, though the epoch began from the same state.",
+    Kind.GRADIENT: "The losses agree, but not their gradient. Look at what is differentiated.",
+    Kind.UPDATE: "The losses agree, but the weights move differently.",
     Kind.OPTIMIZER: "The update agrees, but not the optimizer's state. Look at the scale of the "
     "clipped gradient, which Adam and its kin hide from the update.",
     Kind.VALIDATION: "Training agrees, but validation does not. It must use the weights after the "
-    "update, this replica's validation mask and the initial multipliers.",
+    "update, and this replica's own data.",
     Kind.PENALTY: "The stopper is given other penalties than the validation loss holds.",
     Kind.SCORE: "The validation loss agrees, but not the score that the threshold tests. Look at "
     "this replica's number of validation points.",

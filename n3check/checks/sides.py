@@ -25,13 +25,16 @@ from n3check.core.fit import (
 )
 from n3check.core.folds import FoldReference, FoldSubject
 from n3check.core.job import Problem
+from n3check.core.passes import Dissected
 from n3check.core.plot_data import PlotData
 from n3check.probe.plan import Plan, Progress
 from n3check.probe.trace import Start, Step, Trace
 from n3check.probe.training import SharedTraining, most_epochs
 
 
-class AnySubject(Subject, Scripted, Recording, Staged, Accumulator, FoldSubject, Protocol):
+class AnySubject(
+    Subject, Scripted, Recording, Staged, Accumulator, FoldSubject, Dissected, Protocol
+):
     """All that may be asked of a subject. `Sides.offers` tells which parts this one has."""
 
 
@@ -76,6 +79,7 @@ class Sides:
             Recording: able.repeats or able.resumes,
             Accumulator: able.accumulates,
             FoldSubject: able.folds,
+            Dissected: able.dissects,
             Staged: self.in_stages,
         }[interface]
 

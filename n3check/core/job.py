@@ -28,6 +28,7 @@ class Abilities(NamedTuple):
     stopping_delta: bool = True  # the subject's stopper has one
     draws: bool = False  # a step draws numbers, and another platform would draw others
     folds: bool = False  # it is one fold of a scan
+    dissects: bool = False  # the subject shows each pass of an update
 
 
 class Problem(Trainable, Protocol):

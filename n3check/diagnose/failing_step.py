@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -62,19 +62,28 @@ class FailingStep:
         kinds = (kind, Kind.GRADIENT) if kind is Kind.TRAINING else (kind,)
         return [quantity for quantity in self.judge.quantities.names if quantity.kind in kinds]
 
+    def values(self, step: Step) -> np.ndarray:
+        """Of a step that may show no gradients."""
+        norms = np.resize(step.gradient_norms, len(self.sides.trace.layout.trainable))
+        return self.judge.values(replace(step, gradient_norms=norms))
+
+    def _gap(self, one: Step, other: Step) -> float:
+        parts = self.judge.quantities
+        gaps = parts.differences(self.values(one), self.values(other))
+        return float(gaps[parts.names.index(self.quantity)])
+
     def is_within(self, ulps: int) -> bool:
         """Whether rounding of this size moves the reference about as far as the subject is off."""
-        step, parts = self.repeated[self.replica], self.judge.quantities
-        reference = self.sides.reference_step(self.replica, self.epoch, step)
-        expected = reference(None)
-        norms = step.gradient_norms if step.gradient_norms.size else expected.gradient_norms
+        step = self.repeated[self.replica]
+        reference = cache(self.sides.reference_step(self.replica, self.epoch, step))
+        noise = max(self._gap(reference(Twin(seed, ulps)), reference(None)) for seed in range(8))
+        return self._gap(step, reference(None)) <= MULTIPLE * noise
 
-        def gap(other: Step) -> float:
-            gaps = parts.differences(self.judge.values(other), self.judge.values(expected))
-            return float(gaps[parts.names.index(self.quantity)])
-
-        noise = max(gap(reference(Twin(seed, ulps))) for seed in range(8))
-        return gap(replace(step, gradient_norms=norms)) <= MULTIPLE * noise
+    def is_moved_by(self, other: Step) -> bool:
+        """Whether another of the subject's steps differs by a good part of its error."""
+        step = self.repeated[self.replica]
+        expected = self.sides.reference_step(self.replica, self.epoch, step)(None)
+        return self._gap(step, other) > self._gap(step, expected) / 4
 
     def vanishes_in(self, states: Mapping[int, np.ndarray], sides: Sides | None = None) -> bool:
         step = (sides or self.sides).subject.step(self.epoch, states)[self.replica]
@@ -85,12 +94,13 @@ class FailingStep:
         return self.vanishes_in({self.replica: self.states[self.replica]})
 
     @cached_property
-    def vanishes_permuted(self) -> bool:
+    def permuted(self) -> Step:
         """The replica comes first, or last if it was first."""
         others = [number for number in self.states if number != self.replica][::-1]
         was_first = next(iter(self.states)) == self.replica
         order = [*others, self.replica] if was_first else [self.replica, *others]
-        return self.vanishes_in({number: self.states[number] for number in order})
+        states = {number: self.states[number] for number in order}
+        return self.sides.subject.step(self.epoch, states)[self.replica]
 
     @cached_property
     def follows_neighbours(self) -> bool:
@@ -114,6 +124,7 @@ class FailingStep:
         ours = self.sides.subject.intermediates(self.replica, self.states | {self.replica: state})
         theirs = reference.intermediates(self.replica, state, None)
         names = [n for n in theirs if n in ours and ours[n].shape == theirs[n].shape]
+        names = [name for name in names if theirs[name].size]
         if not names:
             return None
 

@@ -1,12 +1,18 @@
 """The notes of one diagnosis."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from n3check.core.quantity import Phase
 from n3check.core.result import Divergence, Trait
 
 IMITATED = "when the reference imitates it, the difference vanishes"
+_NAMES_SHOWN = 4
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0)
 
 
 @dataclass

@@ -2,8 +2,11 @@
 
 from n3check.checks import losses
 from n3check.checks.sides import Sides
-from n3check.core.quantity import Kind
+from n3check.core.passes import Dissected
+from n3check.core.quantity import Kind, Phase
 from n3check.core.result import Divergence
+from n3check.diagnose import places, traits
+from n3check.diagnose.advice import advise
 from n3check.diagnose.causes import precision, step_experiments, terms
 from n3check.diagnose.failing_step import FailingStep
 from n3check.diagnose.finding import IMITATED, Finding
@@ -12,65 +15,91 @@ _AFTER_UPDATE = (Kind.VALIDATION, Kind.PENALTY, Kind.SCORE)
 _STAGES = dict.fromkeys((Kind.TRAINING, *_AFTER_UPDATE), "loss term") | {
     Kind.GRADIENT: "gradient", Kind.UPDATE: "update", Kind.OPTIMIZER: "update",
 }  # fmt: skip
+_PHASES: dict[str, Phase] = {"gradient": "backward", "clipping": "clipping"}
 
 
 def diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
-    replica, epoch, quantity = divergence.replica, divergence.epoch, divergence.typed
+    quantity = divergence.typed
     finding.stage = _STAGES.get(quantity.kind, "invariant")
-    if replica is None or epoch is None or epoch not in sides.trace.replicas[replica].steps:
+    if not (failing := _failing_step(sides, divergence, finding)):
         return
-    if sides.problem.training_of(replica).batches > 1:
-        _in_one_batch(sides, finding)
-        return
-    failing = FailingStep(sides, replica, epoch, quantity)
-    if quantity not in failing.judge.quantities.names:
-        if finding.stage != "invariant":
-            finding.experiments.append(
-                "no single step shows it, so an earlier stage may be at fault"
-            )
-        return
-    if terms.running_means(failing, finding):
+    finding.place, finding.phase = divergence.place, divergence.phase
+    if failing.training.batches == 1 and terms.running_means(failing, finding):
         return
     if failing.status() != "different":
-        finding.experiments.append(
-            "the same step, taken anew from its state, does not differ; so look outside it, as at "
-            "a callback that changes the weights or the learning rate"
-        )
+        _outside_step(failing, finding)
         return
+    if failing.training.batches == 1:
+        _test_causes(failing, finding)
+    else:
+        _in_one_batch(sides, finding)
+    _place(failing, finding)
+    if not finding.cause and finding.surveys:
+        traits.survey(failing, finding)
+    advise(finding)
 
-    state = failing.recorded.after if quantity.kind in _AFTER_UPDATE else failing.recorded.before
+
+def _failing_step(sides: Sides, divergence: Divergence, finding: Finding) -> FailingStep | None:
+    replica, epoch = divergence.replica, divergence.epoch
+    if replica is None or epoch is None or epoch not in sides.trace.replicas[replica].steps:
+        return None
+    failing = FailingStep(sides, replica, epoch, divergence.typed)
+    if divergence.typed in failing.judge.quantities.names:
+        return failing
+    if finding.stage != "invariant":
+        finding.experiments.append("no single step shows it, so an earlier stage may be at fault")
+    return None
+
+
+def _test_causes(failing: FailingStep, finding: Finding) -> None:
+    validates = failing.quantity.kind in _AFTER_UPDATE
+    state = failing.recorded.after if validates else failing.recorded.before
     finding.stage, finding.source = failing.first_intermediate(state) or (finding.stage, "")
     tests = (*step_experiments(finding.stage), _other_problems, precision.leak)
-    if not any(test(failing, finding) for test in tests) and finding.surveys:
-        _survey(failing, finding)
+    any(test(failing, finding) for test in tests)
 
 
 def _in_one_batch(sides: Sides, finding: Finding) -> None:
-    """The experiments need a single update, so they are made on the first batch alone."""
+    """The tests of causes need a single update, so they are made on the first batch alone."""
     with sides.vary(sides.problem.in_one_batch()) as simple:
         result = losses.run(simple)
-        if result.divergence:
-            diagnose(simple, result.divergence, finding)
+        if result.divergence and (failing := _failing_step(simple, result.divergence, finding)):
+            finding.stage = _STAGES.get(failing.quantity.kind, "invariant")
+            finding.place, finding.phase = result.divergence.place, result.divergence.phase
+            if failing.status() == "different":
+                _test_causes(failing, finding)
     outcome = {"pass": "nothing differs", "error": "n3check cannot tell"}
     seen = outcome.get(result.status, result.summary)
     finding.experiments.insert(0, f"on the first batch alone: {seen}")
 
 
-def _survey(failing: FailingStep, finding: Finding) -> None:
-    """No cause is confirmed, so say what the difference depends on."""
-    problem, vanishes = failing.sides.problem, {}
-    if len(failing.states) > 1:
-        vanishes["with the replica alone"] = failing.vanishes_alone
-        vanishes["with the replicas permuted"] = failing.vanishes_permuted
-        effect = "changes" if failing.follows_neighbours else "does not change"
-        finding.experiments.append(f"with other weights in its neighbours, the step {effect}")
-    if finding.stage == "update" and (unclipped := problem.unclipped()):
-        vanishes["without clipping"] = failing.vanishes_with(unclipped)
-        finding.stage = "clipping" if vanishes["without clipping"] else "update"
-    if problem.training.dtype != "float64" and (double := problem.in_float64()):
-        vanishes["in float64"] = failing.vanishes_with(double)
-    for condition, gone in vanishes.items():
-        finding.experiments.append(f"{condition}, the difference {'vanishes' if gone else 'stays'}")
+def _place(failing: FailingStep, finding: Finding) -> None:
+    """A subject that cannot be taken apart has shown its stage, and perhaps a layer."""
+    if failing.sides.offers(Dissected) and places.locate(failing, finding):
+        return
+    weights = failing.sides.trace.layout
+    if finding.stage in _PHASES:
+        finding.phase = _PHASES[finding.stage]
+    elif finding.stage not in _STAGES.values():
+        finding.phase, finding.place = "forward", finding.source or finding.stage
+    elif finding.phase == "update" and weights.weight_of(finding.place or "") not in (
+        weights.trainable
+    ):
+        finding.phase = "forward"  # nothing else changes a weight that is not trained
+    if not finding.cause:
+        traits.of_update(failing, finding)
+
+
+def _outside_step(failing: FailingStep, finding: Finding) -> None:
+    finding.experiments.append("the same step, taken anew from its state, does not differ")
+    traits.of_update(failing, finding)
+    if failing.sides.offers(Dissected) and places.blame_callbacks(failing, finding):
+        advise(finding)
+    else:
+        finding.advice = (
+            "The step depends on something besides the weights, the optimizer and the epoch. Look "
+            "at what the earlier epochs change, and at what runs between two updates."
+        )
 
 
 def _other_problems(failing: FailingStep, finding: Finding) -> bool:

@@ -14,15 +14,21 @@ UPDATE = Quantity(Kind.UPDATE, "dense_0/kernel")
 
 
 @pytest.mark.parametrize(
-    ("quantity", "text"),
+    ("quantity", "text", "place", "phase"),
     [
-        (UPDATE, "update dense_0/kernel"),
-        (SCORE.noting("(median)").noting("again"), "score (median) again"),
-        (Quantity(Kind.INPUT, "pseudodata", "after the fit"), "pseudodata after the fit"),
+        (UPDATE, "update dense_0/kernel", "dense_0/kernel", "update"),
+        (SCORE.noting("(median)").noting("again"), "score (median) again", "score", "validation"),
+        (
+            Quantity(Kind.INPUT, "pseudodata", "after the fit"),
+            "pseudodata after the fit",
+            "pseudodata",
+            "data",
+        ),
     ],
 )
-def test_a_typed_divergence_looks_like_one_that_was_given_text(quantity, text):
-    typed, plain = Divergence.of(1, 0, quantity, 1.0, 2.0, ""), Divergence(1, 0, text, 1.0, 2.0, "")
+def test_a_typed_divergence_looks_like_one_that_was_given_text(quantity, text, place, phase):
+    typed = Divergence.of(1, 0, quantity, 1.0, 2.0, "")
+    plain = Divergence(1, 0, text, 1.0, 2.0, "", place=place, phase=phase)
     assert type(typed.quantity) is str
     assert (typed, asdict(typed), repr(typed)) == (plain, asdict(plain), repr(plain))
     assert (typed.typed, plain.typed) == (quantity, Quantity(Kind.OTHER, text))

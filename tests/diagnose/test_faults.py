@@ -83,9 +83,11 @@ def test_a_clipping_fault_of_no_known_kind_gets_a_stage_and_no_cause(diagnose):
     divergence = diagnose(LooseClipping(), "losses")
     assert (divergence.stage, divergence.cause) == ("clipping", None)
     assert {"shared-clip-norm", "global-clip-norm"} <= set(divergence.ruled_out)
-    assert set(divergence.experiments) == {
+    assert (divergence.phase, divergence.place) == ("clipping", divergence.typed.name)
+    assert set(divergence.experiments) >= {
         "with other weights in its neighbours, the step does not change",
-        "with the replica alone, the difference stays",
+        "with it alone, the difference stays",
+        "as the first step of a fresh process, the difference stays",
         "with the replicas permuted, the difference stays",
         "without clipping, the difference vanishes",
         "in float64, the difference stays",

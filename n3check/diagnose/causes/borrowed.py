@@ -21,6 +21,7 @@ MEANINGS = {
 }
 COUPLING = tuple(MEANINGS)
 
+_MOST_TRIED = 12
 _BY_STAGE = {
     "subtraction at x = 1": "first-replica-subtraction",
     "sum rule": "first-replica-sum-rule",
@@ -28,25 +29,30 @@ _BY_STAGE = {
 
 
 def _from_first_replica(failing: FailingStep, finding: Finding) -> bool:
-    """The first replica may be the one that fails, since it gets the others' gradients."""
+    """The first replica may be the one that fails, since it gets the others' gradients.
+
+    Replicas of unlike settings are stacked apart, so any may be the first of another's stack.
+    """
     first, *others = failing.states
-    if not others:
+    suspects = others[:_MOST_TRIED] if failing.replica == first else [failing.replica]
+    wrong = ((number, _first_wrong(failing, number)) for number in suspects)
+    other, place = next(((number, own) for number, own in wrong if own), (first, None))
+    if not place or place[0] not in _BY_STAGE:
         return False
-    other = others[0] if failing.replica == first else failing.replica
-    if not (place := _first_wrong(failing, other)) or place[0] not in _BY_STAGE:
-        return False
-    holds = (
-        failing.vanishes_alone
-        and not _first_wrong(failing, first)
-        and not _first_wrong(failing, other, copied_into=first)
+    earlier = list(failing.states)[: list(failing.states).index(other)][:_MOST_TRIED]
+    lenders = (
+        number
+        for number in earlier
+        if not _first_wrong(failing, number) and not _first_wrong(failing, other, number)
     )
-    if holds:
+    lender = next(lenders, None) if failing.vanishes_alone else None
+    if lender is not None:
         finding.stage, finding.source = place
     return finding.confirms(
         _BY_STAGE[place[0]],
-        holds,
-        f"the forward pass of replica {first} is right; that of replica {other} is wrong from "
-        f"here on, but right once replica {first} has the same weights",
+        lender is not None,
+        f"the forward pass of replica {lender} is right; that of replica {other} is wrong from "
+        f"here on, but right once replica {lender} has the same weights",
     )
 
 

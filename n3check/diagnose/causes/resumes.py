@@ -9,7 +9,7 @@ from n3check.checks.numerics.bits import BitDifference, differing, reordered, ro
 from n3check.checks.resume import Failure, Trial
 from n3check.checks.sides import Sides
 from n3check.core.result import Divergence
-from n3check.diagnose.finding import Finding
+from n3check.diagnose.finding import Finding, listed
 from n3check.probe.record import ORDER, RATE, VALIDATED, Key, Moment, Record
 
 MEANINGS = {
@@ -56,7 +56,6 @@ _REMEDY = (
     "In place of your own saving and loading, give `fit` the one callback "
     "`n3check.Resume(folder, your_callbacks)`."
 )
-_NAMES_SHOWN = 4
 
 
 def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
@@ -119,11 +118,11 @@ def _no_resume(trial: Trial, failure: Failure, finding: Finding, pending: list[F
     pending += control
     finding.phase = "saving"
     evidence = "the fit goes on after a kill just before the write, but not after one in it"
-    left = f"{evidence}, which cuts or removes {_listed(list(ruined))}"
+    left = f"{evidence}, which cuts or removes {listed(ruined)}"
     if not finding.confirms("checkpoint-overwritten-in-place", bool(ruined), left):
         finding.experiments.append(f"{evidence}, though the earlier files are whole")
         finding.advice = (
-            f"The kill left {_listed(list(begun)) or 'a file'} unfinished. Load only a checkpoint "
+            f"The kill left {listed(begun) or 'a file'} unfinished. Load only a checkpoint "
             "that is complete, and give it its name when it is."
         )
 
@@ -148,7 +147,7 @@ def _lost_state(straight: Record, difference: BitDifference, finding: Finding) -
     before = [s for s in states if (s.epoch, s.batch) == (saved.epoch - 1, saved.batch)]
     lags = any(is_as(state, wrong) for state in before)
     fresh = is_as(new, wrong)
-    names, when = _listed([key[1] or stage for key in wrong]), f"loaded for epoch {saved.epoch}"
+    names, when = listed([key[1] or stage for key in wrong]), f"loaded for epoch {saved.epoch}"
     if lags and fresh:
         finding.experiments.append(f"{when}: {names}: as one epoch before, and as in a new fit")
         finding.advice = f"Save {names} after its last change in an epoch, and load it."
@@ -157,7 +156,7 @@ def _lost_state(straight: Record, difference: BitDifference, finding: Finding) -
     ):
         _in_part(finding, f"{when}: {names}", names, lags, fresh)
         kept = [key[1] for key in keys if key not in wrong and not is_as(new, [key])]
-        finding.experiments += [f"restored rightly: {_listed(kept)}"] * bool(kept)
+        finding.experiments += [f"restored rightly: {listed(kept)}"] * bool(kept)
 
 
 def _in_part(finding: Finding, opening: str, names: str, lags: bool, fresh: bool) -> None:
@@ -206,11 +205,6 @@ def _later(straight: Record, resumed: Record, difference: BitDifference, finding
             "something else that the checkpoint lacks, such as an attribute of a callback, a layer "
             "or a loss, or a generator outside the model."
         )
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0)
 
 
 DIAGNOSES = {"resume": _diagnose}

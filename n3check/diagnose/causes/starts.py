@@ -7,6 +7,7 @@ from n3check.checks.sides import Sides
 from n3check.core.quantity import Kind
 from n3check.core.result import Divergence
 from n3check.diagnose.finding import IMITATED, Finding
+from n3check.diagnose.proportion import describe
 from n3check.probe.trace import Start
 
 MEANINGS = {
@@ -71,6 +72,33 @@ def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
             _weights(sides, finding, sides.reference.layout().weight_of(quantity.name))
     elif quantity.kind is Kind.INPUT and sides.problem.abilities.other_replicas:
         _data(sides, finding, divergence.replica, quantity.name)
+    unexplained = quantity.kind in (Kind.INITIAL, Kind.INPUT) and not finding.cause
+    if unexplained and finding.surveys and sides.problem.abilities.other_replicas:
+        _survey(sides, divergence, finding)
+
+
+def _survey(sides: Sides, divergence: Divergence, finding: Finding) -> None:
+    """No cause is confirmed, so say in which stacks the replica starts rightly."""
+    replica, quantity, layout = divergence.replica, divergence.typed, sides.reference.layout()
+    assert replica is not None
+    expected, (other,) = sides.expected_starts([replica])[replica], _others(sides, 1)
+
+    def part(start: Start) -> np.ndarray:
+        return (start.inputs | layout.unpack(start.state))[quantity.name]
+
+    def is_right(*stack: int) -> bool:
+        found = start_divergences(replica, sides.subject.start(stack)[replica], expected, layout)
+        return all(own.typed.name != quantity.name for own in found)
+
+    alone, first, second = is_right(replica), is_right(replica, other), is_right(other, replica)
+    words = (("is wrong", "is right")[own] for own in (alone, first, second))
+    evidence = "alone it {}; as the first of two it {}, and as the second it {}".format(*words)
+    finding.shows("slot", first != second, evidence)
+    finding.shows("neighbours", alone and first == second, "")
+    if replica in sides.replicas and not quantity.condition:
+        describe(finding, str(quantity), part(sides.starts[replica]), part(expected))
+    if not (alone or first or second):
+        finding.advice = f"Even in a stack of one, {quantity.name} is not the replica's own."
 
 
 def _settings(sides: Sides, finding: Finding, replica: int) -> None:

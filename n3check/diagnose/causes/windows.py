@@ -8,7 +8,7 @@ from n3check.checks.sides import Sides
 from n3check.core.accumulation import Habits
 from n3check.core.result import Divergence
 from n3check.diagnose.finding import IMITATED, Finding
-from n3check.diagnose.proportion import constant_factor
+from n3check.diagnose.proportion import describe
 
 MEANINGS = {
     "mean-of-means": (
@@ -55,7 +55,7 @@ def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     rivals = {c: _test(trial, own) for c, own in _SUSPECTS.items() if short or c != _SHORT}
     if not finding.decides(rivals):
         key = f"{divergence.typed.kind} {divergence.typed.name}"
-        constant_factor(finding, key, trial.found[key], trial.whole(Habits(), None)[0][key])
+        describe(finding, key, trial.found[key], trial.whole(Habits(), None)[0][key])
 
 
 def _test(trial: Trial, suspects: list[Habits]) -> tuple[bool, str]:

@@ -1,0 +1,59 @@
+"""What kind of difference a step shows, by experiments that suppose no particular fault."""
+
+from n3check.core.quantity import Kind
+from n3check.diagnose.failing_step import FailingStep
+from n3check.diagnose.finding import Finding
+from n3check.diagnose.proportion import describe
+
+
+def survey(failing: FailingStep, finding: Finding) -> None:
+    if len(failing.states) > 1:
+        _company(failing, finding)
+    problem = failing.sides.problem
+    if finding.phase == "update" and (unclipped := problem.unclipped()):
+        if gone := failing.vanishes_with(unclipped):
+            finding.stage = finding.phase = "clipping"
+        finding.experiments.append(_outcome("without clipping", gone))
+    if problem.training.dtype != "float64" and (double := problem.in_float64()):
+        gone = failing.vanishes_with(double)
+        finding.shows("precision", gone, _outcome("in float64", gone))
+    _lag(failing, finding)
+    with failing.sides.fresh_subject() as fresh:
+        gone = failing.status(fresh.step(failing.epoch, failing.states)[failing.replica]) == "equal"
+    finding.shows("earlier fit", gone, _outcome("as the first step of a fresh process", gone))
+
+
+def _outcome(condition: str, gone: bool) -> str:
+    return f"{condition}, the difference {'vanishes' if gone else 'stays'}"
+
+
+def _company(failing: FailingStep, finding: Finding) -> None:
+    follows, alone = failing.follows_neighbours, failing.vanishes_alone
+    effect = "changes" if follows else "does not change"
+    finding.shows("neighbours", follows, f"with other weights in its neighbours, the step {effect}")
+    moved = failing.permuted
+    gone, changes = failing.status(moved) == "equal", failing.is_moved_by(moved)
+    finding.shows("neighbours", alone and not (gone or changes), _outcome("with it alone", alone))
+    effect = "vanishes" if gone else "changes" if changes else "stays"
+    finding.shows("slot", gone or changes, f"with the replicas permuted, the difference {effect}")
+
+
+def _lag(failing: FailingStep, finding: Finding) -> None:
+    """The reference takes the step from the same state, with the count of another epoch."""
+    for shift, which in ((-1, "before"), (1, "after")):
+        epoch = failing.epoch + shift
+        if epoch >= 0 and failing.status(epoch=epoch, only=failing.kin) == "equal":
+            finding.shows("lag", True, f"the step is the one that is due in the epoch {which}")
+
+
+def of_update(failing: FailingStep, finding: Finding) -> None:
+    """What the numbers of the recorded step show, if a weight or a moment differs."""
+    quantity, parts = failing.quantity, failing.judge.quantities
+    if quantity.kind in (Kind.UPDATE, Kind.OPTIMIZER):
+        expected = failing.sides.reference_step(failing.replica, failing.epoch, failing.recorded)
+        index = parts.names.index(quantity)
+        ours, theirs = (
+            failing.values(step)[slice(*parts.ends[index : index + 2])]
+            for step in (failing.recorded, expected(None))
+        )
+        describe(finding, str(quantity), ours, theirs)
