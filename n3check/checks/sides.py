@@ -181,6 +181,10 @@ class Sides:
         drawn = self.stock.start(replicas)
         return {number: replace(starts[number], state=drawn[number].state) for number in replicas}
 
+    def stack_of(self, replica: int) -> list[int]:
+        """The replicas that the subject stacks with this one."""
+        return [n for n in self.replicas if (n - replica) % self.problem.abilities.period == 0]
+
     def states_before(self, epoch: int) -> dict[int, np.ndarray]:
         """The subject's. A replica whose state at this epoch was not kept has that of its start."""
         return {

@@ -23,7 +23,8 @@ class FailingStep:
         self.training = sides.problem.training_of(replica)
         self.recorded = sides.trace.replicas[replica].steps[epoch]
         self.judge = sides.step_judge(self.recorded)
-        self.states = sides.states_before(epoch)
+        states = sides.states_before(epoch)
+        self.states = {number: states[number] for number in sides.stack_of(replica)}
 
     @cached_property
     def repeated(self) -> dict[int, Step]:

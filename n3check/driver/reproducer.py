@@ -35,7 +35,7 @@ def write_reproducer(
             return False
         return found is not None and _alike(found, divergence)
 
-    cuts = [list(_replicas(case.options.replicas, divergence)), *case.cuts(divergence)]
+    cuts = [list(_replicas(case, divergence)), *case.cuts(divergence)]
     smallest = case.changed({**alone, **shrink(cuts, fails)})
     description = f"Fails the check '{failure.name}'."
     content: dict[str, Any] = smallest.content | {"description": description}
@@ -84,10 +84,13 @@ def _alike(one: Divergence, other: Divergence) -> bool:
     return one.cause == other.cause and bool(one.cause or one.typed.is_like(other.typed))
 
 
-def _replicas(stack: list[int], divergence: Divergence) -> Iterator[Changes]:
-    """The replica alone, then with the first of the others."""
+def _replicas(case: Case, divergence: Divergence) -> Iterator[Changes]:
+    """The replica alone, then with the first of the others, then with the first of its trial."""
+    stack, specs = case.options.replicas, (case.content or {}).get("trial_specs") or {}
     failing = divergence.replica if divergence.replica in stack else stack[0]
     neighbours = [number for number in stack if number != failing]
-    for chosen in ([failing], [failing, *neighbours[:1]])[divergence.cause in COUPLING :]:
+    mates = [n for n in neighbours if (n - failing) % specs.get("number_of_trials", 1) == 0]
+    pairs = [[failing, other] for other in dict.fromkeys(neighbours[:1] + mates[:1])]
+    for chosen in [[failing], *pairs][divergence.cause in COUPLING :]:
         if len(chosen) < len(stack):
             yield {"n3check.replicas": [number for number in stack if number in chosen]}

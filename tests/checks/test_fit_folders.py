@@ -219,7 +219,7 @@ def test_other_tables_leave_a_doubt_and_other_versions_a_note(pair):
 @pytest.mark.parametrize(
     ("file", "old", "new", "named"),
     [
-        ("filter.yml", "drawn", "x\nnorm_threshold: 4", "norm_threshold"),
+        ("filter.yml", "drawn", "x\nnew_key: 4", "new_key"),
         ("md5fk", "00\n", "01\n", "FK"),
     ],
 )

@@ -69,6 +69,13 @@ def test_a_count_from_the_first_replica_of_a_later_block_is_named(diagnose):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["shared-clip-norm", "shared-mask", "first-replica-subtraction"])
+def test_a_fault_within_the_stack_of_one_trial_is_named(diagnose, name):
+    fault, keys = find_fault(name), {"n3check.replicas": "1-4", "trial_specs.override.epochs": 3}
+    assert diagnose(fault, first_check(fault), "nnpdf41.yml", **keys).cause == name
+
+
+@pytest.mark.slow
 def test_on_one_core_a_keras_fit_gets_no_worker_that_was_tuned_for_the_stack(monkeypatch):
     monkeypatch.setattr("n3check.driver.subjects.case.available_cores", lambda: 1)
     with Pool() as pool:

@@ -69,7 +69,12 @@ def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     elif quantity.kind is Kind.INITIAL:
         known = _loader(sides, finding) or _leak(sides, finding, divergence.replica)
         if not known and sides.problem.abilities.other_replicas:
-            _weights(sides, finding, sides.reference.layout().weight_of(quantity.name))
+            _weights(
+                sides,
+                finding,
+                divergence.replica,
+                sides.reference.layout().weight_of(quantity.name),
+            )
     elif quantity.kind is Kind.INPUT and sides.problem.abilities.other_replicas:
         _data(sides, finding, divergence.replica, quantity.name)
     unexplained = quantity.kind in (Kind.INITIAL, Kind.INPUT) and not finding.cause
@@ -81,7 +86,7 @@ def _survey(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     """No cause is confirmed, so say in which stacks the replica starts rightly."""
     replica, quantity, layout = divergence.replica, divergence.typed, sides.reference.layout()
     assert replica is not None
-    expected, (other,) = sides.expected_starts([replica])[replica], _others(sides, 1)
+    expected, (other,) = sides.expected_starts([replica])[replica], _others(sides, 1, replica)
 
     def part(start: Start) -> np.ndarray:
         return (start.inputs | layout.unpack(start.state))[quantity.name]
@@ -152,7 +157,8 @@ def _leak(sides: Sides, finding: Finding, replica: int) -> bool:
 
 
 def _data(sides: Sides, finding: Finding, replica: int, name: str) -> None:
-    stacks = [(*sides.replicas, *_others(sides, 1)), (*_others(sides, 2)[::-1], replica)]
+    others = _others(sides, 2, replica)
+    stacks = [(*sides.stack_of(replica), others[0]), (*others[::-1], replica)]
     expected = sides.expected_starts(list({number for stack in stacks for number in stack}))
     found = [sides.subject.start(stack) for stack in stacks]
 
@@ -178,18 +184,19 @@ def _data(sides: Sides, finding: Finding, replica: int, name: str) -> None:
             return
 
 
-def _others(sides: Sides, count: int) -> list[int]:
-    """Replica numbers that are not in the stack."""
-    return [max(sides.replicas) + 1 + index for index in range(count)]
+def _others(sides: Sides, count: int, like: int) -> list[int]:
+    """Replica numbers that are not in the fit, and would be stacked with `like`."""
+    period, last = sides.problem.abilities.period, max(sides.replicas)
+    return [last + 1 + (like - last - 1) % period + period * index for index in range(count)]
 
 
-def _weights(sides: Sides, finding: Finding, name: str) -> None:
+def _weights(sides: Sides, finding: Finding, replica: int, name: str) -> None:
     where = sides.reference.layout().slices[name]
 
     def drawn(stack: list[int], of: Sides = sides) -> np.ndarray:
         return np.array([start.state[where] for start in of.subject.start(stack).values()])
 
-    a, b, c = _others(sides, 3)
+    a, b, c = _others(sides, 3, replica)
     pair = drawn([a, b])
     with sides.vary(sides.problem) as rebuilt:
         repeats = np.array_equal(drawn([a, b], rebuilt), pair)
@@ -204,7 +211,7 @@ def _weights(sides: Sides, finding: Finding, name: str) -> None:
         return
 
     def narrows(size: int) -> bool:
-        stack = _others(sides, size)
+        stack = _others(sides, size, replica)
         expected = np.array([s.state[where] for s in sides.expected_starts(stack).values()])
         ours, theirs = (float(np.linalg.norm(values)) for values in (drawn(stack), expected))
         return 0.75 * theirs < ours * np.sqrt(size) < 1.33 * theirs
@@ -214,7 +221,7 @@ def _weights(sides: Sides, finding: Finding, name: str) -> None:
 
 
 def _setter(sides: Sides, finding: Finding) -> None:
-    stack, count = _others(sides, 3), sides.reference.layout().weight_count
+    stack, count = _others(sides, 3, sides.replicas[0]), sides.reference.layout().weight_count
     given = np.linspace(-1, 1, count).astype(sides.training.dtype)
 
     def lands_in_first(replica: int) -> bool:

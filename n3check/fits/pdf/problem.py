@@ -112,7 +112,7 @@ class PdfProblem:
 
     @property
     def abilities(self) -> Abilities:
-        return Abilities(resumes=True)
+        return Abilities(resumes=True, period=len(self.card.networks))
 
     @property
     def settings(self) -> dict[str, Any]:
