@@ -21,6 +21,7 @@ from ruamel.yaml import YAML
 
 from n3check.fits.pdf.installation import find_interpreter
 from n3check.formats.runcard.reader import read_content
+from n3check.launch.pool import Pool
 
 SLAC = {"dataset": "SLAC_NC_NOTFIXED_P_EM-F2", "variant": "legacy_dw"}
 NMC = {"dataset": "NMC_NC_NOTFIXED_EM-F2", "variant": "legacy_dw"}
@@ -109,10 +110,10 @@ def record(case: Case, folder: Path) -> None:
             sys.exit(f"{runcard}: n3fit failed; see {log.name}")
 
 
-def compare(case: Case, folder: Path) -> bool:
+def compare(pool: Pool, case: Case, folder: Path) -> bool:
     plain = folder.with_suffix(".plain.yml")
     YAML(typ="safe", pure=True).dump(case.plain, plain)
-    followed, dropped = differences(folder), differences(folder, plain)
+    followed, dropped = differences(pool, folder), differences(pool, folder, plain)
     for label, replicas in (("", followed), (" without its keys", dropped)):
         for number, found in replicas.items():
             print(f"{folder.name}{label}, replica {number}: {figures(found)}", flush=True)
@@ -131,10 +132,11 @@ def main() -> None:
         parser.error(f"no case {unknown.pop()}; choose from: {', '.join(known)}")
     arguments.output.mkdir(parents=True, exist_ok=True)
     right = True
-    for name in arguments.names or known:
-        if not (folder := arguments.output / name).exists():
-            record(known[name], folder)
-        right &= compare(known[name], folder)
+    with Pool() as pool:
+        for name in arguments.names or known:
+            if not (folder := arguments.output / name).exists():
+                record(known[name], folder)
+            right &= compare(pool, known[name], folder)
     sys.exit(0 if right else 1)
 
 

@@ -14,7 +14,6 @@ that it logs, which is a difference of running means and so loses digits after a
 import argparse
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -25,7 +24,7 @@ from n3check.core.fit import Reference
 from n3check.core.job import Job
 from n3check.fits.pdf.problem import PdfProblem
 from n3check.fits.pdf.saved_weights import exponent_order
-from n3check.launch.remote import Worker
+from n3check.launch.pool import Pool
 from n3check.probe.plan import Plan
 from n3check.probe.trace import Losses
 
@@ -37,7 +36,9 @@ def relative(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(np.max(abs(ours - theirs) / np.where(theirs == 0, 1, abs(theirs))))
 
 
-def differences(folder: Path, runcard: Path | None = None) -> dict[int, dict[str, float]]:
+def differences(
+    pool: Pool, folder: Path, runcard: Path | None = None
+) -> dict[int, dict[str, float]]:
     """For each recorded replica. For the masks, the number of points that differ."""
     recorded = {int(file["replica"]): file for file in map(np.load, folder.glob("trace/*.npz"))}
     if not recorded:
@@ -45,11 +46,9 @@ def differences(folder: Path, runcard: Path | None = None) -> dict[int, dict[str
     problem = problem_of(
         str(runcard or folder / "filter.yml"), {"n3check.replicas": sorted(recorded)}
     )
-    job = Job(problem, "sequential", "tensorflow")
     found: dict[int, dict[str, float]] = {}
-    with Worker(job) as worker:
-        for own, numbers in groupby(sorted(recorded), problem.of_replica):  # trial by trial
-            fit = worker.fit(replace(job, problem=own), Reference)
+    for own, numbers in groupby(sorted(recorded), problem.of_replica):  # trial by trial
+        with pool.fit(Job(own, "sequential", "tensorflow"), Reference) as fit:
             found |= {n: _replica_differences(own, fit, n, recorded[n]) for n in numbers}
     return found
 
@@ -130,11 +129,12 @@ def figures(found: dict[str, float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folders", nargs="+", type=Path, metavar="FIT_DIR")
-    agree = True
-    for folder in parser.parse_args().folders:
-        for number, found in differences(folder).items():
-            print(f"{folder.name}, replica {number}: {figures(found)}")
-            agree &= agrees(found)
+    folders, agree = parser.parse_args().folders, True
+    with Pool() as pool:
+        for folder in folders:
+            for number, found in differences(pool, folder).items():
+                print(f"{folder.name}, replica {number}: {figures(found)}")
+                agree &= agrees(found)
     sys.exit(0 if agree else 1)
 
 
