@@ -9,10 +9,11 @@ from n3check.core.errors import BadInput
 
 #: The first upgrade of a list turns format 1 into 2, the next 2 into 3, and so on. Each changes a
 #: copy in place: the top group of an HDF5 file, the JSON of a report, or one line of a history.
-UPGRADES: dict[str, list[Callable[[Any], None]]] = {
+#: None stands for a version that only adds something.
+UPGRADES: dict[str, list[Callable[[Any], None] | None]] = {
     "trace": [],
     # Format 2 may hold a setup, which an earlier release would overlook and so train another fit.
-    "bundle": [lambda file: None],
+    "bundle": [None],
     "baseline": [],
     "checkpoint": [],
     "report": [],
@@ -29,7 +30,7 @@ def upgrades_from(stored: int, kind: str) -> list[Callable[[Any], None]]:
         raise BadInput(
             f"'format' is {stored}, but this n3check reads {kind} format {known}; upgrade n3check"
         )
-    return UPGRADES[kind][stored - 1 :]
+    return [upgrade for upgrade in UPGRADES[kind][stored - 1 :] if upgrade]
 
 
 def upgraded_json(text: bytes, kind: str, path: Path) -> dict[str, Any]:

@@ -60,6 +60,8 @@ def loaded(keys, overrides=None):
             [],
         ),
         ({"use_t0": False}, [], ["unfollowed"]),
+        ({"use_cuts": False}, [], ["unfollowed"]),
+        ({"fakedata": True}, [], ["unfollowed"]),
     ],
 )
 def test_keys_keep_their_sections_and_come_back_in_a_reproducer(keys, paths, kinds):
@@ -144,8 +146,8 @@ def test_the_fit_uses_the_groups_and_both_covariances_of_a_setup(stored, diagona
         ({"closuretest.filterseed": 5}, "closuretest.filterseed: is 5, but was 4 when"),
         ({"closuretest": None}, "closuretest: is absent, but was {"),
         ({"norm_threshold": 4}, "norm_threshold: is 4, but was absent"),
-        ({"dataset_inputs": ENTRIES[:1]}, "dataset_inputs: is "),
-        ({"dataset_inputs": ENTRIES[::-1]}, "dataset_inputs: is "),
+        ({"dataset_inputs": ENTRIES[:1]}, r"dataset_inputs\[1\]: is absent"),
+        ({"dataset_inputs": ENTRIES[::-1]}, r"dataset_inputs\[0\]: is "),
         ({"dataset_inputs.1.weight": 7}, r"dataset_inputs\[1\].weight: is 7"),
         ({"diagonal_basis": True}, "diagonal_basis: is true, but was false"),
         ({"use_t0_sampling": False}, "use_t0_sampling: is false"),

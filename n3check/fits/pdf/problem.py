@@ -15,7 +15,7 @@ from n3check.fits.pdf.replica import Sample, draw_sample, replica_seed
 from n3check.fits.pdf.saved_weights import Weights, saved_weights
 from n3check.fits.pdf.scaling import pooled_nodes, scaled
 from n3check.fits.pdf.trials import with_trials
-from n3check.formats.bundle import Bundle, Observable
+from n3check.formats.bundle import MATRICES, Bundle, Observable
 from n3check.formats.runcard.parameters import GROWTH_PERIOD, Multiplier, Optimizer, Parameters
 from n3check.formats.runcard.reader import LoadedRuncard, blaming
 from n3check.formats.runcard.schema import SEEDS, PenaltySet, Runcard
@@ -43,6 +43,7 @@ class PdfProblem:
     saved: dict[int | None, Weights] = field(default_factory=dict)
     #: Only to imitate a fault: all replicas get this one's dropout masks.
     masks_of: int | None = None
+    setup_digest: str = ""  # of the matrices that validphys prepared, if any
 
     @classmethod
     def of(cls, runcard: LoadedRuncard, bundle: Bundle) -> Self:
@@ -54,6 +55,7 @@ class PdfProblem:
                 build_groups(card, bundle.datasets, bundle.setup),
                 *_penalties(card, card.networks[0], bundle.penalties),
                 saved_weights(card),
+                setup_digest=_setup_digest(bundle),
             )
             if card.scales_x and problem._pooled_nodes().max() <= integration_grid()[0][0]:
                 raise BadInput("parameters.feature_scaling_points: the tables have no x to rank")
@@ -139,16 +141,11 @@ class PdfProblem:
 
     @property
     def data_digest(self) -> str:
-        """Of the tables, the measurements and, if validphys prepared them, the covariances.
-
-        Without those, nothing in it is computed, so any machine agrees.
-        """
+        """Of the tables, measurements and prepared covariances: stored, so any machine agrees."""
         data = [dataset for group in self.groups for dataset in group.datasets]
         arrays = [table.values for own in self.observables.values() for table in own.tables]
         arrays += [array for d in data for array in (d.central, d.stat, d.systematics)]
-        if self.card.data_keys:
-            arrays += [array for g in self.groups for array in (g.whitening, g.sampling)]
-        return _digest(arrays)
+        return _digest(arrays) + self.setup_digest
 
     @property
     def term_names(self) -> tuple[str, ...]:
@@ -246,6 +243,13 @@ def _digest(arrays: Iterable[np.ndarray]) -> str:
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
+
+
+def _setup_digest(bundle: Bundle) -> str:
+    if not bundle.setup:
+        return ""
+    matrices = (getattr(group, key) for group in bundle.setup.groups for key in MATRICES)
+    return _digest(own for own in matrices if own is not None)
 
 
 def _training_on_lone_points(group: Group) -> Group:

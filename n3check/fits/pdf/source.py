@@ -170,6 +170,10 @@ def _differences(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[tuple
         if isinstance(ours.get(key), dict) and isinstance(theirs.get(key), dict):
             for inner, *values in _differences(ours[key], theirs[key]):
                 yield f"{key}.{inner}", values[0], values[1]
+        elif isinstance(ours.get(key), list) and isinstance(theirs.get(key), list):
+            yield from _differences(
+                *({f"{key}[{i}]": v for i, v in enumerate(own[key])} for own in (ours, theirs))
+            )
         elif ours.get(key, ...) != theirs.get(key, ...):  # a null is not the same as no key
             yield key, _shown(ours, key), _shown(theirs, key)
 

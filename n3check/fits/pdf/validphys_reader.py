@@ -56,11 +56,11 @@ class Installation:
         self.watched = watched
         self.api = API([], CoreConfig, Environment, net=False)
         self.loader = self.api.loadedenv.loader
-        self.theory = self._find_theory(origin["theoryid"])
+        self.theory = self._find_theory("theory.theoryid", origin["theoryid"])
         self.pdf = self._find_pdf("datacuts.t0pdfset", origin["t0pdfset"])
         self.origin = origin
 
-    def _find_theory(self, number: int) -> Any:
+    def _find_theory(self, key: str, number: int) -> Any:
         from nnpdf_data.theorydbutils import TheoryNotFoundInDatabase
         from validphys.loader import TheoryNotFound
 
@@ -70,12 +70,12 @@ class Installation:
         except TheoryNotFound:
             folder = self.loader.nnprofile["theories_path"]
             raise Refusal(
-                "theory.theoryid",
+                key,
                 f"theory {number} is not in {folder}; fetch it with `vp-get theoryID {number}`",
             ) from None
         except TheoryNotFoundInDatabase:
             raise Refusal(
-                "theory.theoryid", f"nnpdf has no card for theory {number}; choose another theory"
+                key, f"nnpdf has no card for theory {number}; choose another theory"
             ) from None
         # This folder marks a theory in the old table format.
         self.watched.add(theory.path / "compound")
@@ -103,6 +103,9 @@ class Installation:
         class Watching(Loader):
             def check_pdf(self, name: str) -> Any:
                 return installation._find_pdf(key, name)
+
+            def check_theoryID(self, number: int) -> Any:
+                return installation._find_theory(key, number)
 
             def check_dataset(self, *arguments: Any, **options: Any) -> Any:
                 spec = super().check_dataset(*arguments, **options)

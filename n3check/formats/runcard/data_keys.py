@@ -75,7 +75,8 @@ def keys_for_validphys(content: dict[str, Any], unknown: Iterable[str]) -> dict[
     """
     if not (keys := keys_in_effect(content)):
         return {}
-    if "custom_group" in keys.values():
+    sections = (own for own in keys.values() if isinstance(own, dict))
+    if any("custom_group" in own.values() for own in (keys, *sections)):
         keys |= {
             f"dataset_inputs[{index}].custom_group": entry["custom_group"]
             for index, entry in _datasets(content)

@@ -23,9 +23,9 @@ IGNORED = {
     "parallel_models", "custom_group", "meta", "lhagrid", "pos", "mutsize", "mutprob", *HYPEROPT,
 }  # fmt: skip
 
-#: vp-setupfit 4.1.5 fails unless these have these values, so there is no fit to follow. Runcards
-#: with them have always been accepted, so they make the verdict `untested` and are not refused.
-UNFOLLOWED = {"use_t0": True}
+#: Unless these have these values, n3fit trains another fit, or vp-setupfit fails. Runcards with
+#: them have always been accepted, so they make the verdict `untested` and are not refused.
+UNFOLLOWED = {"use_t0": True, "fakedata": False}
 
 #: Keys that look as if they change the training, but that n3fit 4.1.5 drops.
 DROPPED = {"regularizer", "regularizer_args", "momentum", "nesterov", "threshold_positivity"}
@@ -170,6 +170,8 @@ def _other_key(key: str, value: Any, section: type[Section], path: str) -> Kind 
         return "hyperopt"
     if key in IGNORED:
         return None
+    if key == "use_cuts" and value is False:  # as `UNFOLLOWED`, but its other values are followed
+        return "unfollowed"
     if key in DATA_KEYS:
         if section is schema.Runcard or (section in SCOPES.values() and key not in SECTIONS):
             return None
