@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import takewhile
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from n3check.core.passes import OUTPUT, Dissected, Passes
 from n3check.core.quantity import Kind, Phase, Quantity
 from n3check.diagnose.failing_step import FailingStep
 from n3check.diagnose.finding import Finding, listed
-from n3check.diagnose.proportion import describe, factor_between
+from n3check.diagnose.proportion import FEWEST, describe, factor_between
 from n3check.probe.plan import Twin
 
+_DIRECTIONS = 2
 _SINGLE = 1e-6  # a setting may have passed through single precision
 
 
@@ -25,6 +27,10 @@ class _Update:
         self.ours, self._alone, self._weights = ours, cache(alone), weights
         self.theirs = self._alone(None)
         self.differs = cache(self._differs)
+
+    def _twin(self, twin: Twin) -> Passes:
+        """A few stand for all, since an uncompiled update is slow and no verdict rests on it."""
+        return self._alone(Twin(twin.seed % _DIRECTIONS, twin.ulps) if twin.ulps else None)
 
     def names(self, phase: str) -> list[str]:
         return [name for own, name in self.theirs if own == phase and (own, name) in self.ours]
@@ -45,7 +51,7 @@ class _Update:
         ulps = 2 * np.finfo(dtype).eps * np.linalg.norm(self._weights[name]) if changed else 0.0
         parts = Quantities.of([(Quantity(Kind.OTHER, name), self.theirs[key].size, phase)])
         judgement = Judge(parts, dtype.name)(
-            flat(self.ours), flat(self.theirs), lambda twin: flat(self._alone(twin)), float(ulps)
+            flat(self.ours), flat(self.theirs), lambda twin: flat(self._twin(twin)), float(ulps)
         )
         return bool(judgement.failure)
 
@@ -58,7 +64,7 @@ class _Update:
             not np.allclose(own[raw], own[clipped], 1e-4, 0) for own in (self.ours, self.theirs)
         ]
         sizes = [np.linalg.norm(own[raw]) for own in (self.ours, self.theirs)]
-        along = self.ours[raw].size < 3 or factor_between(self.ours[raw], self.theirs[raw])
+        along = self.ours[raw].size < FEWEST or factor_between(self.ours[raw], self.theirs[raw])
         return acts == [False, True] and bool(along) and sizes[0] < sizes[1]
 
 
@@ -93,7 +99,8 @@ def _first(update: _Update) -> tuple[Phase, str, str] | None:
         return None
     clipped = update.wrong("clipping")
     seen = update.names("clipping")
-    if gradients := [n for n in update.wrong("backward") if n in clipped or n not in seen]:
+    gradients = update.wrong("backward")
+    if any(name in clipped or name not in seen for name in gradients):
         if update.wrong("loss"):
             everywhere = gradients[0] == update.names("backward")[0]
             return "loss", "loss" if everywhere else gradients[0], "backward"
@@ -115,23 +122,23 @@ def _note(
     name = "loss" if place == "loss" else place
     key = ("loss", name) if place == "loss" else (shown, name)
     what = _TENSORS[key[0]].format(name) if name != OUTPUT else OUTPUT
-    earlier = list(update.theirs)[: list(update.theirs).index(key)]
-    agreed = [own for own in earlier if own in update.ours and not update.differs(*own)]
-    passes = (
-        f"{_AGREED[own]} {listed([n for p, n in agreed if p == own and n != OUTPUT][::-1])}"
-        for own in dict.fromkeys(p for p, n in agreed if p in _AGREED and n != OUTPUT)
-    )
-    whole = [OUTPUT] * (("forward", OUTPUT) in agreed) + ["loss"] * (("loss", "loss") in agreed)
-    before = "; the ".join([*whole, *passes])
+    right = [
+        text
+        for own, text in list(_PASSES.items())[: list(_PASSES).index(key[0])]
+        if update.names(own) and not update.wrong(own)
+    ]
+    earlier = list(takewhile(name.__ne__, update.names(key[0])))
+    right += [f"that of {own}" for own in earlier[-1:] if not update.differs(key[0], own)]
     when = "" if batch is None else f"in batch {batch}, "
     finding.experiments.append(
         f"{when}the first tensor to differ is the {what}"
-        + f". These agree before it: the {before}" * bool(before)
+        + f"; these agree: {', '.join(right)}" * bool(right)
     )
-    if place == "loss":  # one number is in proportion to any other
-        key = "backward", update.wrong("backward")[0]
-        what = _TENSORS["backward"].format(key[1])
-    describe(finding, what, update.ours[key], update.theirs[key])
+    # One number is in proportion to any other, so a pattern is read from the first larger tensor.
+    larger = (own for own in update.wrong(shown) if update.theirs[shown, own].size >= FEWEST)
+    if own := next(larger, None):
+        text = own if own == OUTPUT else _TENSORS[shown].format(own)
+        describe(finding, text, update.ours[shown, own], update.theirs[shown, own])
     if phase in ("clipping", "optimizer"):
         for setting in update.names("setting"):
             ours, theirs = (float(own["setting", setting]) for own in (update.ours, update.theirs))
@@ -147,11 +154,13 @@ _TENSORS = {
     "optimizer": "optimizer's change to {}",
     "moved": "final change to {}",
 }
-_AGREED = {
-    "forward": "results of",
-    "backward": "gradients of",
-    "clipping": "clipped gradients of",
-    "optimizer": "optimizer's changes to",
+_PASSES = {
+    "forward": "the forward pass",
+    "loss": "the loss",
+    "backward": "the gradients",
+    "clipping": "the clipped gradients",
+    "optimizer": "the optimizer's changes",
+    "moved": "the final changes",
 }
 
 

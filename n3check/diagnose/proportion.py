@@ -7,14 +7,14 @@ from n3check.diagnose.finding import Finding
 #: A factor must explain all but this share of the difference.
 _REST = 0.01
 #: Fewer numbers could be in proportion by chance.
-_FEWEST = 3
+FEWEST = 3
 #: Half precision, and anything coarser, leaves these bits of a float32 empty.
 _LOW_BITS = 0x1FFF
 
 
 def factor_between(ours: np.ndarray, theirs: np.ndarray) -> float | None:
     ours, theirs = (np.ravel(array).astype(float) for array in (ours, theirs))
-    if np.count_nonzero(theirs) < _FEWEST or not np.isfinite([ours, theirs]).all():
+    if np.count_nonzero(theirs) < FEWEST or not np.isfinite([ours, theirs]).all():
         return None
     if np.ptp(abs(theirs)) < _REST * abs(theirs).max() and np.ptp(np.sign(theirs)) == 0:
         return None  # all are one number
@@ -41,4 +41,4 @@ def _near(array: np.ndarray) -> float:
 
 def _is_coarse(array: np.ndarray) -> bool:
     bits = np.ravel(array).astype(np.float32).view(np.uint32)
-    return len(np.unique(bits)) >= _FEWEST and not (bits & _LOW_BITS).any()
+    return len(np.unique(bits)) >= FEWEST and not (bits & _LOW_BITS).any()

@@ -37,7 +37,9 @@ class Describer:
             trains, builds = bool(own.train), bool(own.build)
             able = Abilities(stacks=False, repeats=trains, resumes=trains, accumulates=builds)
             return replace(problem, abilities=able, zero_seed=not own.seed), 1
-        return describe_models(problem)
+        problem, seeds = describe_models(problem)
+        able = problem.abilities._replace(dissects=own.stacked is not None)
+        return replace(problem, abilities=able), seeds
 
 
 @implements(Recording)

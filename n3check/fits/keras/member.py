@@ -238,7 +238,7 @@ def outputs_by_name(model: keras.Model, x: Any, **options: Any) -> dict[str, np.
 
         return record
 
-    calls = [(layer, vars(layer).get("call")) for layer in unique(_layers_of(model))]
+    calls = [(layer, vars(layer).get("call")) for layer in unique(layers_of(model))]
     try:
         for layer, _ in calls:
             vars(layer)["call"] = recording(layer, layer.call)
@@ -248,16 +248,16 @@ def outputs_by_name(model: keras.Model, x: Any, **options: Any) -> dict[str, np.
             vars(layer).pop("call", None)
             vars(layer).update({"call": own} if own else {})
     found |= {f"prediction: output {n}" if n else "prediction": o for n, o in enumerate(outputs)}
-    arrays = {name: np.array(own) for name, own in found.items() if _is_concrete(own)}
+    arrays = {name: np.array(own) for name, own in found.items() if is_concrete(own)}
     return {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
 
 
-def _layers_of(model: keras.Model) -> list[Any]:
-    nested = (_layers_of(own) if isinstance(own, keras.Model) else [own] for own in model.layers)
+def layers_of(model: keras.Model) -> list[Any]:
+    nested = (layers_of(own) if isinstance(own, keras.Model) else [own] for own in model.layers)
     return [layer for layers in nested for layer in layers]
 
 
-def _is_concrete(tensor: Any) -> bool:
+def is_concrete(tensor: Any) -> bool:
     """A layer may be called inside a loop that the backend traces."""
     return ops.is_tensor(tensor) and not re.search("Tracer|Symbolic", type(tensor).__name__)
 

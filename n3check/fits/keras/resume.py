@@ -13,6 +13,7 @@ import keras
 import numpy as np
 
 from n3check.core.errors import BadInput
+from n3check.fits.keras.member import optimizers_of
 from n3check.fits.keras.saved_state import SavedState
 
 #: By folder, the fits that this process has finished. Each call of `fit` has a file of its own.
@@ -103,7 +104,7 @@ class Resume(keras.callbacks.CallbackList):
 
     def _variables(self) -> list[Any]:
         """Unlike `model.weights`, these include the state of the layers' generators."""
-        optimizers = optimizers_of(self.model).values()
+        optimizers = optimizers_of(self.model)
         return [*self.model.variables, *(v for own in optimizers for v in own.variables)]
 
     def _save(self) -> None:
@@ -170,12 +171,6 @@ class _Skipping:
         if not list(islice(arguments[-1], self._batches)):
             raise StopIteration
         return (self._logs, arguments[0]) if self._on_jax else self._logs
-
-
-def optimizers_of(model: keras.Model) -> dict[str, Any]:
-    """By attribute. A model with its own `train_step` may have several."""
-    kind = keras.optimizers.Optimizer
-    return {name: own for name, own in sorted(vars(model).items()) if isinstance(own, kind)}
 
 
 def _data_of(callback: Any, saved: SavedState) -> dict[str, tuple[Any, Any]]:

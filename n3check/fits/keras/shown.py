@@ -7,8 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from n3check.fits.keras.member import named_weights
-from n3check.fits.keras.resume import optimizers_of
+from n3check.fits.keras.member import named_weights, optimizers_of
 from n3check.fits.model import moments_of, unnumbered
 from n3check.probe.record import Key, Stopper
 from n3check.probe.trace import digest
@@ -26,8 +25,8 @@ def state_of(model: keras.Model) -> dict[Key, Any]:
     for weight, moments in zip(trained, moments_of(trained, model.optimizer), strict=True):
         names |= {id(moment): f"{names[id(weight)]} {kind}" for kind, moment in moments.items()}
     tensors = {("weights", name): weight.numpy() for name, weight in weights.items()}
-    for attribute, optimizer in optimizers_of(model).items():
-        owner = "" if optimizer is model.optimizer else f" of {attribute}"
+    for number, optimizer in enumerate(optimizers_of(model)):
+        owner = f" of optimizer {number}" if number else ""
         for index, variable in enumerate(optimizer.variables):
             known = variable.name in ("iteration", "learning_rate")
             name = names.get(id(variable), variable.name if known else f"variable {index}")

@@ -198,7 +198,7 @@ class SingleKerasModel:
                 self._watching_gradients(scales if scaled else None) as norms,
                 self._rounding(one if rounds else None),
             ):
-                logs = _take_step(self.model, training, data)
+                logs = take_step(self.model, training, data)
             zero = ops.zeros((), self._dtype)
             if not training:
                 return state, _copies(self._counters), _copies(metrics), logs, zero
@@ -229,7 +229,7 @@ class SingleKerasModel:
                     norms[id(weight)] = ops.sqrt(ops.sum(ops.square(whole)))
             return stock(grads, trainable_variables)
 
-        with _replacing(optimizers_of(self.model), "apply", apply):
+        with replacing(optimizers_of(self.model), "apply", apply):
             yield norms
 
     def _rounding(self, one: Tensor) -> Any:
@@ -241,10 +241,10 @@ class SingleKerasModel:
             moved = keras.tree.map_structure(lambda output: output * one[0], y_pred)
             return stock(x, y, moved, *rest, **named)
 
-        return _replacing([] if one is None else [self.model], "compute_loss", compute_loss)
+        return replacing([] if one is None else [self.model], "compute_loss", compute_loss)
 
 
-def _take_step(model: keras.Model, training: bool, data: Any) -> Logs:
+def take_step(model: keras.Model, training: bool, data: Any) -> Logs:
     step = model.train_step if training else model.test_step
     if not ON_JAX:
         return step(data)
@@ -261,7 +261,7 @@ def _copies(variables: Iterable[Any]) -> list[Tensor]:
 
 
 @contextmanager
-def _replacing(owners: list[Any], name: str, method: Callable[..., Any]) -> Iterator[None]:
+def replacing(owners: list[Any], name: str, method: Callable[..., Any]) -> Iterator[None]:
     """`method` gets the one that it replaces as its first argument."""
     before = [vars(owner).get(name) for owner in owners]
     for owner in owners:

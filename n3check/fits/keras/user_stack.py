@@ -109,7 +109,7 @@ class UserStack(KerasStack):
 
     def train(self, watcher: Watcher) -> Ending:
         make, rule = self._problem.described.callbacks, self._problem.training.rule
-        recorder = _Recorder(self, watcher)
+        recorder = Recorder(self, watcher)
         plant_nan(self, watcher.plan, 0)
         self._fit(range(rule.epochs), [recorder, *callbacks_for(make, self._seeds[0])])
         returned = self.state()[:, : self.layout.weight_count]
@@ -121,14 +121,18 @@ class UserStack(KerasStack):
         return self.ending(outcomes)
 
     def step(self, epoch: int) -> Epoch:
-        counters = counters_of(self.model.optimizer, self.model.trainable_weights)
-        values = self._spare.counters_at(epoch * len(self._training))
+        self._count(self.model, epoch, 0)
+        recorder = Recorder(self, None)
+        self._fit(range(epoch, epoch + 1), [recorder])
+        return recorder.latest
+
+    def _count(self, model: keras.Model, epoch: int, batch: int) -> None:
+        """Give its optimizer the counters that are due before this update."""
+        counters = counters_of(model.optimizer, model.trainable_weights)
+        values = self._spare.counters_at(epoch * len(self._training) + batch)
         for variable, value in zip(counters, values, strict=True):
             if variable.name != "learning_rate":  # which is the user's to get wrong
                 variable.assign(value)
-        recorder = _Recorder(self, None)
-        self._fit(range(epoch, epoch + 1), [recorder])
-        return recorder.latest
 
     @cached_property
     def _spare(self) -> SpareOptimizer:
@@ -185,7 +189,7 @@ class UserStack(KerasStack):
         callbacks.on_train_end()
 
 
-class _Recorder(keras.callbacks.Callback):
+class Recorder(keras.callbacks.Callback):
     """It comes before the user's callbacks. On JAX, reading `model` brings its variables back."""
 
     latest: Epoch
