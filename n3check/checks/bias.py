@@ -51,11 +51,16 @@ def _biases(
         return sides.reference_step(replica, epoch, taken)(twin)
 
     def twin_bias(twin: Twin) -> np.ndarray:
-        """The size of each quantity's median error, on steps spread over the fit."""
+        """The size of each quantity's median error, on steps spread over the fit.
+
+        A quantity that is itself rounding noise has a size of its own in each implementation.
+        """
         sides.progress("measuring the bias of rounding", 0, 0)
         spread = range(0, len(rows), len(rows) // _TWIN_STEPS + 1)
         errors = [judge.signed_errors(step(index, twin), step(index, None))[0] for index in spread]
-        return abs(np.ma.median(np.ma.masked_invalid(errors), axis=0)).filled(np.inf)
+        known = np.ma.masked_invalid(errors)
+        bias, scatter = (np.ma.median(own, axis=0).filled(np.inf) for own in (known, abs(known)))
+        return np.where(_MULTIPLE * scatter < 1, abs(bias), np.inf)
 
     errors = np.array([row.errors for row in rows]).T
     allowed = np.array([row.optimizers for row in rows]).T + least

@@ -12,7 +12,7 @@ from n3check.formats.runcard.parameters import ACTIVATIONS
 
 EVALUATE = """
 import json, keras, numpy as np
-from n3check.fits.pdf.keras_parts import activation
+from n3check.fits.pdf.keras_parts import activation, expm1
 from n3check.formats.runcard.parameters import ACTIVATIONS
 from n3check.fits.stacked.backend import gradients
 
@@ -23,6 +23,8 @@ for name in ACTIVATIONS:
         return keras.ops.sum(values), values
     (slopes,), values = gradients(objective, [y])
     rows[name] = np.array([values, slopes]).tolist()
+tail = keras.Variable(np.array([-40.0, -20.0, -1e-9]), dtype="float64")
+rows["tail"] = np.array(gradients(lambda: (keras.ops.sum(expm1(tail)), ()), [tail])[0][0]).tolist()
 print(json.dumps(rows))
 """
 
@@ -37,3 +39,8 @@ def evaluate(backend):
 def test_no_activation_passes_through_single_precision():
     ours, theirs = evaluate("tensorflow"), evaluate("jax")
     assert not [n for n in ACTIVATIONS if not np.allclose(ours[n], theirs[n], 1e-13, 1e-15)]
+
+
+@pytest.mark.slow
+def test_the_tail_of_the_positivity_penalty_keeps_the_digits_of_its_slope_on_jax():
+    np.testing.assert_allclose(evaluate("jax")["tail"], np.exp([-40, -20, -1e-9]), rtol=1e-14)

@@ -23,6 +23,12 @@ def activation(name: str) -> Any:
     return _OWN_ACTIVATIONS.get(name, name)
 
 
+def expm1(y: Tensor) -> Tensor:
+    """JAX derives its own as expm1(y) + 1, which has no digits left far below zero."""
+    slope = ops.exp(y)
+    return ops.stop_gradient(ops.expm1(y)) + (slope - ops.stop_gradient(slope))
+
+
 def kernel_initializer(name: str, seed: int | None = None) -> Any:
     if name == "random_uniform":
         return keras.initializers.RandomUniform(-0.5, 0.5, seed=seed)

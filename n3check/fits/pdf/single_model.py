@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from n3check.fits.model import Data, Tensor, Validation
-from n3check.fits.pdf.keras_parts import activation, bounded, kernel_initializer
+from n3check.fits.pdf.keras_parts import activation, bounded, expm1, kernel_initializer
 from n3check.fits.pdf.problem import PdfProblem, integration_grid
 from n3check.fits.pdf.single_dropout import kept
 from n3check.formats.bundle import FLAVOURS, INDEPENDENT, Table
@@ -256,7 +256,7 @@ class SinglePdfModel:
         penalties: list[Tensor] = []
         for penalty in self.problem.positivity:
             y = -lambdas[len(penalties)] * predictions[f"positivity {penalty.name}"]
-            penalties.append(ops.sum(ops.where(y > 0, y, 1e-7 * ops.expm1(ops.minimum(y, 0)))))
+            penalties.append(ops.sum(ops.where(y > 0, y, 1e-7 * expm1(ops.minimum(y, 0)))))
         for penalty in self.problem.integrability:
             y = lambdas[len(penalties)] * predictions[f"integrability {penalty.name}"]
             penalties.append(ops.sum(ops.square(y)))

@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from n3check.fits.model import Data, Tensor, Validation
+from n3check.fits.pdf.keras_parts import expm1
 from n3check.fits.pdf.problem import PdfProblem
 from n3check.fits.pdf.replica import Sample
 from n3check.fits.pdf.stacked_pdf import StackedPdf, independent
@@ -156,7 +157,7 @@ class StackedPdfModel:
         scaled = points * ops.take(lambdas, self._sets, axis=1)
         positive = int(np.sum(self._sets < self.penalty_count))  # these points come first
         signed, integrals = pieces(scaled, [positive, len(self._sets) - positive])
-        barriers = ops.relu(-signed) + 1e-7 * ops.expm1(-ops.maximum(signed, 0))
+        barriers = ops.relu(-signed) + 1e-7 * expm1(-ops.maximum(signed, 0))
         values = ops.concatenate([barriers, ops.square(integrals)], axis=1)
         return ops.matmul(values, data["members"])
 
