@@ -111,6 +111,25 @@ def test_any_member_trains_as_under_model_fit_with_its_own_rows_and_callbacks(ca
     assert len({history["stop_epoch"] for history in histories}) > 1
 
 
+def test_a_dataset_trains_each_member_as_under_model_fit():
+    import tensorflow as tf
+
+    def build():
+        return compiled(
+            layers.Dense(3, "softmax"), optimizer="sgd", loss="sparse_categorical_crossentropy"
+        )
+
+    options = {"epochs": 2, "class_weight": {0: 3.0}, "shuffle": False, "verbose": 0}
+    dataset = tf.data.Dataset.from_tensor_slices((X, CLASSES)).batch(32)
+    history = Ensemble(build, SEEDS).fit(dataset, **options)[-1]
+    keras.utils.set_random_seed(SEEDS[-1])
+    np.testing.assert_allclose(
+        history["loss"], build().fit(dataset, **options).history["loss"], 1e-5
+    )
+    with pytest.raises(BadInput, match="never ends"):
+        Ensemble(build, SEEDS).fit(dataset.repeat(), **options)
+
+
 def test_a_later_fit_starts_from_the_weights_of_one_that_ran_in_another_way():
     ensemble, options = Ensemble(regressor, SEEDS), {"epochs": 1, "verbose": 0}
     losses, ways = [], []

@@ -150,7 +150,7 @@ class Data:
     def recorded(self) -> dict[str, Recorded]:
         """One pass over each argument that is a dataset."""
         given = {name: getattr(self, name) for name in ("x", "validation_data")}
-        return {n: Recorded(_elements(n, own)) for n, own in given.items() if _is_stream(n, own)}
+        return {n: Recorded(_elements(n, own)) for n, own in given.items() if is_stream(n, own)}
 
     def tables(self, dtype: str) -> Callable[[int], Table]:
         """Returns what gives a seed's table. Tables share the arrays that follow no seed."""
@@ -175,7 +175,7 @@ class _Reader:
     def table(self, data: Data) -> Table:
         size = data.validation_batch_size or data.batch_size
         validation: Source | None = None
-        if _is_stream("validation_data", held_out := data.validation_data):
+        if is_stream("validation_data", held_out := data.validation_data):
             if data.validation_rows is not None:
                 raise BadInput("validation_rows: does not apply to a dataset")
             validation = self._stream("validation_data", held_out, None)
@@ -184,7 +184,7 @@ class _Reader:
                 raise BadInput("validation_data: must be a pair (x, y), a triple or a dataset")
             arrays = self._batch("validation_data: ", *held_out)
             validation = Arrays(arrays, _rows("validation_rows", data, arrays), size)
-        if _is_stream("x", data.x):
+        if is_stream("x", data.x):
             for name in ("y", "sample_weight", "rows", *["validation_rows"] * (not validation)):
                 if getattr(data, name) is not None:
                     raise BadInput(f"{name}: does not apply when x is a dataset")
@@ -319,7 +319,7 @@ def _require_same_form(held_out: Batch, training: Batch) -> None:
             raise BadInput(f"validation_data: {name} has shape {found}, against {wanted}")
 
 
-def _is_stream(name: str, given: Any) -> bool:
+def is_stream(name: str, given: Any) -> bool:
     if isinstance(given, Iterator) or type(given).__name__ == "DataLoader":
         raise BadInput(
             f"{name}: a {type(given).__name__} is not supported; give arrays, a tf.data.Dataset "

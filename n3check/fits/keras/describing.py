@@ -4,9 +4,11 @@ import pickle
 from dataclasses import replace
 
 import keras
+import numpy as np
 
 from n3check.core.errors import BadInput
 from n3check.core.job import Abilities
+from n3check.fits.keras.data import Data, is_stream, leaves
 from n3check.fits.keras.member import generators_of, member_for, prepare
 from n3check.fits.keras.problem import ModelsProblem
 from n3check.fits.keras.rates import LearningRates, rule_of
@@ -21,6 +23,8 @@ def describe_models(problem: ModelsProblem) -> tuple[ModelsProblem, int]:
     """The problem with its real settings, and its number of seeds."""
     own, seeds = problem.described, tuple(problem.described.seeds)
     tables = [problem.table(seed, keras.config.floatx()) for seed in seeds]
+    if own.data.by_seed:
+        _require_repeatable(own.data, seeds[0])
     member, rule = member_for(own.build, seeds[0], tables[0].sample()), rule_of(own, seeds[0])
     for seed in seeds[1:]:
         if rule_of(own, seed) != rule:
@@ -42,3 +46,15 @@ def describe_models(problem: ModelsProblem) -> tuple[ModelsProblem, int]:
         zero_seed=0 in seeds,
         batches=pickle.dumps(recorded) if recorded else b"",
     ), len(seeds)
+
+
+def _require_repeatable(data: Data, seed: int) -> None:
+    """Each worker calls the functions that give a seed's data."""
+    for name in data.by_seed:
+        first, second = (getattr(data, name)(seed) for _ in range(2))
+        if is_stream(name, first):
+            raise BadInput(
+                f"{name}: a dataset that follows the seed cannot be checked; give arrays"
+            )
+        if not all(map(np.array_equal, leaves(first), leaves(second))):
+            raise BadInput(f"{name}: two calls with the seed {seed} differ; draw from that seed")

@@ -111,13 +111,16 @@ class EpochLoop:
             return
         self.way.lend(self._latest, optimizers=True)
         active, stops = self.active, np.array(self._stopper.stop_epoch.numpy())
+        failed = self._stopper.failed.numpy()
         for slot in np.flatnonzero(self._latest).tolist():
             own, logs = self._callbacks[slot], self.logs[slot][-1]
             if self.way.validates:
                 own.on_test_begin()
                 own.on_test_end({n[4:]: v for n, v in logs.items() if n.startswith("val_")})
             for callback in own.callbacks:  # the list would give them a copy of the logs
-                callback.on_epoch_end(epoch, logs)
+                # Weights that are not finite can give a finite loss, and must not become the best.
+                if not (failed[slot] and isinstance(callback, keras.callbacks.EarlyStopping)):
+                    callback.on_epoch_end(epoch, logs)
             if self._members[slot].model.stop_training:
                 active[slot], stops[slot] = False, epoch
             elif active[slot]:

@@ -100,14 +100,14 @@ class EnsembleStack(KerasStack):
         if own.patience is None:  # any `EarlyStopping` does the stopping itself
             rule = stopping_rule(rule.epochs, None, 0)
         way = fastest_way(stacking_of(members), members, self._tables, rule, self._calls_back)
-        self.method, self._loop = way.method, EpochLoop(way, members, rule)
+        self._loop = EpochLoop(way, members, rule)
         self._held = _InDenseLayers(way) if isinstance(way, DenseLoop) else _InGroups(way)
         self.layout, self.reset = self._held.layout, self._held.reset
         #: For each replica and epoch of the latest fit, before any callback has added to them.
         self.logs: list[list[dict[str, Any]]] = []
 
     def environment(self) -> dict[str, Any]:
-        return super().environment() | {"stacking": self.method}
+        return super().environment() | {"stacking": self._loop.way.method.partition(";")[0]}
 
     def state(self) -> np.ndarray:
         return self._held.read()
@@ -154,9 +154,11 @@ class EnsembleStack(KerasStack):
     def _callbacks(self) -> list[list[Any]]:
         """A problem that has been made to last has no early stop."""
         given, rule = self._problem.described.callbacks, self._problem.training.rule
-        left_out = keras.callbacks.EarlyStopping if rule.patience >= rule.epochs else ()
-        sets = (checked_callbacks(given, seed) for seed in self._seeds)
-        return [[own for own in each if not isinstance(own, left_out)] for each in sets]
+        sets = [checked_callbacks(given, seed) for seed in self._seeds]
+        for callback in keras.tree.flatten(sets):
+            if type(callback) is keras.callbacks.EarlyStopping and rule.patience >= rule.epochs:
+                callback.patience = rule.epochs
+        return sets
 
     def _begin(self) -> None:
         self.logs = [[] for _ in self._seeds]
