@@ -105,9 +105,12 @@ def main(pool: Pool) -> None:
         began, verdict, notes = time.perf_counter(), "", []
         distance, method = distance_from_model_fit(programs[name]())
         if not arguments.no_check:
-            report = checked(name, pool)
-            verdict = report.verdict
-            notes = [f"{c.name}: {c.summary}" for c in report.checks if c.status != "pass"]
+            try:
+                report = checked(name, pool)
+                verdict = report.verdict
+                notes = [f"{c.name}: {c.summary}" for c in report.checks if c.status != "pass"]
+            except n3check.BadInput as error:
+                verdict, notes = "refused", [str(error)]
         good += distance < CLOSE and verdict in ("", "agree")
         way, seconds = method.partition(";")[0].partition(", as")[0], time.perf_counter() - began
         line = f"{name:32}{distance:8.0e}  {verdict:9}{seconds:4.0f} s  {way}"

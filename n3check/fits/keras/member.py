@@ -3,6 +3,7 @@
 import inspect
 import random
 import re
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ import numpy as np
 from keras import ops
 
 from n3check.core.crash import users_frames
+from n3check.core.environment import PACKAGE
 from n3check.core.errors import BadInput
 from n3check.fits.keras.data import Batch, leaves, mapped
 from n3check.fits.model import moments_of, unnumbered
@@ -179,7 +181,8 @@ def blaming_data(model: keras.Model, sample: Batch) -> Iterator[None]:
         yield
     except Exception as error:
         unfit = isinstance(error, ValueError | TypeError) or "InvalidArg" in type(error).__name__
-        if isinstance(error, BadInput) or not unfit or users_frames(error):
+        ours = traceback.extract_tb(error.__traceback__)[-1].filename.startswith(str(PACKAGE))
+        if ours or not unfit or users_frames(error):
             raise
         x, y = (mapped(lambda array: (None, *array.shape[1:]), own) for own in sample[:2])
         shapes = f"x has shape {x}, y {y}"

@@ -223,7 +223,7 @@ class SingleKerasModel:
             grads = list(grads)
             for index, weight in enumerate(trainable_variables or self.model.trainable_variables):
                 if grads[index] is not None and id(weight) in places:
-                    whole = ops.convert_to_tensor(grads[index] * 1.0)  # it may be sparse
+                    whole = ops.zeros(weight.shape, weight.dtype) + grads[index]  # it may be sparse
                     if scales is not None:
                         grads[index] = whole = whole * scales[places[id(weight)]]
                     norms[id(weight)] = ops.sqrt(ops.sum(ops.square(whole)))
