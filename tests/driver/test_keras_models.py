@@ -174,7 +174,7 @@ def test_a_fault_in_the_stacking_of_any_model_is_caught(tmp_path, fault):
     assert source.count(right) == 1
     path.write_text(source.replace(right, wrong))
     words = ["run", "--subject", f"{EXAMPLES / 'keras_programs.py'}:{name}", "--checks", failing]
-    words += ["--set", "n3check.diagnose=false", "--out", "out"]
+    words += ["--replicas", "1-2", "--set", "n3check.diagnose=false", "--out", "out"]
     result = subprocess.run([sys.executable, "-m", "n3check", *words], cwd=tmp_path)
     assert (result.returncode, read_report(tmp_path / "out")["verdict"]) == (1, "disagree")
 

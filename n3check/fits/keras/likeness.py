@@ -9,11 +9,11 @@ import hashlib
 import re
 import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import keras
 import numpy as np
@@ -22,6 +22,7 @@ _LIBRARIES = {"keras", "tensorflow", "jax", "jaxlib", "numpy", "optree", *sys.st
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
 #: Names are numbered through a whole process, and an address stands for an object.
 _NUMBERING = re.compile(r"_\d+(?=[_/:]|$)|\d{11,}")
+_without_numbers = lru_cache(4096)(partial(_NUMBERING.sub, ""))
 #: Records of where else a layer is used, and TensorFlow's second list of its parts.
 _BOOKKEEPING = re.compile(r"bound_nodes$|^_self_|^_tracked$")
 
@@ -41,6 +42,8 @@ def likeness(model: keras.Model) -> Likeness:
         thing = pending.pop()
         if isinstance(thing, _PLAIN):
             tokens.append(thing)
+        elif type(thing) in (list, dict, set, tuple) and not thing:
+            tokens.append(())
         elif id(thing) in seen:
             tokens.append([seen[id(thing)][0]])
         else:
@@ -104,19 +107,36 @@ def _object_parts(thing: Any) -> Iterator[Any]:
             reduced = id(thing)
         yield [list(own) if isinstance(own, Iterator) else own for own in _listed(reduced)]
         return
-    of_keras = any(_package(kind.__module__) == "keras" for kind in type(thing).__mro__)
-    stock = _package(type(thing).__module__) == "keras"
-    for key, value in vars(thing).items():
+    names, slots = _attributes(cast(Hashable, type(thing)), tuple(own := vars(thing)))
+    yield _unnumbered([own[key] for key in names.numbered])
+    generated = names.seeds and _draws_from_generator(thing)
+    yield from map(own.get, names.plain if generated else names.plain + names.seeds)
+    yield from (getattr(thing, key, None) for key in slots)
+    yield names.listed
+
+
+class _Names(NamedTuple):
+    plain: list[str]
+    numbered: list[str]  # these hold names of Keras's
+    seeds: list[str]  # these may hold the seed of a stock layer
+    listed: str
+
+
+@cache
+def _attributes(kind: Any, keys: tuple[str, ...]) -> tuple[_Names, list[str]]:
+    """Those of an object that matter, and its slots."""
+    of_keras = any(_package(base.__module__) == "keras" for base in kind.__mro__)
+    stock, names = _package(kind.__module__) == "keras", _Names([], [], [], " ".join(keys))
+    for key in keys:
         if of_keras and _BOOKKEEPING.search(key):
             continue
-        if stock and (key in ("seed", "_auto_config") and _draws_from_generator(thing)):
-            continue
         named = re.search("name|path", key) and (stock or key in ("name", "_path", "_parent_path"))
-        yield key
-        yield _unnumbered(value) if of_keras and named else value
-    for kind in type(thing).__mro__:
-        for key in _listed(vars(kind).get("__slots__", ())):
-            yield None if key.startswith("__") else getattr(thing, key, None)
+        seeds = stock and key in ("seed", "_auto_config")
+        (names.seeds if seeds else names.numbered if of_keras and named else names.plain).append(
+            key
+        )
+    slots = (key for base in kind.__mro__ for key in _listed(vars(base).get("__slots__", ())))
+    return names, [key for key in slots if not key.startswith("__")]
 
 
 def _draws_from_generator(layer: Any) -> bool:
@@ -155,7 +175,7 @@ def _digest(array: Any) -> Any:
 def _unnumbered(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_unnumbered, value))
-    return _NUMBERING.sub("", str(value)) if type(value) in (int, str) else value
+    return _without_numbers(str(value)) if type(value) in (int, str) else value
 
 
 def _listed(value: Any) -> Any:

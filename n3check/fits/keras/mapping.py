@@ -42,7 +42,6 @@ def _flat(logs: Any) -> dict[str, Any]:
 
 if ON_JAX:
     import jax
-    import jax.extend
 
     class MappedSteps:
         """`find_variables` is called once the steps have made all that they need."""
@@ -52,20 +51,17 @@ if ON_JAX:
         ) -> None:
             self._model, self.variables = model, find_variables()
             self._compiled: dict[Any, Any] = {}
+            self._step = jax.jit(self._pure_step, static_argnums=0)  # so that it is traced once
             #: Why the members take their steps in turn, if they do.
             self.in_turn = self._obstacle(sample)
 
         def _obstacle(self, sample: Batch) -> str:
             def step(values: list[Tensor]) -> Any:
-                return self._step(True, values, packed(mapped(as_tensor, sample)))
+                return self._step(True, values, packed(mapped(jax.numpy.asarray, sample)))
 
-            values = [variable.value for variable in self.variables]
-            traced = jax.make_jaxpr(step)(values)
-            if jax.default_backend() == "cpu" and _convolves(traced.jaxpr):
-                return "a CPU is slower at vectorised convolutions"
+            stacks = [jax.ShapeDtypeStruct((2, *v.shape), v.value.dtype) for v in self.variables]
             try:
-                stacks = [jax.ShapeDtypeStruct((2, *v.shape), v.dtype) for v in values]
-                jax.eval_shape(jax.vmap(jax.extend.core.jaxpr_as_fun(traced)), *stacks)
+                jax.eval_shape(jax.vmap(step), stacks)
             except NotImplementedError as error:
                 return f"JAX cannot vectorise their step ({str(error).splitlines()[0]})"
             return ""
@@ -100,7 +96,7 @@ if ON_JAX:
 
             return for_all
 
-        def _step(self, training: bool, values: list[Tensor], batch: Any) -> Any:
+        def _pure_step(self, training: bool, values: list[Tensor], batch: Any) -> Any:
             model, now = self._model, dict(zip(map(id, self.variables), values, strict=True))
             groups = [model.trainable_variables, model.non_trainable_variables]
             groups += [model.optimizer.variables] * training + [model.metrics_variables]
@@ -123,15 +119,6 @@ if ON_JAX:
             yield
         finally:
             assign(variables, before)
-
-    def _convolves(program: Any) -> bool:
-        for equation in program.eqns:
-            inner = (getattr(own, "jaxpr", own) for own in leaves(dict(equation.params)))
-            if equation.primitive.name == "conv_general_dilated" or any(
-                _convolves(own) for own in inner if hasattr(own, "eqns")
-            ):
-                return True
-        return False
 
 else:
     import tensorflow as tf
