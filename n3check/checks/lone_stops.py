@@ -7,7 +7,7 @@ import numpy as np
 
 from n3check.checks.repeat import uninterrupted
 from n3check.checks.sides import Sides
-from n3check.core.account import Entry, assumed, compared, left_out
+from n3check.core.account import Entry, assumed, compared, left_out, unexplained
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult, Divergence
 from n3check.probe.record import Call, Stopper
@@ -39,6 +39,8 @@ def run(sides: Sides) -> CheckResult:
         if _ends_early(call, stoppers):
             why = "another callback or your loop made it, before the rule would have"
             account[-1] = left_out(f"the stop at epoch {last}", why)
+        if call.returned is None and any(own.restores for own in stoppers):
+            account.append(unexplained("the final weights", "the loop never calls on_train_end"))
     summary = f"the stops (epoch {', '.join(map(str, ends))}) follow the rule"
     if any(own.restores for stoppers in rules.values() for own in stoppers):
         summary += ", and the best weights are put back"

@@ -37,6 +37,8 @@ _ADVICE = {
 }
 _FIXED = " This tolerance is the runcard's; without n3check.tolerances it would be measured."
 _ONCE = " It did not differ when the fit ran again, so look for a race or state left behind."
+#: These may end the advice, and stay when a diagnosis replaces the rest.
+NOTES = _FIXED, _ONCE
 
 
 def run(sides: Sides) -> CheckResult:

@@ -19,6 +19,12 @@ _PHASES: dict[str, Phase] = {"gradient": "backward", "clipping": "clipping"}
 
 
 def diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
+    _investigate(sides, divergence, finding)
+    if finding.advice:
+        finding.advice += "".join(note for note in losses.NOTES if note in divergence.advice)
+
+
+def _investigate(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     quantity = divergence.typed
     finding.stage = _STAGES.get(quantity.kind, "invariant")
     if not (failing := _failing_step(sides, divergence, finding)):

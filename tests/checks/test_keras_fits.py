@@ -60,10 +60,13 @@ def checkpointed(*faults):
                 if "optimizer" not in faults or any(variable is own for own in model.variables):
                     variable.assign(value)
         callbacks = keras.callbacks.CallbackList(watch(), model=model, epochs=10)
+        shuffler = np.random.default_rng(0)
         for epoch in range(first, 10):
             callbacks.on_epoch_begin(epoch)
             callbacks.on_train_batch_begin(0)
             model.optimizer.apply([w * w for w in model.get_weights()], model.trainable_weights)
+            if "shuffle" in faults:
+                model.train_on_batch(shuffler.permutation(X), Y)
             callbacks.on_train_batch_end(0)
             callbacks.on_epoch_end(epoch)
             early = [variable.numpy() for variable in variables]
@@ -94,6 +97,16 @@ def test_independent_failures_come_together_and_accepting_one_hides_no_other():
     assert "n3check.Resume" in result.divergence.advice
     result = diagnosed_here(fit, "resume", ["optimizer-not-restored"])
     assert (result.status, causes_of(result)) == ("fail", ["checkpoint-overwritten-in-place"])
+
+
+@pytest.mark.slow
+def test_a_lost_order_is_hidden_neither_by_a_lost_optimizer_nor_by_a_crash():
+    result = diagnosed_here(checkpointed("optimizer", "shuffle", "in place"), "resume")
+    assert causes_of(result) == [
+        "optimizer-not-restored",
+        "shuffle-not-restored",
+        "checkpoint-overwritten-in-place",
+    ]
 
 
 def test_loading_an_unfinished_file_is_not_taken_for_overwriting():

@@ -80,10 +80,10 @@ def models(fault, **options):
         model.compile(optimizer(**parts["optimizer"]), parts["loss"])
         return model
 
-    return n3check.Models(build, X, Y, stacked=stacked, seeds=(5, 9), epochs=3, **options)
+    return n3check.Models(build, X, Y, stacked=stacked, seeds=(5, 9), **{"epochs": 3} | options)
 
 
-def diagnosed(subject):
+def diagnosed(subject, check="losses"):
     def sides(problem):
         fit, reference = ModelsFit(problem, no_progress), KerasReference(problem)
         fresh, vary = lambda: nullcontext(fit), lambda other: nullcontext(sides(other))
@@ -91,7 +91,7 @@ def diagnosed(subject):
 
     source = cloudpickle.dumps((subject, {}))
     problem, _ = Describer(ModelsProblem(source, UNDESCRIBED), no_progress).describe()
-    return Diagnoser(sides(problem)).diagnosed("losses")
+    return Diagnoser(sides(problem)).diagnosed(check)
 
 
 def halving():
@@ -170,3 +170,29 @@ def test_a_fault_is_placed(fault, options, phase, place, traits):
 @pytest.mark.slow
 def test_the_stack_without_a_fault_passes():
     assert diagnosed(models({}, batch_size=6)).status == "pass"
+
+
+class Stopper(keras.callbacks.Callback):
+    """It keeps each replica's best weights, and puts them back only when patience runs out."""
+
+    def on_train_begin(self, logs=None):
+        self.best, self.low, self.waited = self.model.get_weights(), np.inf, 0
+
+    def on_epoch_end(self, epoch, logs=None):
+        losses = np.square(np.array(self.model(X)) + Y[:, None]).mean((0, 2))
+        losses += DECAY * np.square(self.model.get_weights()[-2]).sum((1, 2))
+        better, self.low = losses < self.low, np.minimum(losses, self.low)
+        self.waited = np.where(better, 0, self.waited + 1)
+        for best, weight in zip(self.best, self.model.get_weights(), strict=True):
+            best[better] = weight[better]
+        if self.waited.min() >= 20:
+            self.model.stop_training = True
+            self.model.set_weights(self.best)
+
+
+@pytest.mark.slow
+def test_best_weights_that_are_lost_when_the_epochs_run_out_are_no_shared_stopper():
+    options = {"validation_data": (X, -Y), "patience": 20, "epochs": 15}
+    found = diagnosed(models({}, callbacks=lambda: [Stopper()], **options), "stopping").divergence
+    assert found.cause == "best-weights-lost-when-epochs-run-out", found
+    assert "shared-early-stopping" in found.ruled_out
