@@ -107,6 +107,17 @@ def test_the_verdict_stands_if_the_writer_fails(run, package, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_fault_in_one_of_n3fits_layers_is_placed_there(run, package, tmp_path):
+    layer = package / "layers" / "preprocessing.py"
+    layer.write_text(layer.read_text().replace("(1 - x) ** betas", "(1 - x) ** betas[:1]"))
+    run("--n3fit-checkout", tmp_path / "nnpdf", "--checks", "losses")
+    found = read_report(tmp_path)["checks"]["losses"]["divergence"]
+    assert (found["replica"], found["cause"]) == (2, None)
+    assert (found["place"], found["phase"]) == ("preprocessing_factor", "forward")
+    assert "slot" in found["traits"]
+
+
+@pytest.mark.slow
 def test_a_checkout_whose_hook_has_moved_is_untested(run, package, tmp_path):
     trainer = package / "model_trainer.py"
     trainer.write_text(re.sub(r"\b_train_and_fit\b", "_fit_all", trainer.read_text()))

@@ -11,6 +11,7 @@ from n3check.core.environment import describe
 from n3check.fits.model import assign, resetter
 from n3check.fits.n3fit import backend, hooks
 from n3check.fits.n3fit.draws import Draws
+from n3check.fits.n3fit.layers import layer_outputs
 from n3check.fits.n3fit.models import Models
 from n3check.fits.n3fit.spare import Spare
 from n3check.fits.n3fit.state import State
@@ -147,8 +148,10 @@ class N3fitStack:
         nodes = np.broadcast_to(x, (len(pdf), len(x)))
         return {"x": nodes} | {name: pdf[:, FLAVOURS.index(name)] for name in INDEPENDENT}
 
-    def intermediates(self) -> dict[str, np.ndarray]:
-        return {"PDF": self.models.pdf_at_nodes()[1]}
+    def intermediates(self) -> dict[str, Any]:
+        models = self.models
+        layers = layer_outputs(models.pdf, models.x, len(models.replicas))
+        return layers | {"PDF": models.pdf_at_nodes()[1]}
 
 
 class _Recorder(keras.callbacks.Callback):
