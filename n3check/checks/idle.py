@@ -16,7 +16,7 @@ from n3check.core.account import Entry, left_out
 from n3check.core.quantity import Kind
 from n3check.core.rounding import FLOOR
 from n3check.probe.plan import Twin
-from n3check.probe.trace import Step
+from n3check.probe.trace import Layout, Step
 
 #: A weight is moved by about this much. An update is a hundred times smaller.
 _SHIFT = 0.25
@@ -97,6 +97,10 @@ class IdleWeights:
             return
         twins, norms = [twin for twin in CLOSE_TWINS if twin.ulps], reference(None).gradient_norms
         noise = np.max([abs(update(twin) - plain) for twin in twins], axis=0)
+        # Adam's kin move by the sign of such a gradient, which all twins may happen to share.
+        rough = _rough_moments(layout, reference(None), [reference(twin) for twin in twins])
+        ours = (step.after.astype(float) - step.before)[: layout.weight_count]
+        noise = np.where(rough, np.fmax(noise, abs(ours - plain)), noise)
         scatter = np.max([abs(reference(twin).gradient_norms - norms) for twin in twins], axis=0)
         most = CAP[self._sides.training.dtype] * np.linalg.norm(plain) / MULTIPLE
         floor = FLOOR[self._sides.training.dtype] * np.linalg.norm(norms.astype(float))
@@ -105,7 +109,7 @@ class IdleWeights:
             places = np.r_[layout.slices[name]]
             if not (is_noise or np.linalg.norm(noise[places]) > most):
                 continue
-            if not (norm or plain[places].any() or (step.after - step.before)[places].any()):
+            if not (norm or plain[places].any() or ours[places].any()):
                 continue  # as in a layer that only other replicas have
             if is_idle(marking(places)):
                 yield marking(places)
@@ -143,6 +147,17 @@ class IdleWeights:
             f"the updates of {', '.join(names)} in {self._steps} steps",
             "moving them changes no loss, so their gradient is rounding noise",
         )
+
+
+def _rough_moments(layout: Layout, plain: Step, twins: list[Step]) -> np.ndarray:
+    """The numbers of the weights with a moment that some twin changes by a good part of itself."""
+    moved = MULTIPLE * np.max([abs(twin.after - plain.after) for twin in twins], axis=0)
+    rough = np.zeros(layout.weight_count, bool)
+    for name in layout.moments:
+        own, weight = layout.slices[name], layout.slices[layout.weight_of(name)]
+        if own.stop - own.start == weight.stop - weight.start:
+            rough[weight] |= moved[own] > abs(plain.after[own])
+    return rough
 
 
 def _is_modest(subject: Step, expected: Step, marked: np.ndarray) -> bool:

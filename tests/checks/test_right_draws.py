@@ -7,7 +7,9 @@ from n3check.launch.pool import Pool
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("draw", [3381], ids=["a gradient that is noise has no bias"])
+@pytest.mark.parametrize(
+    "draw", [3381, 3402], ids=["noise has no bias", "all twins share the sign of noise"]
+)
 def test_a_right_fit_agrees(draw, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     from right_fits import check_draw
