@@ -56,7 +56,7 @@ def loaded_into_first_slot() -> Planted:
 
 def first_replica_settings() -> Planted:
     def build(right: Any, own: fit.StackedFit, replicas: tuple[int, ...]) -> Any:
-        first = own._problem.training_of(replicas[0])
+        first = right(own, replicas[:1]).training_of(0)
         with swap(fit, "TrainingLoop", lambda loop, model, _, count: loop(model, first, count)):
             return right(own, replicas)
 
