@@ -246,3 +246,11 @@ def test_an_exception_shows_the_users_traceback_and_is_untested(tmp_path):
 def test_a_runcard_names_no_code(tmp_path):
     (card := tmp_path / "card.yml").write_text("n3check: {subject: 'mine:models'}")
     assert "n3check.subject: unknown key" in refusal("run", card)
+
+
+@pytest.mark.slow
+def test_the_reference_of_a_subject_on_jax_runs_on_tensorflow():
+    report = n3check.assert_agrees(
+        n3check.Models(build, X, Y, epochs=3, seeds=[1, 2]), backend="jax"
+    )
+    assert report.about["reference"]["backend"] == "tensorflow"

@@ -196,3 +196,25 @@ def test_what_cannot_be_stacked_is_refused_by_name(build, message):
 def test_arguments_that_do_not_fit_are_refused(options, message):
     with pytest.raises(BadInput, match=message):
         Ensemble(regressor, SEEDS[:2]).fit(**{"x": X, "y": Y, "epochs": 1} | options)
+
+
+def test_what_a_copy_for_each_member_would_lose_is_refused():
+    callback = keras.callbacks.Callback()
+    callback.beta = keras.Variable(0.0, trainable=False)
+    with pytest.raises(BadInput, match="holds a Variable"):
+        Ensemble(regressor, SEEDS).fit(X, Y, epochs=1, callbacks=[callback])
+    optimizer = keras.optimizers.AdamW()
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    with pytest.raises(BadInput, match="exclude weights from decay"):
+        Ensemble(lambda: compiled(layers.Dense(1), optimizer=optimizer), SEEDS).fit(X, Y, epochs=1)
+
+
+@pytest.mark.slow
+def test_lists_of_rows_are_taken_and_validation_is_one_batch():
+    def build():
+        return compiled(layers.Dense(1), loss=keras.losses.MeanSquaredError(reduction="sum"))
+
+    ensemble = Ensemble(build, SEEDS)
+    options = {"epochs": 1, "batch_size": 8, "validation_data": (list(X), Y[:, 0].tolist())}
+    history, *_ = ensemble.fit(list(X), Y[:, 0].tolist(), **options)
+    assert history["val_loss"] == pytest.approx([np.sum((ensemble.replica(0)(X) - Y) ** 2)])

@@ -13,7 +13,7 @@ Y = np.random.default_rng(1).normal(size=(24, 1)).astype("float32")
 PROGRAMS = ("mlp", "convnet", "text", "two_heads", "vae", "fine_tuning", "endless")
 
 
-def fit(folder, interrupt=None, units=4, epochs=9):
+def fit(folder, interrupt=None, units=4, epochs=9, seed=1):
     """Returns the weights, the history, and the epochs that a callback has seen in this run."""
     import keras
     import tensorflow as tf
@@ -25,9 +25,11 @@ def fit(folder, interrupt=None, units=4, epochs=9):
             raise KeyboardInterrupt
         seen.append(epoch)
 
-    keras.utils.set_random_seed(1)
+    keras.utils.set_random_seed(seed)
     layers = [keras.layers.Dense(units), keras.layers.Dropout(0.3), keras.layers.Dense(1)]
-    (model := keras.Sequential(layers)).compile(keras.optimizers.SGD(0.2, 0.5), "mse")
+    (model := keras.Sequential([keras.Input((3,)), *layers])).compile(
+        keras.optimizers.SGD(0.2, 0.5), "mse"
+    )
     callbacks = [
         keras.callbacks.EarlyStopping("loss", patience=3, min_delta=9, restore_best_weights=True),
         keras.callbacks.ReduceLROnPlateau("loss", 0.5, patience=2, min_delta=9),
@@ -49,6 +51,17 @@ def test_an_interrupted_fit_ends_with_the_same_weights_and_history(tmp_path):
     with pytest.raises(n3check.BadInput, match="after epoch 1, which this fit does not run"):
         fit(tmp_path / "cut", epochs=1)
     np.testing.assert_equal(fit(tmp_path / "cut"), (weights, history, [2, 3]))
+
+
+@pytest.mark.slow
+def test_a_cleared_folder_starts_over_and_another_fits_file_is_pointed_out(tmp_path):
+    fit(tmp_path / "a", epochs=1)
+    (tmp_path / "b").mkdir()
+    (tmp_path / "a" / "fit-1.npz").rename(tmp_path / "b" / "fit-1.npz")
+    fit(tmp_path / "a", epochs=1)
+    assert [path.name for path in (tmp_path / "a").iterdir()] == ["fit-1.npz"]
+    with pytest.warns(UserWarning, match="began with other weights"):
+        fit(tmp_path / "b", epochs=1, seed=2)
 
 
 def test_a_damaged_file_is_refused(tmp_path):

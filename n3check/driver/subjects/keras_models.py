@@ -34,6 +34,11 @@ class _Keys(Section):
     n3check: Options = Options()
 
 
+def _usual_backend() -> str | None:
+    keras = sys.modules.get("keras")
+    return keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND")
+
+
 @dataclass
 class KerasModels(Case):
     source: str | bytes
@@ -62,9 +67,7 @@ class KerasModels(Case):
     def options(self) -> Options:
         """The user's code is written for the backend that it has without n3check."""
         options = _Keys.model_validate(self.content).n3check
-        keras = sys.modules.get("keras")
-        own = keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND")
-        on_jax = own == "jax" and not options.backend
+        on_jax = _usual_backend() == "jax" and not options.backend
         return options.model_copy(update={"backend": "jax"}) if on_jax else options
 
     @property
@@ -90,7 +93,7 @@ class KerasModels(Case):
             able = problem.abilities
             checks = compress(
                 ("stopping", *RUN_CHECKS),
-                (able.repeats, able.repeats, able.resumes, able.accumulates),
+                (able.declares_rule, able.repeats, able.resumes, able.accumulates),
             )
             self.content = overridden(self.content, {"n3check.checks": list(checks)})
         return problem
@@ -100,8 +103,9 @@ class KerasModels(Case):
             return self._plain_jobs(problem)
         subject = job_of(problem, self.options, "parallel", None)
         jobs = with_reference(replace(subject, fit="n3check.fits.keras.models_fit:ModelsFit"))
-        # The user's code is written for one backend, and each backend draws its own numbers.
-        own = partial(replace, fit=_REFERENCE, backend=subject.backend)
+        # Code that is written for JAX may need it, and each backend draws its own numbers.
+        tied = problem.abilities.draws or _usual_backend() == "jax"
+        own = partial(replace, fit=_REFERENCE, **({"backend": subject.backend} if tied else {}))
         jobs = Jobs(jobs.subject, own(jobs.reference), own(jobs.stock))
         origin = self.origin
         reference = origin._replace(python=None).judge(jobs.reference, model=True)

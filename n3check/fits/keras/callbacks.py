@@ -15,6 +15,7 @@ _INSIDE_EPOCH = (
     "on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end",
     "on_test_batch_begin", "on_test_batch_end",
 )  # fmt: skip
+_OF_A_MODEL = keras.Variable, keras.Layer, keras.Optimizer
 
 
 def callbacks_for(given: Any, seed: int) -> list[Any]:
@@ -22,13 +23,19 @@ def callbacks_for(given: Any, seed: int) -> list[Any]:
     if callable(given):
         made = given_seed(given, seed)
     else:
+        copies: dict[int, Any] = {}
         try:
-            made = copy.deepcopy(given)
+            made = copy.deepcopy(given, copies)
         except Exception as error:  # any object may refuse in its own way
             raise BadInput(
                 f"callbacks: cannot be copied for each member ({error}); give a function that "
                 "returns new ones"
             ) from None
+        if held := [type(own).__name__ for own in copies.values() if isinstance(own, _OF_A_MODEL)]:
+            raise BadInput(
+                f"callbacks: one holds a {held[0]}, and a member's copy of it would be no part of "
+                "its model; let the callback reach it through `self.model`"
+            )
     own = [callback for callback in keras.tree.flatten(made) if callback is not None]
     for callback in own:
         if not isinstance(callback, stock.Callback):

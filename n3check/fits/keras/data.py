@@ -6,6 +6,7 @@ dictionary of arrays.
 
 import math
 import numbers
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -173,7 +174,7 @@ class _Reader:
         self._known: dict[tuple[int, bool], tuple[Any, Any]] = {}  # by `id`, with the original
 
     def table(self, data: Data) -> Table:
-        size = data.validation_batch_size or data.batch_size
+        size = data.validation_batch_size or sys.maxsize
         validation: Source | None = None
         if is_stream("validation_data", held_out := data.validation_data):
             if data.validation_rows is not None:
@@ -272,9 +273,13 @@ def _holds_arrays(given: Any) -> bool:
 
 def _joined(given: Any, other: Any) -> Any:
     """A list of arrays is a list of rows, if only so it is as long as the other argument."""
-    if _holds_arrays(given) and len(shape := tuple[int, ...](getattr(other, "shape", ()))):
+    listed = (len(other),) if isinstance(other, list) else ()
+    if _holds_arrays(given) and len(shape := tuple[int, ...](getattr(other, "shape", listed))):
         shapes = {tuple(getattr(own, "shape", ())) for own in given}
-        if len(shapes) == 1 and len(given) == shape[0] and shape[:1] != shapes.pop()[:1]:
+        lengths = {own[:1] for own in shapes}
+        # Two lists of arrays that are all equally long are several inputs and outputs.
+        several = _holds_arrays(other) and lengths == {np.shape(own)[:1] for own in other}
+        if len(shapes) == 1 and len(given) == shape[0] and {shape[:1]} != lengths and not several:
             return np.array(given)
     return given
 

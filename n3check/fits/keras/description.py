@@ -4,7 +4,6 @@ import inspect
 import math
 import numbers
 import operator
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import wraps
@@ -110,10 +109,9 @@ class Models:
 
     @property
     def data(self) -> Data:
-        """`model.fit` gives a user's stack batches in order, and validates it in one batch."""
+        """`model.fit` gives a user's stack batches in order."""
         data = Data(**{field.name: getattr(self, field.name) for field in fields(Data)})
-        whole = data.validation_batch_size or sys.maxsize
-        return replace(data, shuffle=False, validation_batch_size=whole) if self.stacked else data
+        return replace(data, shuffle=False) if self.stacked else data
 
     @property
     def functions(self) -> dict[str, Any]:

@@ -24,6 +24,7 @@ ON_JAX = keras.backend.backend() == "jax"
 #: Of the validation data: predictions on so many rows stand for the fitted function.
 SHOWN_ROWS = 8
 _OPTIMIZERS_IN_USE: WeakSet[Any] = WeakSet()
+_EXCLUSIONS = "exclude_from_weight_decay", "exclude_from_weight_decay_pattern"
 
 
 def seeded(seed: int, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -72,6 +73,9 @@ def member_for(build: Callable[..., Any], seed: int, sample: Batch | None) -> ke
 
     model = seeded(seed, make)
     if model.optimizer in _OPTIMIZERS_IN_USE:  # it was made outside `build`
+        # No public method tells whether it excludes weights, and its configuration does not.
+        if any(own for key, own in vars(model.optimizer).items() if key.endswith(_EXCLUSIONS)):
+            raise BadInput("build: must make an optimizer itself, to exclude weights from decay")
         model.optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
     _OPTIMIZERS_IN_USE.add(model.optimizer)
     return model

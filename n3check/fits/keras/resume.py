@@ -2,6 +2,7 @@
 
 import os
 import random
+import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,6 +16,7 @@ import numpy as np
 from n3check.core.errors import BadInput
 from n3check.fits.keras.member import optimizers_of
 from n3check.fits.keras.saved_state import SavedState
+from n3check.probe.trace import digest
 
 #: By folder, the fits that this process has finished. Each call of `fit` has a file of its own.
 _FINISHED: Counter[Path] = Counter()
@@ -59,6 +61,9 @@ class Resume(keras.callbacks.CallbackList):
     def on_train_begin(self, logs: Any = None) -> None:
         if self.model is None:
             raise BadInput("give `fit` a list, as in callbacks=[n3check.Resume(folder)]")
+        if not (self._folder / f"fit-{_FINISHED[self._folder]}.npz").exists():
+            _FINISHED[self._folder] = 0  # the folder was cleared, to train anew
+        self._start = int(digest(np.hstack([0.0, *map(np.ravel, self.model.get_weights())])))
         self._path = self._folder / f"fit-{_FINISHED[self._folder] + 1}.npz"
         self._saved, self._history = None, {}
         self._end_skipping()
@@ -68,6 +73,12 @@ class Resume(keras.callbacks.CallbackList):
             return
         saved = SavedState.read(self._path)
         self._require(saved, "callbacks", self._names())
+        if saved.content["start"] != self._start:
+            warnings.warn(
+                f"{self._path}: was saved by a fit that began with other weights, and is resumed "
+                "all the same; if this is another fit, give it a folder of its own",
+                stacklevel=2,
+            )
         self._saved, self._history = saved, saved.decode(saved.content["history"])
         self._generators = [saved.encode(own) for own in _GLOBAL_GENERATORS]
         self.callbacks = []
@@ -120,6 +131,7 @@ class Resume(keras.callbacks.CallbackList):
         saved.content |= {
             "callbacks": self._names(),
             "changes": changes,
+            "start": self._start,
             "shapes": [list(variable.shape) for variable in variables],
             "variables": saved.encode(variables),
             "generators": [saved.encode(own) for own in _GLOBAL_GENERATORS],

@@ -60,7 +60,7 @@ class UserStack(KerasStack):
         self._state.write(states)
 
     def outputs(self, held_out: bool) -> dict[str, np.ndarray]:
-        outputs = self.model(mapped(as_tensor, self._tables[0].sample(held_out)[0]))
+        outputs = self.model(mapped(as_tensor, self._shaped(self._tables[0].sample(held_out)[0])))
         return {"prediction": np.array(keras.tree.flatten(outputs)[0]).swapaxes(0, 1)}
 
     def results(self) -> dict[str, np.ndarray]:
@@ -76,7 +76,15 @@ class UserStack(KerasStack):
     def _batches(self, source: int) -> list[list[Batch]]:
         """For each batch of a part of the tables, that of each replica."""
         each = ([b for run in t[source].runs(0, 0) for b in run.batches()] for t in self._tables)
-        return list(map(list, zip(*each, strict=True)))
+        return [[(self._shaped(x), *rest) for x, *rest in own] for own in zip(*each, strict=True)]
+
+    def _shaped(self, x: Any) -> Any:
+        """As a member's one `keras.Input` would make it, which a user's stack may lack."""
+        inputs = getattr(self._members[0], "inputs", None) or []
+        if len(inputs) != 1 or not isinstance(x, np.ndarray) or x.dtype == object:
+            return x
+        x = x[..., None] if x.ndim < len(inputs[0].shape) else x
+        return x.astype(self._problem.training.dtype) if "float" in inputs[0].dtype else x
 
     def _mean_losses(self, batches: list[list[Batch]]) -> np.ndarray:
         losses, sizes = zip(*(self._losses(own, training=False) for own in batches), strict=True)
