@@ -161,7 +161,7 @@ def test_help_and_errors_import_no_backend(arguments):
 def test_faults_are_listed_for_programs():
     listed = {fault["name"]: fault for fault in json.loads(command("faults", "--json").stdout)}
     assert listed["shared-clip-norm"]["cause"] == "shared-clip-norm"
-    assert len(listed) == 40
+    assert len(listed) == 41
     assert all((SHIPPED / fault["runcard"]).is_file() for fault in listed.values())
 
 

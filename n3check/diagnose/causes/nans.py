@@ -79,6 +79,8 @@ def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     any(finding.confirms(cause, *test) for cause, test in tests.items())
     if finding.cause == "nan-spreads":
         finding.stage = "update"
+    elif finding.cause:  # a crash has no pass of its own
+        finding.phase = divergence.phase or "stopping"
 
 
 def _respond(sides: Sides, stack: Sequence[int], clean: Trace, poison: Poison) -> _Response:
