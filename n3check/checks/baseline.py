@@ -172,14 +172,9 @@ def _settings(sides: Sides) -> dict[str, str]:
 
 def _unlike_fits(sides: Sides, baseline: Baseline) -> Iterator[Divergence]:
     for number in baseline.inputs:
-        rule, then = (
-            sides.problem.training_of(number).rule,
-            baseline.rules.get(number, baseline.rule),
-        )
-        now, replica = (
-            asdict(rule) | {"precision": sides.training.dtype},
-            number if baseline.rules else None,
-        )
+        now = asdict(sides.problem.training_of(number).rule) | {"precision": sides.training.dtype}
+        then = baseline.rules.get(number, baseline.rule)
+        replica = number if baseline.rules else None
         for key, value in (asdict(then) | {"precision": baseline.dtype}).items():
             if now[key] != value:
                 yield Divergence(replica, None, key.replace("_", " "), now[key], value, "")

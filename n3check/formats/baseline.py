@@ -120,7 +120,7 @@ def _require_consistent(baseline: Baseline) -> None:
     nested = [environment.get(key, {}) for key in ("settings", "packages")]
     if not all(isinstance(own, dict) for own in (baseline.settings, *nested)):
         raise ValueError("'about' holds the wrong kind of value for the settings")
-    size = max(where.stop for where in layout.slices.values())
+    size = layout.state_size
     step = next(step for own in baseline.steps.values() for step in own.values())
     widths = size, size, len(layout.training_terms), len(layout.validation_terms)
     widths_of_norms = len(layout.trainable) if step.gradient_norms.size else 0

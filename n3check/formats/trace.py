@@ -118,7 +118,7 @@ def read_losses(group: h5py.Group, key: str) -> Losses:
 
 def _read_replica(group: h5py.Group, labels: dict[str, Any], layout: Layout) -> ReplicaTrace:
     history = read_losses(group, "history")
-    state_size = max(where.stop for where in layout.slices.values())
+    state_size = layout.state_size
     inputs = read_arrays(group, "inputs", labels["inputs"])
     replica = ReplicaTrace(
         start=Start(inputs, _read_vector(group, "initial_state", state_size)),

@@ -46,6 +46,10 @@ class Layout:
     def weight_count(self) -> int:
         return sum(math.prod(shape) for shape in self.weights.values())
 
+    @property
+    def state_size(self) -> int:
+        return max(where.stop for where in self.slices.values())
+
     def weight_of(self, name: str) -> str:
         """The weight of this name, or the one that the moment of this name belongs to."""
         return name.rpartition(" ")[0] if name in self.moments else name

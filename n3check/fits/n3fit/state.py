@@ -37,7 +37,7 @@ class State:
 
         variables = {id(part.variable): part.variable for own in parts for part in own.values()}
         self._flat, gradients = backend.Flat(list(variables.values())), backend.Flat(trained)
-        size = max(where.stop for where in self.layout.slices.values())
+        size = self.layout.state_size
         #: Where the variables keep each number of each state; -1 where a replica has none.
         self._index = np.full((len(parts), size), -1)
         for slot, own in enumerate(parts):

@@ -25,7 +25,7 @@ def require_memory(runcard: LoadedRuncard, bundle: Bundle) -> None:
         widths = [1 if card.scales_x else 2, *own.nodes_per_layer]
         outputs += points * 2 * max(own.nodes_per_layer)
         weights += sum((inputs + 1) * units for inputs, units in pairwise(widths))
-        epochs += min(own.epochs, int(own.epochs * own.stopping_patience))
+        epochs += min(own.epochs, own.patience)
     parts = {
         "the covariances": 3 * 8 * matrices
         + replicas * size * matrices * (not card.diagonal_basis),

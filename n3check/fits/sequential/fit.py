@@ -75,7 +75,7 @@ class SequentialFit(OneAtATime):
     def start(
         self, replicas: Sequence[int], weights: Mapping[int, np.ndarray] | None = None
     ) -> dict[int, Start]:
-        starts, size = {}, max(where.stop for where in self._layout.slices.values())
+        starts, size = {}, self._layout.state_size
         for replica in replicas:
             trainer = self._trainer(replica, self._dtype)
             state = self._placement(replica).into(np.zeros(size), trainer.initial_state(replica))

@@ -51,7 +51,7 @@ class Stacks:
         self._first = first = self._members[0].loop
         self._plain = len(loops) == 1 and repr(first.layout) == repr(layout)  # in its order too
         self._compiled = False
-        size = max(where.stop for where in layout.slices.values())
+        size = layout.state_size
         self._unused = np.zeros((len(replicas), size), first.training.dtype)
         self.epochs = max(loop.training.rule.epochs for loop in loops.values())
         self.chunk = chunk_for(self._unused.nbytes)

@@ -93,13 +93,18 @@ class Parameters(SharedParameters):
         layers = len(self.nodes_per_layer)
         return layers - 3 if self.dropout and layers >= 3 else None
 
+    @property
+    def patience(self) -> int:
+        """In epochs."""
+        return int(self.epochs * self.stopping_patience)
+
     def training(self, double_precision: bool) -> Training:
         name, config = self.optimizer.optimizer_name, {"learning_rate": self.optimizer.rate}
         if name == "Amsgrad":
             name, config["amsgrad"] = "Adam", True
         rule = StoppingRule(
             epochs=self.epochs,
-            patience=int(self.epochs * self.stopping_patience),
+            patience=self.patience,
             delta=self.stopping_delta,
             score_threshold=self.threshold_chi2,
             penalty_threshold=self.positivity.threshold,
