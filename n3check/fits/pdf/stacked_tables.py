@@ -3,7 +3,7 @@
 They read one vector: the independent flavours, each on the union of the tables' nodes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from keras import ops
@@ -68,7 +68,7 @@ class StackedTables:
     def __call__(self, data: Data, pdf: Tensor) -> dict[str, Tensor]:
         """From (replicas, flavours, nodes) to each observable's (replicas, points)."""
         entries = ops.transpose(ops.reshape(pdf, (pdf.shape[0], -1)))
-        taken = ops.transpose(ops.take(entries, np.concatenate(self._reads), axis=0))
+        taken = ops.transpose(_taken(entries, np.concatenate(self._reads)))
         *vectors, rest = pieces(taken, list(map(len, self._reads)))
         hadronic = [
             _quadratic(vector, data[f"hadronic/{index}"], len(self._hadronic[index].values))
@@ -81,6 +81,23 @@ class StackedTables:
             name: _combine(own.operation, [next(results[table.hadronic]) for table in own.tables])
             for name, own in self._observables.items()
         }
+
+
+def _taken(rows: Tensor, index: np.ndarray) -> Tensor:
+    """As `take`, whose own gradient is a scatter. A deterministic GPU runs that row by row."""
+    order, counts = np.argsort(index, kind="stable"), np.bincount(index, minlength=rows.shape[0])
+    turns = np.arange(len(index)) - np.repeat(np.cumsum(counts) - counts, counts)
+    readers = np.full((counts.max(), len(counts)), len(index))  # of each row, or else a zero
+    readers[turns, index[order]] = order
+
+    @ops.custom_gradient
+    def take(rows: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
+        def gradient(upstream: Tensor) -> Tensor:
+            return ops.sum(ops.take(ops.pad(upstream, [(0, 1), (0, 0)]), readers, axis=0), axis=0)
+
+        return ops.take(rows, index, axis=0), gradient
+
+    return take(rows)
 
 
 def _quadratic(vector: Tensor, forms: Tensor, points: int) -> Tensor:

@@ -3,10 +3,13 @@
 Callers write ordinary Keras code that reads and assigns variables.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
+from keras import ops
 
 from n3check.fits.model import Tensor, assign
 
@@ -14,6 +17,31 @@ from n3check.fits.model import Tensor, assign
 Body = Callable[[Any], tuple[Tensor, ...]]
 #: Takes the data and a number of passes; returns each record with a leading axis of passes.
 Loop = Callable[[Any, int], tuple[Tensor, ...]]
+#: Takes the same, and returns each pass's result without waiting for any.
+Calls = Callable[[Any, int], list[Tensor]]
+
+
+def compile_loop(
+    body: Body, variables: Sequence[Any], shapes: Sequence[tuple[int, ...]], dtype: str
+) -> Loop:
+    """Compile passes of `body`. `shapes` are its records', after the most passes in a call.
+
+    A GPU would tell the host a compiled loop's condition after each pass, and stand still
+    meanwhile. So there XLA compiles a single pass, and the host queues all of them at once.
+    """
+    if device_of(variables[0].value)[0] == "cpu":
+        return _in_one_call(body, variables, shapes, dtype)
+    calls = _in_turn(
+        lambda data: ops.concatenate([ops.zeros(1, dtype), *map(ops.ravel, body(data))]), variables
+    )
+    ends = np.cumsum([1, *(math.prod(shape[1:]) for shape in shapes)])
+
+    def loop(data: Any, count: int) -> tuple[Tensor, ...]:
+        parts = np.split(np.stack(calls(data, count)), ends, axis=1)[1:-1]
+        return tuple(p.reshape(count, *s[1:]) for p, s in zip(parts, shapes, strict=True))
+
+    return loop
+
 
 if keras.backend.backend() == "jax":
     import jax
@@ -32,18 +60,35 @@ if keras.backend.backend() == "jax":
 
         return jax.grad(pure, has_aux=True)([weight.value for weight in trainable])
 
-    def compile_loop(
+    def _pure(function: Callable[[Any], Any], variables: Sequence[Any]) -> Callable[..., Any]:
+        def call(values: list[Tensor], data: Any) -> tuple[list[Tensor], Any]:
+            with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
+                result = function(data)
+            return [scope.get_current_value(variable) for variable in variables], result
+
+        return call
+
+    def _in_turn(function: Callable[[Any], Tensor], variables: Sequence[Any]) -> Calls:
+        one_pass = jax.jit(_pure(function, variables))
+
+        def calls(data: Any, count: int) -> list[Tensor]:
+            values, data, results = [v.value for v in variables], jax.device_put(data), []
+            for _ in range(count):
+                values, result = one_pass(values, data)
+                result.copy_to_host_async()
+                results.append(result)
+            assign(variables, values)
+            return results
+
+        return calls
+
+    def _in_one_call(
         body: Body, variables: Sequence[Any], shapes: Sequence[tuple[int, ...]], dtype: str
     ) -> Loop:
-        """Compile passes of `body`. `shapes` are its records', after the most passes in a call."""
-
         @jax.jit
         def passes(values: list[Tensor], data: Any, count: Tensor) -> Any:
             def one_pass(index: Tensor, carry: Any) -> Any:
-                values, records = carry
-                with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
-                    rows = body(data)
-                values = [scope.get_current_value(variable) for variable in variables]
+                (values, rows), records = _pure(body, variables)(carry[0], data), carry[1]
                 return values, [r.at[index].set(row) for r, row in zip(records, rows, strict=True)]
 
             empty = [jnp.zeros(shape, dtype) for shape in shapes]
@@ -84,7 +129,16 @@ else:
             total, extra = objective()
         return tape.gradient(total, trainable, unconnected_gradients="zero"), extra
 
-    def compile_loop(
+    def _in_turn(function: Callable[[Any], Tensor], variables: Sequence[Any]) -> Calls:
+        one_pass = tf.function(function, autograph=False, jit_compile=True)
+
+        def calls(data: Any, count: int) -> list[Tensor]:
+            data = tf.nest.map_structure(tf.convert_to_tensor, data)
+            return [one_pass(data) for _ in range(count)]
+
+        return calls
+
+    def _in_one_call(
         body: Body, variables: Sequence[Any], shapes: Sequence[tuple[int, ...]], dtype: str
     ) -> Loop:
         @tf.function(autograph=False)

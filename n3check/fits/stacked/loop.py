@@ -140,7 +140,7 @@ class TrainingLoop:
 
     def advance(self, passes: int) -> Records:
         records = self._loop(self.model.data, passes)
-        self._device = backend.device_of(records[0])
+        self._device = backend.device_of(self._last_training.value)
         return Records(*(np.asarray(record) for record in records))
 
     def environment(self) -> dict[str, Any]:
