@@ -14,6 +14,8 @@ from n3check.core.quantity import Kind, Quantity
 from n3check.probe.plan import Twin
 from n3check.probe.trace import Step
 
+_REPEATS = 4
+
 
 class FailingStep:
     """One replica's step at one epoch, and the quantity in which it differs."""
@@ -105,13 +107,29 @@ class FailingStep:
 
     @cached_property
     def follows_neighbours(self) -> bool:
-        """Whether any bit of the step changes when the other replicas get other weights."""
+        """Whether the step changes when the other replicas get other weights.
+
+        Any bit counts, unless the step does not even repeat, as on a GPU that sums in any order.
+        """
         states = {
             n: s if n == self.replica else s * s.dtype.type(0.9) for n, s in self.states.items()
         }
         changed = self.sides.subject.step(self.epoch, states)[self.replica]
-        before, after = (self.judge.values(step) for step in (self.repeated[self.replica], changed))
-        return not np.array_equal(before, after, equal_nan=True)
+        if self._has_same_bits(changed):
+            return False
+        if not self.unequal_repeats:
+            return True
+        return self.is_moved_by(changed) and not any(map(self.is_moved_by, self.unequal_repeats))
+
+    @cached_property
+    def unequal_repeats(self) -> list[Step]:
+        """Of a few more tries at the very same step, those that gave other bits."""
+        steps = (self.sides.subject.step(self.epoch, self.states) for _ in range(_REPEATS))
+        return [own[self.replica] for own in steps if not self._has_same_bits(own[self.replica])]
+
+    def _has_same_bits(self, step: Step) -> bool:
+        ours, theirs = (self.judge.values(own) for own in (self.repeated[self.replica], step))
+        return np.array_equal(ours, theirs, equal_nan=True)
 
     def vanishes_with(self, problem: Problem) -> bool:
         """With both sides on another problem."""

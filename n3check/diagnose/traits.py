@@ -7,7 +7,9 @@ from n3check.diagnose.proportion import describe
 
 
 def survey(failing: FailingStep, finding: Finding) -> None:
-    if len(failing.states) > 1:
+    if failing.unequal_repeats:
+        finding.experiments.append("taken again from the same state, the step gives other bits")
+    if len(failing.states) > 1 and not any(map(failing.is_moved_by, failing.unequal_repeats)):
         _company(failing, finding)
     problem = failing.sides.problem
     if finding.phase == "update" and (unclipped := problem.unclipped()):
