@@ -203,7 +203,7 @@ class Sides:
 
 
 def same_platform(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
-    return all(ours.get(key) == theirs.get(key) for key in ("backend", "device"))
+    return all(ours.get(key) == theirs.get(key) for key in ("backend", "device", "xla"))
 
 
 def outcomes(trace: Trace) -> list[dict[str, Any]]:

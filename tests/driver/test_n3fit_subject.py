@@ -118,6 +118,23 @@ def test_a_fault_in_one_of_n3fits_layers_is_placed_there(run, package, tmp_path)
 
 
 @pytest.mark.slow
+def test_under_xla_as_on_a_gpu_the_optimizer_is_probed_as_it_trains(run, package, tmp_path):
+    model = package / "backends" / "keras_backend" / "MetaModel.py"
+    on_a_card = '__import__("os").environ.get("CUDA_VISIBLE_DEVICES") != "-1"'
+    model.write_text(
+        model.read_text().replace("loss=loss)", f"loss=loss, jit_compile={on_a_card})")
+    )
+    options = "--checks", "inputs,losses,trajectory", "--set", "parameters.epochs=40"
+    result = run("--n3fit-checkout", tmp_path / "nnpdf", *options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    report = read_report(tmp_path)
+    assert report["subject"]["xla"]
+    assert "xla" not in report["reference"]
+    assert report["checks"]["losses"]["details"]["optimizer_bias"] > 0
+    assert report["checks"]["losses"]["details"]["unchecked"] == 0
+
+
+@pytest.mark.slow
 def test_a_checkout_whose_hook_has_moved_is_untested(run, package, tmp_path):
     trainer = package / "model_trainer.py"
     trainer.write_text(re.sub(r"\b_train_and_fit\b", "_fit_all", trainer.read_text()))

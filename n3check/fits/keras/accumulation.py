@@ -28,9 +28,20 @@ class Accumulation:
         self._optimizer = self._model.optimizer
         self._window = window_of(fit, self._model)
         self._optimizer.gradient_accumulation_steps = None
+        weights = self._model.trainable_weights
         if not self._optimizer.built:
-            self._optimizer.build(self._model.trainable_weights)
+            self._optimizer.build(weights)
         self._reset_optimizer = resetter(list(self._optimizer.variables))
+        self._apply = lambda gradients: self._optimizer.apply(gradients, weights)
+        if (
+            keras.backend.backend() == "tensorflow"
+            and self._model.jit_compile
+            and not fit.accumulate
+        ):
+            import tensorflow as tf
+
+            # As in the model's own step: Adam's corrections magnify another rounding of a power.
+            self._apply = tf.function(self._apply, autograph=False, jit_compile=True)
 
     def _new_model(self) -> keras.Model:
         """Without dropout, whose masks follow the shape of a batch."""
@@ -95,14 +106,14 @@ class Accumulation:
         """
         self._reset(twin)
         scale = np.random.default_rng(twin.seed).uniform(1, 2) if twin else 1.0
-        before, weights = state_of(self._model), self._model.trainable_weights
+        before = state_of(self._model)
         for window in self._batches(windows):
             x, y = map(np.concatenate, zip(*window, strict=True))
             rows = np.random.default_rng(twin.seed).permutation(len(x)) if twin else slice(None)
             if habits._replace(drops_short_window=False) != Habits():
-                self._optimizer.apply(self._by_habit(window, habits, scale), weights)
+                self._apply(self._by_habit(window, habits, scale))
             elif len(window) == self._window or not habits.drops_short_window:
-                self._optimizer.apply(self._gradients(x[rows], y[rows], scale), weights)
+                self._apply(self._gradients(x[rows], y[rows], scale))
         sizes = {
             f"update {name}": value for (stage, name), value in before.items() if stage == "weights"
         }

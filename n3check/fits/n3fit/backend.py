@@ -19,9 +19,16 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
     return np.array(tensor.numpy() if NAME == "tensorflow" else keras.ops.convert_to_numpy(tensor))
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], xla: bool = False) -> Callable[..., Any]:
     """For a function that assigns variables, which only TensorFlow can compile."""
-    return _library.function(function, autograph=False) if NAME == "tensorflow" else function
+    if NAME != "tensorflow":
+        return function
+    return _library.function(function, autograph=False, jit_compile=xla or None)
+
+
+def uses_xla(model: Any) -> bool:
+    """Keras turns it on where there is a GPU. It rounds otherwise, above all in an optimizer."""
+    return bool(model.jit_compile)
 
 
 @contextmanager
@@ -148,7 +155,9 @@ class ObservedStep:
         if NAME == "jax":
             self._step = _library.jit(self._stateless)
         else:
-            self._step = compiled(lambda scales: self._observed(scales, self._data)[:2])
+            self._step = compiled(
+                lambda scales: self._observed(scales, self._data)[:2], uses_xla(model)
+            )
 
     def __call__(self, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each trainable variable's gradient is multiplied by its number in `scales`."""

@@ -10,7 +10,7 @@ from n3check.fits.n3fit import backend
 
 
 class Spare:
-    def __init__(self, optimizer: Any, weights: int, dtype: str) -> None:
+    def __init__(self, optimizer: Any, weights: int, dtype: str, xla: bool) -> None:
         """Keras 2's Nadam advances once for each of its `weights`."""
         self._zeros = np.zeros(PROBE_GRADIENTS.shape[1], dtype)
         count = weights if backend.KERAS_2 else 1
@@ -20,7 +20,7 @@ class Spare:
         self._counters = backend.counters(self._optimizer)
         self._moments = backend.moments(self._optimizer, self._dummies)[0].values()
         self._reset = resetter([*self._counters, *self._moments])
-        self._history, self._tick = [self._now()], backend.compiled(self._apply)
+        self._history, self._tick = [self._now()], backend.compiled(self._apply, xla)
 
     def counters_at(self, updates: int) -> list[np.ndarray]:
         if len(self._history) <= updates:

@@ -41,6 +41,8 @@ class N3fitStack:
         environment = describe(backend.NAME, *device, hooks.location() / "__init__.py")
         environment["versions"]["n3fit"] = hooks.version()
         program = {"program": f"n3fit {hooks.version()}", "path": str(hooks.location())}
+        if backend.NAME == "tensorflow" and backend.uses_xla(self._model):
+            environment["xla"] = True
         return environment | program | {"own_settings": True} | self.notes
 
     def reset(self) -> None:
@@ -113,7 +115,8 @@ class N3fitStack:
 
     @cached_property
     def spare(self) -> Spare:
-        return Spare(self._model.optimizer, len(self._ones), self.models.dtype)
+        xla = backend.uses_xla(self._model)
+        return Spare(self._model.optimizer, len(self._ones), self.models.dtype, xla)
 
     def step(
         self,
