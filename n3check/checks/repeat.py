@@ -63,8 +63,9 @@ def run(sides: Sides) -> CheckResult:
     with sides.fresh_subject() as one, sides.fresh_subject() as other:
         first = record(one, sides.replicas)
         sides.about.setdefault("subject", first.environment)
+        again = record(one, sides.replicas)  # before an exclusive GPU passes to the other process
         result = _compare(sides, first, record(other, sides.replicas), False)
-        result = result or _compare(sides, first, record(one, sides.replicas), True)
+        result = result or _compare(sides, first, again, True)
     tensors = sum(len(moment.tensors) for moment in first.moments)
     summary = f"two processes, and two runs in one, give the same bits in all {first.epochs} epochs"
     result = result or CheckResult(NAME, "pass", summary, details={"tensors": tensors})

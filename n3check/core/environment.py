@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from n3check.core.git import commit_of
 
@@ -39,11 +39,14 @@ def describe(
     backend: str, device: str, device_name: str = "", code: Path = PACKAGE / "__init__.py"
 ) -> dict[str, Any]:
     """In a worker. `code` is a source file of the fit, whose commit this names."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")  # as `--device cpu` does
+    unused = [card.name for card in cards() if device == "cpu" and not hidden]
     return {
         "backend": backend,
         "device": device,
         "device_name": device_name or platform.machine(),
         "versions": {name: _version(name) for name in ("n3check", "keras", backend, "numpy")},
+        **({"unused_gpu": unused[0]} if unused else {}),
         **_first_provenance(code),
         "settings": _settings(),
     }
@@ -61,7 +64,8 @@ def provenance(code: Path = PACKAGE / "__init__.py") -> dict[str, Any]:
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "cpu": _cpu(),
         "cores": available_cores(),
-        **_gpus(),
+        "gpus": [card.name for card in cards()],
+        "driver": next((card.driver for card in cards()), None),
         "packages": packages_in(sys.path),
         "settings": _settings(),
     }
@@ -131,12 +135,22 @@ def _cpu() -> str:
     return platform.processor() or platform.machine()
 
 
+class Card(NamedTuple):
+    name: str
+    driver: str
+    exclusive: bool  # it serves one process at a time
+
+
 @cache
-def _gpus() -> dict[str, Any]:
-    """Those that the machine has. `device` says whether one was used."""
+def cards() -> list[Card]:
+    """The machine's GPUs. A description's `device` says whether one was used."""
     rows: list[list[str]] = []
     with suppress(OSError, subprocess.SubprocessError):
-        query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+        query = (
+            "nvidia-smi",
+            "--query-gpu=name,driver_version,compute_mode",
+            "--format=csv,noheader",
+        )
         listing = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True)
-        rows = [line.rsplit(", ", 1) for line in listing.stdout.splitlines() if ", " in line]
-    return {"gpus": [name for name, _ in rows], "driver": rows[0][1] if rows else None}
+        rows = [line.rsplit(", ", 2) for line in listing.stdout.splitlines()]
+    return [Card(row[0], row[1], "Exclusive" in row[2]) for row in rows if len(row) == 3]

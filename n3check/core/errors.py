@@ -20,6 +20,10 @@ class CouldNotRun(N3CheckError, RuntimeError):
     """The input is fine but the work could not be done. The exit status is 125."""
 
 
+class NoGpu(CouldNotRun):
+    """The backend finds none. It has written its reason to the worker's log."""
+
+
 class Crashed(CouldNotRun):
     """A fit raised an exception, or its process died of its own fault."""
 

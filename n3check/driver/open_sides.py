@@ -10,9 +10,9 @@ from n3check.core.check_names import RUN_CHECKS
 from n3check.core.fit import Reference, ahead
 from n3check.core.job import Problem
 from n3check.driver.subjects.case import Case
+from n3check.launch.card import worker_for
 from n3check.launch.conditions import Change
 from n3check.launch.pool import Pool
-from n3check.launch.remote import Worker
 from n3check.launch.sharing import LOCAL, Sharing
 
 
@@ -32,7 +32,7 @@ def open_sides(
     @contextmanager
     def fresh_subject(change: Change | None = None) -> Iterator[AnySubject]:
         job = change(jobs.subject) if change else jobs.subject
-        with Worker(job, pool.progress, pool.limit) as worker:
+        with worker_for(job, pool.progress, pool.limit) as worker:
             yield worker.fit(job, AnySubject)
 
     needs_reference = problem.abilities.stacks and not {*options.checks, *checks} <= set(RUN_CHECKS)

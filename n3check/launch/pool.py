@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from n3check.core.fit import Interface, no_progress
 from n3check.core.job import Job
+from n3check.launch.card import TurnTaker, worker_for
 from n3check.launch.remote import Channel, Worker, stand_in
 from n3check.launch.waiting import DEFAULT_LIMIT, WaitLimit
 from n3check.probe.plan import Progress
@@ -21,7 +22,7 @@ class _Kind(NamedTuple):
 class Pool(AbstractContextManager["Pool"]):
     def __init__(self, progress: Progress = no_progress, limit: WaitLimit = DEFAULT_LIMIT) -> None:
         self.progress, self.limit = progress, replace(limit, progress=progress)
-        self._workers: dict[_Kind, Worker] = {}
+        self._workers: dict[_Kind, Worker | TurnTaker] = {}
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -55,7 +56,7 @@ class Pool(AbstractContextManager["Pool"]):
             if kind in self._workers and self._workers[kind].dead:
                 self._workers.pop(kind).close()
             if kind not in self._workers:
-                self._workers[kind] = Worker(host, self.progress, self.limit)
+                self._workers[kind] = worker_for(host, self.progress, self.limit)
             return self._workers[kind].channel(job)
 
         if not lazy:

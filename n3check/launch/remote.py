@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from n3check.core.environment import PACKAGE
-from n3check.core.errors import CouldNotRun, Crashed
+from n3check.core.errors import CouldNotRun, Crashed, NoGpu
 from n3check.core.fit import Interface, no_progress
 from n3check.core.job import Job
 from n3check.launch.settings import variables
@@ -24,6 +25,7 @@ from n3check.probe.plan import Progress
 from n3check.probe.wire import Message, WireError
 
 _LINES_SHOWN = 6
+_OF_A_GPU = r"(?i)(?<![/\w])(cuda|gpus?|nvidia)\b"
 _WAIT_SECONDS, _DYING_SECONDS = 600, 10
 #: The signals with which a program dies of its own fault. Any other came from outside.
 _OWN_FAULT = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGILL", "SIGBUS")
@@ -128,7 +130,7 @@ class Worker(AbstractContextManager["Worker"]):
             name, message, notes = content
             error_class = ERRORS.get(name, CouldNotRun)
             error = error_class(f"the {self._name} crashed: " * (error_class is Crashed) + message)
-            error.__notes__ = notes
+            error.__notes__ = [self._log_end(_OF_A_GPU)] if error_class is NoGpu else notes
             raise error
 
     def _send(self, request: Any) -> None:
@@ -153,10 +155,13 @@ class Worker(AbstractContextManager["Worker"]):
         hint = "; memory may have run out" if name == "SIGKILL" else ""
         kind = Crashed if status >= 0 or name in _OWN_FAULT else CouldNotRun
         death = kind(f"the {self._name}'s worker {how}{hint}")
+        death.add_note(self._log_end())
+        return death
+
+    def _log_end(self, about: str = "") -> str:
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").strip().splitlines()
-        death.add_note("\n".join(lines[-_LINES_SHOWN:]))
-        return death
+        return "\n".join([line for line in lines if re.search(about, line)][-_LINES_SHOWN:])
 
 
 def stand_in(interface: type[Interface], connect: Callable[[], Channel]) -> Interface:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from n3check.core.environment import PACKAGE
-from n3check.core.errors import CouldNotRun
+from n3check.core.errors import CouldNotRun, NoGpu
 from n3check.core.job import Backend, Interpreter, Job
 
 #: Keras and TensorFlow import these if they can, which takes a third of a worker's start.
@@ -111,7 +111,7 @@ def configure(job: Job) -> None:
         others = {"jax": _start_jax, "torch": _start_torch}
         has_gpu = others[job.backend]() if job.backend in others else _start_tensorflow(job)
         if job.device == "gpu" and not has_gpu:
-            raise CouldNotRun(f"a GPU was asked for, but {job.backend} finds none")
+            raise NoGpu(f"a GPU was asked for, but {job.backend} finds none")
         if job.python:
             return
         with warnings.catch_warnings():
@@ -138,6 +138,10 @@ def _quick_imports(hidden: Iterable[str]) -> Iterator[None]:
 def _start_jax() -> bool:
     import jax
 
+    try:
+        jax.devices("gpu")
+    except RuntimeError as reason:
+        print(reason, file=sys.stderr)
     return bool(jax.default_backend() == "gpu")
 
 

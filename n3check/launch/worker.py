@@ -1,7 +1,7 @@
 """What a worker with n3check and Keras adds to the probe."""
 
 from n3check.core.crash import crash_of
-from n3check.core.errors import BadInput, CouldNotRun, Crashed, N3CheckError
+from n3check.core.errors import BadInput, CouldNotRun, Crashed, N3CheckError, NoGpu
 from n3check.core.job import Job
 from n3check.launch.settings import configure
 from n3check.probe.names import RECORDS, places
@@ -37,7 +37,7 @@ _MODULES = {
 }
 VOCABULARY = Vocabulary(RECORDS.places | places("n3check", _MODULES))
 #: By their names on the wire, the most particular first.
-ERRORS = {kind.__name__: kind for kind in (Crashed, CouldNotRun, BadInput, N3CheckError)}
+ERRORS = {kind.__name__: kind for kind in (Crashed, NoGpu, CouldNotRun, BadInput, N3CheckError)}
 
 
 class KerasHost(Host):

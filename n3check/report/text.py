@@ -86,6 +86,8 @@ def platform(environment: dict[str, Any]) -> str:
         return printable(path)
     device = str(environment.get("device")).upper()
     card = f" ({environment.get('device_name')})" if device == "GPU" else ""
+    if unused := environment.get("unused_gpu"):
+        card = f", since it cannot use the {unused} (--device gpu says why)"
     program = f"{environment['program']} with " if "program" in environment else ""
     return printable(f"{program}{environment.get('backend')} on the {device}{card}")
 
