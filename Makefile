@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run quick test slow lint
+.PHONY: run quick test slow lint gpu wheels
 
 run: $(VENV)/.run
 	$(BIN)/pytest --runcard basic.yml $(ARGS)
@@ -17,6 +17,23 @@ test: $(VENV)/.test
 
 slow: $(VENV)/.test
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m slow $(ARGS)
+
+# `make gpu` installs nothing into $(PYTHON), which must have a backend that sees the card.
+gpu:
+	@test ! -d wheels || test -d wheels/unpacked || $(PYTHON) -m pip install --quiet --no-index \
+		--no-deps --target wheels/unpacked wheels/*.whl
+	PYTHONPATH="$(CURDIR):$(CURDIR)/wheels/unpacked" $(PYTHON) benchmarks/gpu.py $(ARGS)
+
+# For a machine without a network: what n3check needs beside JAX and the usual scientific packages.
+FOR_PYTHON ?= 3.12
+WHEELS ?= keras namex optree pydantic pydantic-core annotated-types typing-inspection ruamel.yaml
+wheels: $(VENV)/.run
+	rm -rf wheels
+	$(BIN)/pip download --quiet --dest wheels --no-deps --only-binary :all: \
+		--python-version $(FOR_PYTHON) --platform manylinux_2_28_x86_64 \
+		--platform manylinux2014_x86_64 $$($(BIN)/python -c 'import sys; \
+		from importlib.metadata import version; \
+		print(*(f"{name}=={version(name)}" for name in sys.argv[1:]))' $(WHEELS))
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Options and fixtures of the project's own tests."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -20,13 +21,28 @@ def pytest_addoption(parser):
         default=os.environ.get("N3CHECK_TEST_PEER"),
         help="folder in which setup-peer has installed n3fit",
     )
+    parser.addoption(
+        "--gpu-tests-on",
+        choices=("gpu", "cpu"),
+        help="run the tests marked `gpu` there; otherwise they skip unless nvidia-smi lists a card",
+    )
 
 
 def pytest_ignore_collect(collection_path, config):
     """Merely to collect such a module may import Keras."""
     if "not keras" in config.option.markexpr and collection_path.suffix == ".py":
-        return "\npytestmark = pytest.mark.keras" in collection_path.read_text() or None
+        marked = re.search(r"\npytestmark = \[?pytest.mark.keras", collection_path.read_text())
+        return bool(marked) or None
     return None
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    from n3check.core.environment import cards
+
+    if not (given := request.config.getoption("--gpu-tests-on")) and not cards():
+        pytest.skip("needs a GPU; --gpu-tests-on=cpu rehearses it")
+    return given or "gpu"
 
 
 @pytest.fixture(scope="session")

@@ -16,9 +16,9 @@ def tasks(sets: range) -> Iterator[Task]:
             yield Task(plant, (fault.name, number))
 
 
-def plant(pool: Pool, name: str, number: int) -> dict[str, Any]:
+def plant(pool: Pool, name: str, number: int, **keys: Any) -> dict[str, Any]:
     fault = find_fault(name)
-    report = run_checks(pool, fault.runcard, seeds(number) if number else {}, fault)
+    report = run_checks(pool, fault.runcard, (seeds(number) if number else {}) | keys, fault)
     failed = [check for check in report.checks if check.divergence]
     causes = [check.divergence.cause for check in failed if check.divergence]
     return {

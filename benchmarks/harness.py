@@ -5,8 +5,8 @@ import multiprocessing
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,6 +34,10 @@ _pool, _served = Pool(), 0
 class Task(NamedTuple):
     function: Callable[..., dict[str, Any]]  # takes a pool, and then the arguments
     arguments: tuple[Any, ...]
+
+    @property
+    def label(self) -> str:
+        return " ".join(map(str, self.arguments))
 
 
 def seeds(draw: int) -> dict[str, int]:
@@ -74,9 +78,19 @@ def run_checks(
 
 def run_tasks(tasks: Iterable[Task], jobs: int) -> list[dict[str, Any]]:
     """Print one line for each task, as it ends."""
+    return [row for _, row in sorted(as_they_end(list(tasks), jobs))]
+
+
+def as_they_end(
+    tasks: Sequence[Task], jobs: int, deadline: float | None = None
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each task's index and row. At the `deadline`, on the monotonic clock, the rest are ended."""
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(jobs, context, _pin, (context.Value("i", 0), jobs)) as executor:
-        return list(executor.map(_run_task, tasks))
+    with context.Pool(jobs, _pin, (context.Value("i", 0), jobs)) as processes:
+        rows = processes.imap_unordered(_run_task, enumerate(tasks))
+        with suppress(multiprocessing.TimeoutError):
+            for _ in tasks:
+                yield rows.next(deadline and max(deadline - time.monotonic(), 0))
 
 
 def _pin(counter: Any, jobs: int) -> None:
@@ -88,13 +102,13 @@ def _pin(counter: Any, jobs: int) -> None:
         os.sched_setaffinity(0, cores[index % len(cores) :: jobs])
 
 
-def _run_task(task: Task) -> dict[str, Any]:
+def _run_task(numbered: tuple[int, Task]) -> tuple[int, dict[str, Any]]:
     global _served
+    index, task = numbered
     _served += 1
     if _served % _TASKS_A_POOL == 0:
         _pool.close()
     began = time.perf_counter()
     row = task.function(_pool, *task.arguments)
-    label = " ".join(map(str, task.arguments))
-    print(f"{label} ({time.perf_counter() - began:.0f} s): {json.dumps(row)}", flush=True)
-    return row
+    print(f"{task.label} ({time.perf_counter() - began:.0f} s): {json.dumps(row)}", flush=True)
+    return index, row

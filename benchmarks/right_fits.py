@@ -123,11 +123,11 @@ def with_trials(draw: int, scan: Path) -> dict[str, Any]:
     }
 
 
-def check_draw(pool: Pool, draw: int) -> dict[str, Any]:
+def check_draw(pool: Pool, draw: int, **keys: Any) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scan:
         trials = draw % _TRIALS_EVERY == 1
         overrides = with_trials(draw, Path(scan)) if trials else draw_overrides(draw)
-        report = run_checks(pool, "basic.yml", overrides)
+        report = run_checks(pool, "basic.yml", overrides | keys)
     (losses,) = (check.details for check in report.checks if check.name == "losses")
     stops = [replica["stop_epoch"] or 0 for replica in report.about.get("replicas", [])]
     return {
