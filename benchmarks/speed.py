@@ -42,6 +42,7 @@ from n3check.report.text import platform
 
 EPOCHS = 100  # n3fit runs fewer than this in a slower way
 _WARM_UP = 5
+_RUNS = 6  # of ours in a turn, so that both are timed for about as long
 PARALLEL = "n3fit, parallel"
 
 
@@ -75,9 +76,10 @@ def time_n3check(card: Path, replicas: int, job: Job, warm: Any) -> Times:
     options = "--replicas", f"1-{replicas}", "--backend", job.backend, "--device", job.device
     command = sys.executable, "-m", "n3check", "fit", card, "--mode", "parallel", *options
     whole = seconds_of(card.parent, *command, "--out", "trace.h5")
-    trace = warm.run(Plan(tuple(range(1, replicas + 1))))
-    steps = sum(replica.history.epochs for replica in trace.replicas.values())
-    return Times(trace.seconds / steps, whole - trace.seconds)
+    traces = [warm.run(Plan(tuple(range(1, replicas + 1)))) for _ in range(_RUNS)]
+    steps = sum(replica.history.epochs for replica in traces[0].replicas.values())
+    seconds = statistics.mean(trace.seconds for trace in traces)
+    return Times(seconds / steps, whole - seconds)
 
 
 def spread(values: list[float]) -> str:
