@@ -26,7 +26,8 @@ gpu:
 
 # For a machine without a network: what n3check needs beside JAX and the usual scientific packages.
 FOR_PYTHON ?= 3.12
-WHEELS ?= keras namex optree pydantic pydantic-core annotated-types typing-inspection ruamel.yaml
+WHEELS ?= keras namex optree pydantic pydantic-core annotated-types typing-inspection \
+	typing-extensions ruamel.yaml
 wheels: $(VENV)/.run
 	rm -rf wheels
 	$(BIN)/pip download --quiet --dest wheels --no-deps --only-binary :all: \

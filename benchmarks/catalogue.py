@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from harness import Task, run_checks, seeds
+from harness import Task, run_checks, seeds, troubles
 
 from n3check.fits.faults import FAULTS, find_fault
 from n3check.launch.pool import Pool
@@ -27,6 +27,7 @@ def plant(pool: Pool, name: str, number: int, **keys: Any) -> dict[str, Any]:
         "wrong": sorted({cause for cause in causes if cause not in (None, fault.cause)}),
         "failed": dict(zip([check.name for check in failed], causes, strict=True)),
         "errors": [check.summary for check in report.checks if check.status == "error"],
+        **({} if causes[:1] == [fault.cause] else {"troubles": troubles(report)}),
         "reproducer": [
             report.about.get("reproducer", {}).get(k) for k in ("replicas", "datasets", "epochs")
         ],

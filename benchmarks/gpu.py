@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -22,10 +23,10 @@ from typing import Any, NamedTuple
 import catalogue
 import right_fits
 from arithmetic import Products, operations
-from harness import Task, as_they_end, problem_of, run_checks
+from harness import Task, as_they_end, problem_of, run_checks, troubles
 
-from n3check.core.environment import available_cores
-from n3check.core.errors import N3CheckError
+from n3check.core.environment import available_cores, cards
+from n3check.core.errors import N3CheckError, log_of
 from n3check.core.fit import Fit
 from n3check.driver.subjects.case import job_of
 from n3check.fits.faults import FAULTS
@@ -64,8 +65,7 @@ def speed(pool: Pool, runcard: str, **keys: Any) -> Row:
 
 def agrees(pool: Pool, runcard: str, **keys: Any) -> Row:
     report = run_checks(pool, runcard, keys)
-    others = {own.name: own.summary for own in report.checks if own.status != "pass"}
-    return {"good": report.verdict == "agree", "not_passed": others}
+    return {"good": report.verdict == "agree", "not_passed": troubles(report)}
 
 
 def is_named(pool: Pool, fault: str, **keys: Any) -> Row:
@@ -93,6 +93,7 @@ def _tests() -> list[str]:
 
 def passes(pool: Pool, test: str, **keys: Any) -> Row:
     """A skipped test has not passed."""
+    pool.close()  # its workers would keep an exclusive card
     ended = _pytest(f"--gpu-tests-on={keys['n3check.device']}", test)
     good = not ended.returncode and "1 passed" in ended.stdout
     return {"good": good} | ({} if good else {"output": ended.stdout[-3000:]})
@@ -135,8 +136,8 @@ _PARTS = {
 def _guarded(pool: Pool, part: str, case: Any, *, keys: dict[str, str]) -> Row:
     try:
         return _PARTS[part].function(pool, case, **keys)
-    except N3CheckError as error:
-        return {"good": False, "error": "\n".join([str(error), *getattr(error, "__notes__", [])])}
+    except Exception:
+        return {"good": False, "error": traceback.format_exc()}
 
 
 def _where(keys: dict[str, str]) -> dict[str, Any]:
@@ -167,7 +168,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("gpu-results"))
     parser.add_argument("--device", choices=("gpu", "cpu"), default="gpu", help="cpu rehearses")
     parser.add_argument("--backend", choices=("tensorflow", "jax"))
-    parser.add_argument("--jobs", type=int, default=min(available_cores(), _MOST_JOBS))
+    exclusive = any(card.exclusive for card in cards())
+    parser.add_argument(
+        "--jobs", type=int, default=1 if exclusive else min(available_cores(), _MOST_JOBS)
+    )
     options = parser.parse_args()
     if unknown := set(options.parts) - set(_PARTS):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
@@ -176,7 +180,7 @@ def main() -> None:
     try:
         found = _where(keys | ({"n3check.backend": options.backend} if options.backend else {}))
     except N3CheckError as error:
-        parser.exit(125, f"{error}\n")
+        parser.exit(125, f"{error}\n{log_of(error)}\n")
     keys["n3check.backend"] = found["backend"]
 
     place = f"{platform(found)}, {', '.join(f'{k} {v}' for k, v in found['versions'].items() if v)}"
@@ -186,13 +190,14 @@ def main() -> None:
     if kept["place"] != place:
         parser.error(f"{store} is of {kept['place']}; choose another --out")
     options.out.mkdir(parents=True, exist_ok=True)
-    rows, function = kept["rows"], partial(_guarded, keys=keys)
+    kept["rows"] = rows = {label: row for label, row in kept["rows"].items() if "error" not in row}
+    function = partial(_guarded, keys=keys)
     parts = [name for name in _PARTS if name in (options.parts or _PARTS)]
     wanted = [Task(function, (name, case)) for name in parts for case in _PARTS[name].cases()]
     for timed in (True, False):  # what is timed has the machine to itself
         tasks = [t for t in wanted if t.label not in rows and (t.arguments[0] == "speed") == timed]
         jobs = min(len(tasks), 1 if timed else options.jobs)
-        for index, row in as_they_end(tasks, jobs, deadline) if tasks else ():
+        for index, row in as_they_end(tasks, jobs, deadline, pin=False) if tasks else ():
             rows[tasks[index].label] = row
             store.write_text(json.dumps(kept, indent=1))
     print("\n".join(_table(place, rows)))

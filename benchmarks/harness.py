@@ -76,17 +76,28 @@ def run_checks(
         return run.finish()
 
 
+def troubles(report: Report) -> dict[str, str]:
+    """Of each check that did not pass."""
+    return {
+        own.name: "\n".join(
+            map(str, filter(None, (own.summary, own.divergence, own.details.get("log"))))
+        )
+        for own in report.checks
+        if own.status != "pass"
+    }
+
+
 def run_tasks(tasks: Iterable[Task], jobs: int) -> list[dict[str, Any]]:
     """Print one line for each task, as it ends."""
     return [row for _, row in sorted(as_they_end(list(tasks), jobs))]
 
 
 def as_they_end(
-    tasks: Sequence[Task], jobs: int, deadline: float | None = None
+    tasks: Sequence[Task], jobs: int, deadline: float | None = None, *, pin: bool = True
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each task's index and row. At the `deadline`, on the monotonic clock, the rest are ended."""
     context = multiprocessing.get_context("spawn")
-    with context.Pool(jobs, _pin, (context.Value("i", 0), jobs)) as processes:
+    with context.Pool(jobs, _pin if pin else None, (context.Value("i", 0), jobs)) as processes:
         rows = processes.imap_unordered(_run_task, enumerate(tasks))
         with suppress(multiprocessing.TimeoutError):
             for _ in tasks:

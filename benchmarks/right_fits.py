@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import Task, run_checks
+from harness import Task, run_checks, troubles
 
 from n3check.formats.runcard.parameters import INITIALIZERS, OPTIMIZERS, SharedParameters
 from n3check.formats.runcard.reader import content_of, load_runcard
@@ -136,7 +136,7 @@ def check_draw(pool: Pool, draw: int, **keys: Any) -> dict[str, Any]:
         "steps": losses.get("chosen", 0),
         "unchecked": losses.get("unchecked", 0),
         "in_float64": losses.get("in_float64", 0),
-        "not_passed": {c.name: c.summary for c in report.checks if c.status != "pass"},
+        "not_passed": troubles(report),
     }
 
 

@@ -81,5 +81,18 @@ def test_the_queued_passes_agree_with_the_reference(monkeypatch):
         assert run_check(name, sides).status == "pass"
 
 
+def test_the_optimizer_is_probed_under_xla_where_tensorflow_has_a_gpu(monkeypatch):
+    import tensorflow as tf
+
+    from n3check.fits.sequential.optimizer import SpareOptimizer
+
+    training = problem_of("quick.yml").training_of(1)
+    plain = SpareOptimizer(training, "float32").probe()
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["A Card"])
+    compiled = SpareOptimizer(training, "float32").probe()
+    assert compiled == pytest.approx(plain, rel=1e-2, abs=1e-6)
+    assert (compiled != plain).any()
+
+
 if __name__ == "__main__":
     print(json.dumps([operations_of_a_pass(runcard) for runcard in sys.argv[1:]]))

@@ -109,7 +109,7 @@ def tf32() -> Planted:
         matrix = ops.convert_to_tensor(matrix)
         if "float32" not in str(matrix.dtype):
             return matrix
-        scaled = matrix * (2**13 + 1)
+        scaled = matrix * 2**13 + matrix  # the product is exact, so fusing it changes nothing
         return ops.stop_gradient(scaled - (scaled - matrix)) + (matrix - ops.stop_gradient(matrix))
 
     return swap(ops, "matmul", lambda right, a, b: right(rounded(a), rounded(b)))

@@ -53,7 +53,8 @@ class Accumulation:
             if isinstance(layer, keras.layers.Dropout):
                 layer.rate = 0.0
         x = self._batches(((4,),))[0][0][0]
-        outputs = [keras.tree.flatten(model(rows, training=True)) for rows in (x, x, x[:2])]
+        batches = x, x, x[[0, 1, 0, 1]]  # of one shape, so that a GPU rounds them alike
+        outputs = [keras.tree.flatten(model(rows, training=True)) for rows in batches]
         for other, problem in (
             (outputs[1], "draws random numbers, other than in a Dropout of the model itself"),
             (outputs[2], "mixes the rows of a batch, as BatchNormalization does"),

@@ -10,7 +10,7 @@ from n3check.fits.model import Tensor, assign
 if keras.backend.backend() == "jax":
     import jax
 
-    def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    def compiled(function: Callable[..., Any], xla_on_gpu: bool = False) -> Callable[..., Any]:
         """Compile a function that assigns every variable before it reads it."""
 
         def scoped(*arguments: Any) -> Any:
@@ -35,9 +35,10 @@ if keras.backend.backend() == "jax":
 else:
     import tensorflow as tf
 
-    def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    def compiled(function: Callable[..., Any], xla_on_gpu: bool = False) -> Callable[..., Any]:
         """As `tf.function` for nested arrays, whose own look at them takes as long as a step."""
         graphs: dict[tuple[Any, ...], Any] = {}
+        xla = xla_on_gpu and bool(tf.config.get_visible_devices("GPU"))
 
         def call(*arguments: Any) -> Any:
             inputs = list(map(tf.convert_to_tensor, tf.nest.flatten(arguments)))
@@ -46,8 +47,11 @@ else:
                 graphs[kinds] = tf.function(
                     lambda *flat: function(*tf.nest.pack_sequence_as(arguments, flat)),
                     autograph=False,
+                    jit_compile=xla or None,
                 ).get_concrete_function(*inputs)
             graph = graphs[kinds]
+            if xla:
+                return graph(*inputs)
             outputs = tf.raw_ops.StatefulPartitionedCall(
                 args=[*inputs, *graph.captured_inputs],
                 Tout=[t.dtype for t in graph.outputs],

@@ -35,7 +35,7 @@ class SpareOptimizer:
         self._dummy = keras.Variable(np.zeros(_WIDTH, dtype), dtype=dtype)
         self._optimizer = stock_optimizer(training, [self._dummy])
         self._history = [[np.array(variable.numpy()) for variable in self._optimizer.variables]]
-        self._tick = compiled(self._tick_graph)
+        self._tick = compiled(self._tick_graph, xla_on_gpu=True)  # as a stack trains there
 
     def counters_at(self, updates: int) -> list[np.ndarray]:
         """The counters after so many updates. They depend on nothing else, so we derive them."""

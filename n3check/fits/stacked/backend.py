@@ -37,7 +37,10 @@ def compile_loop(
     ends = np.cumsum([1, *(math.prod(shape[1:]) for shape in shapes)])
 
     def loop(data: Any, count: int) -> tuple[Tensor, ...]:
-        parts = np.split(np.stack(calls(data, count)), ends, axis=1)[1:-1]
+        rows = np.empty((count, ends[-1]), dtype)
+        for row, result in zip(rows, calls(data, count), strict=True):
+            row[:] = result  # while the later passes run
+        parts = np.split(rows, ends, axis=1)[1:-1]
         return tuple(p.reshape(count, *s[1:]) for p, s in zip(parts, shapes, strict=True))
 
     return loop

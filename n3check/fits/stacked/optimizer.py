@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from n3check.fits.model import Tensor, moments_of, resetter
+from n3check.fits.model import Tensor, assign, moments_of, resetter
 from n3check.fits.stacked import backend
 from n3check.fits.stacked.rows import as_rows, from_rows
 from n3check.probe.training import Training
@@ -46,7 +46,7 @@ class StackedOptimizer:
     """The stock update rules act on each element alone, so only their clipping is replaced."""
 
     def __init__(self, training: Training, weights: Mapping[str, Any]) -> None:
-        self._training = training
+        self._training, self._scalars_after = training, dict[int, list[np.ndarray]]()
         self._optimizer = keras.optimizers.get(training.optimizer)
         self.trainable = {name: weight for name, weight in weights.items() if weight.trainable}
         self._optimizer.build(list(self.trainable.values()))
@@ -75,13 +75,13 @@ class StackedOptimizer:
 
     def skip_to(self, updates: int) -> None:
         """Set the step count, and what else belongs to no weight, as so many updates leave them."""
-        spare, reset, loop = self._spare
-        reset()
-        if updates:
-            loop((), updates)
-        ours, theirs = (_scalars(own.variables) for own in (self, spare))
-        for variable, source in zip(ours, theirs, strict=True):
-            variable.assign(source.numpy())
+        if updates not in self._scalars_after:
+            spare, reset, loop = self._spare
+            reset()
+            if updates:
+                loop((), updates)
+            self._scalars_after[updates] = [own.numpy() for own in _scalars(spare.variables)]
+        assign(_scalars(self.variables), self._scalars_after[updates])
 
     @cached_property
     def _spare(self) -> tuple["StackedOptimizer", Callable[[], None], backend.Loop]:
