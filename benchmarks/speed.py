@@ -2,7 +2,8 @@
 
     python benchmarks/speed.py RUNCARD --replicas 100 [--backends tensorflow jax] [--device gpu]
 
-n3fit's commands must be on the PATH, unless --alone leaves it out. The programs take turns, and no
+n3fit's commands must be on the PATH, unless --alone leaves it out. A machine's speed drifts, so
+parallel n3fit pauses after every ten epochs, and our whole fit is timed in each pause. No
 replica stops early. *Per epoch* is the wall time for each replica and epoch once all is compiled.
 *Outside* is the rest of a whole command; it leaves out `vp-setupfit`, and our bundle is cached.
 Sequential n3fit is one replica in a job of its own, as it is usually run.
@@ -14,6 +15,7 @@ clipping. The widths lie evenly about the runcard's.
 import argparse
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -42,7 +44,7 @@ from n3check.report.text import platform
 
 EPOCHS = 100  # n3fit runs fewer than this in a slower way
 _WARM_UP = 5
-_RUNS = 6  # of ours in a turn, so that both are timed for about as long
+_PAUSE_EVERY = 10  # of n3fit's epochs
 PARALLEL = "n3fit, parallel"
 
 
@@ -60,26 +62,55 @@ def seconds_of(folder: Path, *command: Any, **variables: str) -> float:
     return time.perf_counter() - began
 
 
-def time_n3fit(card: Path, replicas: int, device: str) -> Times:
+def time_n3fit(card: Path, replicas: int, device: str, meanwhile: Callable[[], None]) -> Times:
+    """Now and then it stands still, while `meanwhile` runs."""
     script, stamps = Path(__file__).with_name("timed_n3fit.py"), card.with_name("times.json")
-    command = find_interpreter(), script.absolute(), stamps, card, 1, "-r", replicas, "--no-net"
-    whole = seconds_of(
-        card.parent, *command, **({"CUDA_VISIBLE_DEVICES": "-1"} if device == "cpu" else {})
-    )
-    ends = json.loads(stamps.read_text())
-    epoch = (ends[-1] - ends[_WARM_UP]) / (len(ends) - 1 - _WARM_UP)
-    return Times(epoch / replicas, whole - len(ends) * epoch)
+    words = script.absolute(), stamps, _PAUSE_EVERY, card, 1, "-r", replicas, "--no-net"
+    variables = os.environ | ({"CUDA_VISIBLE_DEVICES": "-1"} if device == "cpu" else {})
+    began, paused, log = time.perf_counter(), 0.0, card.with_name("n3fit.log")
+    with log.open("w") as file:
+        command = [find_interpreter(), *map(str, words)]
+        process = subprocess.Popen(
+            command, cwd=card.parent, env=variables, stdout=file, stderr=file
+        )
+    try:
+        while os.WIFSTOPPED(status := os.waitpid(process.pid, os.WUNTRACED)[1]):
+            paused -= time.perf_counter()
+            meanwhile()
+            paused += time.perf_counter()
+            process.send_signal(signal.SIGCONT)
+    finally:
+        process.kill()
+    if status:
+        sys.exit(f"n3fit failed:\n{log.read_text()[-2000:]}")
+    whole, each = time.perf_counter() - began - paused, json.loads(stamps.read_text())
+    # The epoch after a pause finds the caches cold.
+    epoch = statistics.mean(t for i, t in enumerate(each) if i > _WARM_UP and i % _PAUSE_EVERY)
+    return Times(epoch / replicas, whole - len(each) * epoch)
 
 
-def time_n3check(card: Path, replicas: int, job: Job, warm: Any) -> Times:
-    """`warm` is the same fit in a worker that has compiled it."""
-    options = "--replicas", f"1-{replicas}", "--backend", job.backend, "--device", job.device
-    command = sys.executable, "-m", "n3check", "fit", card, "--mode", "parallel", *options
-    whole = seconds_of(card.parent, *command, "--out", "trace.h5")
-    traces = [warm.run(Plan(tuple(range(1, replicas + 1)))) for _ in range(_RUNS)]
-    steps = sum(replica.history.epochs for replica in traces[0].replicas.values())
-    seconds = statistics.mean(trace.seconds for trace in traces)
-    return Times(seconds / steps, whole - seconds)
+class Ours:
+    """`warm` is the fit in a worker that has compiled it."""
+
+    def __init__(self, card: Path, replicas: int, job: Job, warm: Any) -> None:
+        self._card, self._job, self._warm = card, job, warm
+        self._plan, self._seconds = Plan(tuple(range(1, replicas + 1))), list[float]()
+        first = warm.run(self._plan)
+        self._steps = sum(replica.history.epochs for replica in first.replicas.values())
+        self.name = f"n3check, {platform(first.environment)}"
+
+    def sample(self) -> None:
+        self._seconds.append(self._warm.run(self._plan).seconds)
+
+    def times(self) -> Times:
+        """Of the samples since the last call, and of a whole command."""
+        if not self._seconds:
+            self.sample()
+        seconds, job, self._seconds = statistics.mean(self._seconds), self._job, []
+        options = "--replicas", f"1-{self._plan.replicas[-1]}", "--backend", job.backend
+        words = "fit", self._card, "--mode", "parallel", *options, "--device", job.device
+        command = sys.executable, "-m", "n3check", *words, "--out", "trace.h5"
+        return Times(seconds / self._steps, seconds_of(self._card.parent, *command) - seconds)
 
 
 def spread(values: list[float]) -> str:
@@ -150,17 +181,23 @@ def main() -> None:
         card = prepared(options.runcard, folder, not options.alone, options.trials)
         problem, rates, replicas = problem_of(str(card), {}), [], options.replicas
         sides: dict[str, Callable[[], Times]] = {}
+        ours: list[Ours] = []
+
+        def sample_ours() -> None:
+            for own in ours:
+                own.sample()
+
         if not options.alone:
-            sides[PARALLEL] = partial(time_n3fit, card, replicas, options.device)
+            sides[PARALLEL] = partial(time_n3fit, card, replicas, options.device, sample_ours)
         for backend in options.backends if options.turns else ():
             job = Job(problem, "parallel", backend, options.device, threads=available_cores())
             with Worker(products := replace(job, fit="arithmetic:Products")) as worker:
                 rates.append(worker.fit(products, Products).rate())
             warm = stack.enter_context(Worker(job)).fit(job, Fit)
-            ran = warm.run(Plan(tuple(range(1, replicas + 1)), until=1)).environment
-            sides[f"n3check, {platform(ran)}"] = partial(time_n3check, card, replicas, job, warm)
+            ours.append(Ours(card, replicas, job, warm))
+            sides[ours[-1].name] = ours[-1].times
         if not options.alone:
-            sides["n3fit, sequential"] = partial(time_n3fit, card, 1, "cpu")
+            sides["n3fit, sequential"] = partial(time_n3fit, card, 1, "cpu", lambda: None)
 
         times: dict[str, list[Times]] = {name: [] for name in sides}
         for turn in range(options.turns):
