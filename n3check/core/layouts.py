@@ -36,24 +36,26 @@ class Placement:
     def __init__(self, own: Layout, common: Layout) -> None:
         self._counts = own.weight_count, common.weight_count
         starts = {name: where.start for name, where in common.slices.items()}
-        self._states = np.concatenate(
-            [
-                starts[name] + np.arange(where.stop - where.start)
-                for name, where in own.slices.items()
-            ]
-        )
+        self._slices = [
+            (where, slice(starts[name], starts[name] + where.stop - where.start))
+            for name, where in own.slices.items()
+        ]
+        self._states = np.r_[tuple(theirs for _, theirs in self._slices)]
         #: The places of its trainable weights among all.
         self.trainable = [common.trainable.index(name) for name in own.trainable]
 
-    def places(self, width: int) -> np.ndarray:
+    def _places(self, width: int) -> np.ndarray:
         """In common vectors of this width, which are states or weights alone."""
         return self._states[: self._counts[0]] if width == self._counts[1] else self._states
 
     def own(self, common: np.ndarray) -> np.ndarray:
-        return common[..., self.places(common.shape[-1])]
+        return common[..., self._places(common.shape[-1])]
 
     def into(self, common: np.ndarray, own: np.ndarray) -> np.ndarray:
         """A copy of `common` with these numbers in their places."""
-        filled = common.astype(own.dtype)
-        filled[..., self.places(common.shape[-1])] = own
+        filled = np.empty((*own.shape[:-1], common.shape[-1]), own.dtype)
+        filled[:] = common
+        for ours, theirs in self._slices:
+            if ours.stop <= own.shape[-1]:
+                filled[..., theirs] = own[..., ours]
         return filled

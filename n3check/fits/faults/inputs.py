@@ -57,7 +57,7 @@ def loaded_into_first_slot() -> Planted:
 def first_replica_settings() -> Planted:
     def build(right: Any, own: fit.StackedFit, replicas: tuple[int, ...]) -> Any:
         first = right(own, replicas[:1]).training_of(0)
-        with swap(fit, "TrainingLoop", lambda loop, model, _, count: loop(model, first, count)):
+        with swap(fit, "TrainingLoop", lambda loop, model, _, *rest: loop(model, first, *rest)):
             return right(own, replicas)
 
     return swap(fit.StackedFit, "_build", build)

@@ -39,7 +39,7 @@ class StackedFit(FitOfStacks[Stacks]):
         groups: dict[Hashable, list[int]] = {}
         for replica in replicas:
             groups.setdefault(self._kind(replica), []).append(replica)
-        loops = {tuple(own): self._loop(own) for own in groups.values()}
+        loops = {tuple(own): self._loop(own, len(groups)) for own in groups.values()}
         kinds = {self._kind(replica): replica for replica in examples(self._problem)}
         for kind in kinds.keys() - self._layouts.keys():  # so that any stack has one layout
             self._loop([kinds[kind]])
@@ -49,10 +49,10 @@ class StackedFit(FitOfStacks[Stacks]):
         """Replicas of one kind share a stack."""
         return id(of_replica(self._problem, replica)), repr(self._problem.training_of(replica))
 
-    def _loop(self, replicas: list[int]) -> TrainingLoop:
+    def _loop(self, replicas: list[int], stacks: int = 1) -> TrainingLoop:
         problem = of_replica(self._problem, replicas[0])
         model = resolve_name(problem.models["parallel"])(problem, replicas, self._shared)
-        loop = TrainingLoop(model, problem.training_of(replicas[0]), len(replicas))
+        loop = TrainingLoop(model, problem.training_of(replicas[0]), len(replicas), stacks)
         self._layouts[self._kind(replicas[0])] = loop.layout
         return loop
 

@@ -27,6 +27,7 @@ from n3check.probe.trace import Layout, Losses
 from n3check.probe.training import Training
 
 _CHUNK_BYTES = 1 << 26
+_MANY_STACKS = 8
 
 
 def chunk_for(state_bytes: int) -> int:
@@ -57,7 +58,10 @@ class Records(NamedTuple):
 
 
 class TrainingLoop:
-    def __init__(self, model: StackedModel, training: Training, replicas: int) -> None:
+    def __init__(
+        self, model: StackedModel, training: Training, replicas: int, stacks: int = 1
+    ) -> None:
+        """`stacks`: so many loops of this fit share the cores."""
         self.model, self.training = model, training
         self._dtype, self._replicas = training.dtype, replicas
         self._optimizer = optimizer = JoinedOptimizer(training, model.weights)
@@ -74,19 +78,19 @@ class TrainingLoop:
         )
         self._updates = keras.Variable(0, dtype="int", trainable=False)
         self._last_training = keras.Variable(np.zeros(replicas, self._dtype), trainable=False)
-        moments = {id(moment): name for name, moment in optimizer.moments.items()}
-        #: Every variable of the loop, by stage and name.
-        self.parts: dict[Key, Any] = {
-            **{("weights", name): weight for name, weight in model.weights.items()},
-            **{
-                ("optimizer", moments.get(id(v), unnumbered(v.name))): v
-                for v in optimizer.variables
-            },
+        others = {
             ("epoch", ""): self._updates,
             **{("stopper", name): v for name, v in self.stopper.variables.items()},
             ("stopper", "last_training"): self._last_training,
         }
-        variables = list(self.parts.values())
+        #: Every variable of the loop, by stage and name.
+        self.parts: dict[Key, Any] = {
+            **{("weights", name): weight for name, weight in model.weights.items()},
+            **{("optimizer", unnumbered(v.name)): v for v in optimizer.counters},
+            **{("optimizer", name): moment for name, moment in optimizer.moments.items()},
+            **others,
+        }
+        variables = [*model.weights.values(), *optimizer.variables, *others.values()]
         self.reset = resetter(variables)
         self.widths = dict.fromkeys(Records._fields, 1) | {
             "state": self.state().shape[1],
@@ -100,13 +104,15 @@ class TrainingLoop:
         self._loop = backend.compile_loop(self._one_pass, variables, shapes, self._dtype)
         self._device = backend.device_of(self._last_training.value)
         # A GPU is fastest with the whole stack, and would have to tell the host who has stopped.
-        in_blocks = self._device[0] == "cpu" and replicas > LANES
+        # Many stacks keep the cores busy by themselves, and then two blocks cost more than one.
+        whole = LANES * (2 if stacks >= _MANY_STACKS else 1)
+        in_blocks = self._device[0] == "cpu" and replicas > whole
         self._blocks = Blocks(model, replicas, self._dtype) if in_blocks else None
 
     def _one_pass(self, data: Data) -> tuple[Tensor, ...]:
         updates = ops.copy(self._updates)
-        state = as_rows(list(self._state.values()))
-        flat_weights = state[:, : self.layout.weight_count]
+        flat_weights = as_rows(list(self.model.weights.values()))
+        state = ops.concatenate([flat_weights, *self._optimizer.moment_rows()], axis=1)
         gradients, losses = self._differentiate(data, updates, flat_weights)
         terms, validation_terms, score, penalties = losses
         training = ops.sum(terms, axis=1)

@@ -32,6 +32,14 @@ def draw_per_replica(initializer: Any, seeds: Sequence[int]) -> Callable[..., An
     return draw
 
 
+def _swapped(tensor: Any, axis: int) -> Any:
+    """This axis and the next change places. TensorFlow would copy even if one has length 1."""
+    for own, other in ((axis, axis + 1), (axis + 1, axis)):
+        if tensor.shape[own] == 1:
+            return ops.expand_dims(ops.squeeze(tensor, own), other)
+    return ops.swapaxes(tensor, axis, axis + 1)
+
+
 @keras.saving.register_keras_serializable(package="n3check")
 class MultiDense(keras.layers.Layer):
     """Independent dense layers, one for each seed.
@@ -111,23 +119,31 @@ class MultiDense(keras.layers.Layer):
 
     def call(self, inputs: Any) -> Any:
         shared = self._is_shared(tuple(inputs.shape))
-        by_replica = ops.expand_dims(inputs, 0) if shared else ops.swapaxes(inputs, 0, 1)
+        by_replica = ops.expand_dims(inputs, 0) if shared else _swapped(inputs, 0)
         stack, features = 1 if shared else self.replicas, self.kernel.shape[1]
         outer = ops.shape(by_replica)[1:]
         if self.features_first:
-            columns = ops.reshape(ops.swapaxes(by_replica, 1, 2), (stack, features, -1))
-            outputs = ops.matmul(ops.swapaxes(self.kernel, 1, 2), columns)
-        else:
-            outputs = ops.matmul(ops.reshape(by_replica, (stack, -1, features)), self.kernel)
-        if self.bias is not None:
-            outputs = outputs + ops.expand_dims(self.bias, 2 if self.features_first else 1)
-        outputs = self._activated(outputs)
-        if self.features_first:
+            columns = ops.reshape(_swapped(by_replica, 1), (stack, features, -1))
+            outputs = self._activated(self._of_columns(columns))
             outputs = ops.reshape(outputs, (self.replicas, self.units, outer[0], *outer[2:]))
-            outputs = ops.swapaxes(outputs, 1, 2)
-        else:
-            outputs = ops.reshape(outputs, (self.replicas, *outer[:-1], self.units))
-        return ops.swapaxes(outputs, 0, 1)
+            return _swapped(_swapped(outputs, 1), 0)
+        outputs = ops.matmul(ops.reshape(by_replica, (stack, -1, features)), self.kernel)
+        if self.bias is not None:
+            outputs = outputs + ops.expand_dims(self.bias, 1)
+        outputs = ops.reshape(self._activated(outputs), (self.replicas, *outer[:-1], self.units))
+        return _swapped(outputs, 0)
+
+    def _of_columns(self, columns: Any) -> Any:
+        kernel = ops.swapaxes(self.kernel, 1, 2)
+        if self.bias is None:
+            return ops.matmul(kernel, columns)
+        if columns.shape[0] > 1:
+            return ops.matmul(kernel, columns) + ops.expand_dims(self.bias, 2)
+        # One plain product serves all replicas, with the bias as the weight of a constant input.
+        kernel = ops.concatenate([kernel, ops.expand_dims(self.bias, 2)], axis=2)
+        columns = ops.pad(ops.squeeze(columns, 0), [(0, 1), (0, 0)], constant_values=1)
+        outputs = ops.matmul(ops.reshape(kernel, (self.replicas * self.units, -1)), columns)
+        return ops.reshape(outputs, (self.replicas, self.units, -1))
 
     def _activated(self, outputs: Any) -> Any:
         if self.features_first and self.activation not in _ELEMENTWISE:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import keras
@@ -11,7 +12,7 @@ from keras import ops
 
 from n3check.fits.model import Tensor, assign, moments_of, resetter
 from n3check.fits.stacked import backend
-from n3check.fits.stacked.rows import as_rows, from_rows
+from n3check.fits.stacked.rows import Columns, as_rows, from_rows, pieces
 from n3check.probe.training import Training
 
 
@@ -101,31 +102,40 @@ class StackedOptimizer:
 class JoinedOptimizer(StackedOptimizer):
     """For many small weights: the stock rule runs once, on all of them side by side.
 
-    That halves the time to compile. The weights and their moments stay variables of their own.
+    That halves the time to compile. The weights stay variables of their own, and each one's
+    `moments` are columns of the joined ones.
     """
 
     def __init__(self, training: Training, weights: Mapping[str, Any]) -> None:
-        super().__init__(training, weights)
-        own = list(self.trainable.values())
-        joined = keras.Variable(as_rows(own), dtype=training.dtype)
-        self._optimizer = keras.optimizers.get(self._training.optimizer)
-        self._optimizer.build([joined])
-        (kinds,) = moments_of([joined], self._optimizer)
-        #: Each joined variable with those that it stands for, the weights first.
-        self._joins = [(joined, own)] + [
-            (moment, [self.moments[f"{name} {kind}"] for name in self.trainable])
-            for kind, moment in kinds.items()
-        ]
-        self.variables = [*_scalars(self._optimizer.variables), *self.moments.values()]
+        trainable = {name: weight for name, weight in weights.items() if weight.trainable}
+        own = list(trainable.values())
+        self._joined = keras.Variable(as_rows(own), dtype=training.dtype, name="joined")
+        super().__init__(training, {"joined": self._joined})
+        (self._kinds,) = moments_of([self._joined], self._optimizer)
+        self._sizes = [math.prod(weight.shape[1:]) for weight in own]
+        starts = accumulate(self._sizes, initial=0)
+        self.trainable, self.moments = trainable, {
+            f"{name} {kind}": Columns(moment, start, tuple(weight.shape))
+            for (name, weight), start in zip(trainable.items(), starts, strict=False)
+            for kind, moment in self._kinds.items()
+        }  # fmt: skip
+        self.counters = _scalars(self.variables)
+
+    def moment_rows(self) -> list[Tensor]:
+        """In the order of `moments`."""
+        by_kind = (pieces(ops.copy(moment), self._sizes) for moment in self._kinds.values())
+        return [rows for of_weight in zip(*by_kind, strict=True) for rows in of_weight]
 
     def apply(self, gradients: Sequence[Tensor], active: Tensor) -> None:
-        before = [as_rows(parts) for _, parts in self._joins]
-        for (joined, _), rows in zip(self._joins, before, strict=True):
-            joined.assign(rows)
-        self._optimizer.apply([as_rows(self._clipped(gradients))], [self._joins[0][0]])
-        for (joined, parts), old in zip(self._joins, before, strict=True):
-            rows = ops.where(active[:, None], ops.copy(joined), old)
-            for part, new in zip(parts, from_rows(rows, [p.shape[1:] for p in parts]), strict=True):
-                if part.constraint:
-                    new = ops.where(per_replica(active, new), part.constraint(new), new)
-                part.assign(new)
+        weights, moments = list(self.trainable.values()), list(self._kinds.values())
+        rows, before = as_rows(weights), [ops.copy(moment) for moment in moments]
+        self._joined.assign(rows)
+        self._optimizer.apply([as_rows(self._clipped(gradients))], [self._joined])
+        for moment, old in zip(moments, before, strict=True):
+            moment.assign(ops.where(active[:, None], ops.copy(moment), old))
+        rows = ops.where(active[:, None], ops.copy(self._joined), rows)
+        updated = from_rows(rows, [weight.shape[1:] for weight in weights])
+        for weight, new in zip(weights, updated, strict=True):
+            if weight.constraint:
+                new = ops.where(per_replica(active, new), weight.constraint(new), new)
+            weight.assign(new)

@@ -87,7 +87,7 @@ class Stacks:
         shape, dtype = (passes, len(self._homes)), self._unused.dtype
         widths = self._first.widths | {"gradient_norms": len(self.layout.trainable)}
         columns = {name: np.zeros((*shape, width), dtype) for name, width in widths.items()}
-        records = Records(**columns | {"state": np.repeat(self.state()[None], passes, axis=0)})
+        records = Records(**columns | {"state": np.empty((passes, *self._unused.shape), dtype)})
         # One stack is too small to keep the cores busy. Keras builds graphs in this thread alone.
         with ThreadPoolExecutor(available_cores()) as threads:
             each = threads.map if self._compiled else map
@@ -101,16 +101,19 @@ class Stacks:
         That moment does not depend on when the host looks, so a resumed fit has the same bits.
         """
         loop, slots, placement = member
-        places = {"state": placement.places(records.state.shape[2])}
-        places["gradient_norms"] = np.array(placement.trainable)
-        done, passes = 0, len(records.state)
-        while done < passes and (loop.passes % CHUNK or loop.stopper.active.numpy().any()):
-            count = min(passes - done, CHUNK - loop.passes % CHUNK)
-            for name, own in loop.advance(count)._asdict().items():
-                where = places.get(name, np.arange(own.shape[2]))
-                getattr(records, name)[done : done + count, np.c_[slots], where] = own
-            done += count
+        done, passes, now = 0, len(records.state), loop.passes
+        while done < passes and (now % CHUNK or loop.stopper.active.numpy().any()):
+            count = min(passes - done, CHUNK - now % CHUNK)
+            found, rows = loop.advance(count)._asdict(), np.s_[done : done + count]
+            records.state[rows, slots] = placement.into(self._unused[slots], found.pop("state"))
+            for name, own in found.items():
+                where = placement.trainable if name == "gradient_norms" else range(own.shape[2])
+                getattr(records, name)[rows, np.c_[slots], np.array(where, int)] = own
+            done, now = done + count, now + count
+        if done:
             records.state[done:, slots] = records.state[done - 1, slots]
+        else:
+            records.state[:, slots] = placement.into(self._unused[slots], loop.state())
 
     def state(self) -> np.ndarray:
         return self._filled(self._unused, [member.loop.state() for member in self._members])
