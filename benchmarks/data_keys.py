@@ -2,10 +2,11 @@
 
     python benchmarks/data_keys.py FEATURES OUT_DIR [CASE ...] [--learning-rate RATE]
 
-FEATURES is a folder with the small runcards closure.yml, thcovmat.yml and scaled_ccbar.yml, and
-the installation needs theories 700 and 208. Each case is recorded in double precision into
-OUT_DIR/CASE, unless it is there already. It is then compared as by n3fit_agreement.py, first as it
-is and then without its keys. Exits 1 unless the first agrees to 1e-8 and the second does not.
+FEATURES is a folder with the small runcards closure.yml, thcovmat.yml, scaled_ccbar.yml and
+trials.yml, and the installation needs theories 700 and 208 and that scan. Each case is recorded in
+double precision into OUT_DIR/CASE, unless it is there already. It is then compared as by
+n3fit_agreement.py, first as it is and then without its keys. Exits 1 unless the first agrees to
+1e-8 and the second does not.
 
 At the learning rate of those runcards, ten epochs can amplify one ulp to 1e-7, as `twin` shows.
 """
@@ -45,7 +46,7 @@ class Case(NamedTuple):
 def cases(folder: Path, rate: float | None) -> dict[str, Case]:
     def read(name: str) -> dict[str, Any]:
         content = read_content(folder / f"{name}.yml")
-        if rate:
+        if rate and "optimizer" in content["parameters"]:
             content["parameters"]["optimizer"]["learning_rate"] = rate
         return content | {"double_precision": True}
 
@@ -75,10 +76,14 @@ def cases(folder: Path, rate: float | None) -> dict[str, Case]:
         "use_weights_in_covmat": False,
         "filter_rules": rules,
     }
+    scan: dict[str, Any] = read("trials") | weighted
+    scan["fitting"]["sum_rules"] = "ALLBUTCSR"
+    scan["trial_specs"]["override"] = {"dropout": 0.1} | ({"learning_rate": rate} if rate else {})
     return {
         "closure": Case(plain, {"closuretest": closure}),
         "thcovmat": Case(plain, {"theorycovmatconfig": theory}),
         "together": Case(model | weighted, together | intersection),
+        "everything": Case(scan, together | intersection),
         "t0theoryid": Case(plain, {"theory.t0theoryid": 208}),
         "norm_threshold": Case(plain, {"norm_threshold": 1.5}),
         "weights": Case(plain | weighted, {"use_weights_in_covmat": False}),

@@ -110,8 +110,8 @@ def main() -> None:
     if keras.backend.backend() != "jax":
         del ways["jax.vmap"]
     for name in arguments.models:
-        keras.utils.set_random_seed(0)
-        models[name]()  # so that no way pays for imports, or for compiling the initializers
+        for train in ways.values():  # so that none pays for imports, or for starting the compiler
+            train(models[name], seeds[:1])
         seconds, losses = {way: np.zeros(2) for way in ways}, {way: list[float]() for way in ways}
         for turn in range(rounds):
             for way, train in ways.items():

@@ -10,6 +10,7 @@ import dataclasses
 import inspect
 import sys
 import time
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,10 @@ EPOCHS = 2
 CLOSE = 1e-3
 
 
-def fit_alone(models: Any, seed: int, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """With nothing but Keras."""
+def fit_alone(
+    models: Any, seed: int, options: dict[str, Any], around: Callable[[Any], Any] = list
+) -> tuple[Any, dict[str, Any]]:
+    """With nothing but Keras, and whatever `around` makes of the callbacks."""
     keras.utils.set_random_seed(seed)
     model = models.build(*[seed] * ("seed" in inspect.signature(models.build).parameters))
     own = {key: value for key, value in options.items() if key != "callbacks"}
@@ -40,7 +43,7 @@ def fit_alone(models: Any, seed: int, options: dict[str, Any]) -> tuple[Any, dic
         own["validation_data"] = own["x"][held_out], own["y"][held_out]
     if (rows := own.pop("rows", None)) is not None:
         own["x"], own["y"] = own["x"][rows], own["y"][rows]
-    callbacks = models.callbacks() if models.callbacks else None
+    callbacks = around(models.callbacks() if models.callbacks else [])
     return model, model.fit(**own, callbacks=callbacks).history
 
 
