@@ -1,7 +1,8 @@
 """Mistakes in users' programs, for `blind_trial.py`. None is in n3check's catalogue.
 
 A program is a function of `wrong`, which gives the fault if that is true and else its right twin.
-The places and causes are model-labelled, and were fixed before any check ran on these programs.
+The places and causes are model-labelled, and were fixed before any check ran on these programs,
+but for the spelling of the place of `constraint_on_both`.
 Where the mistake is in a layer without weights, the layer that it feeds is accepted too. Where it
 acts on all weights at once, any of them is.
 """

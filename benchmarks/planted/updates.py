@@ -20,7 +20,7 @@ def max_norm_over_members(wrong: bool) -> Models:
     )
 
 
-@planted("constraint", "middle/bias")
+@planted("constraint", "middle_0/bias")
 def constraint_on_both(wrong: bool) -> Models:
     """The bias is kept positive along with the kernel."""
 

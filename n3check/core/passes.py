@@ -13,6 +13,8 @@ Passes = dict[tuple[str, str], np.ndarray]
 States = Mapping[int, np.ndarray]
 #: In the forward pass, this stands for the model as a whole.
 OUTPUT = "output of the model"
+#: The pass `data` has the input with which a step calls the model, and the output without that.
+INPUT = "input of the model"
 
 
 class Dissected(Protocol):

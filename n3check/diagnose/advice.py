@@ -5,6 +5,7 @@ from n3check.core.result import Trait
 from n3check.diagnose.finding import Finding
 
 _PHASES: dict[Phase | None, str] = {
+    "data": "The step gives the model another input than it was given. Look at what it does to x.",
     "forward": "The same weights give another result at {}. Look at how the stack computes it.",
     "loss": "The loss is not the one of the replicas alone. Look at its terms, at what they are "
     "computed on, and at how they are reduced.",

@@ -7,13 +7,18 @@ from itertools import takewhile
 import numpy as np
 
 from n3check.checks.numerics.tolerance import Judge, Quantities
-from n3check.core.passes import OUTPUT, Dissected, Passes
+from n3check.core.passes import INPUT, OUTPUT, Dissected, Passes
 from n3check.core.quantity import Kind, Phase, Quantity
 from n3check.diagnose.failing_step import FailingStep
 from n3check.diagnose.finding import Finding, listed
 from n3check.diagnose.proportion import FEWEST, describe, factor_between
 from n3check.probe.plan import Twin
 
+RATE = "learning_rate"
+_OTHER_RATE = (
+    "The learning rate of this update is not the one of the replica alone. Look at its first "
+    "value, and at the schedule or the callback that should have set it by now."
+)
 _DIRECTIONS = 2
 _SINGLE = 1e-6  # a setting may have passed through single precision
 
@@ -92,6 +97,8 @@ def _first(update: _Update) -> tuple[Phase, str, str] | None:
     A difference counts only if it lasts, since a stack may divide the work in its own way.
     """
     forward = update.wrong("forward")
+    if OUTPUT in forward and update.wrong("data") == [INPUT]:
+        return "data", INPUT, "data"
     if OUTPUT in forward or (forward and forward[-1] in update.names("moved")):
         layers = forward if OUTPUT in forward else forward[-1:]
         return "forward", layers[0], "forward"
@@ -121,7 +128,7 @@ def _note(
     finding.phase, finding.place = phase, place
     name = "loss" if place == "loss" else place
     key = ("loss", name) if place == "loss" else (shown, name)
-    what = _TENSORS[key[0]].format(name) if name != OUTPUT else OUTPUT
+    what = _TENSORS[key[0]].format(name) if name not in (INPUT, OUTPUT) else name
     right = [
         text
         for own, text in list(_PASSES.items())[: list(_PASSES).index(key[0])]
@@ -144,9 +151,13 @@ def _note(
             ours, theirs = (float(own["setting", setting]) for own in (update.ours, update.theirs))
             if not np.isclose(ours, theirs, _SINGLE, 0):
                 finding.experiments.append(f"its {setting} is {ours:.7g}, and alone {theirs:.7g}")
+                if (phase, setting) == ("optimizer", RATE):  # which is a variable, and comes first
+                    finding.place = RATE
+                    finding.advice = _OTHER_RATE
 
 
 _TENSORS = {
+    "data": "{}",
     "forward": "result of {}",
     "loss": "sum of the replicas' losses",
     "backward": "gradient of {}",
@@ -155,6 +166,7 @@ _TENSORS = {
     "moved": "final change to {}",
 }
 _PASSES = {
+    "data": "the input",
     "forward": "the forward pass",
     "loss": "the loss",
     "backward": "the gradients",
@@ -165,11 +177,11 @@ _PASSES = {
 
 
 def blame_callbacks(failing: FailingStep, finding: Finding) -> bool:
-    """For a step that is right when it is taken without them."""
+    """For a step that is right, or otherwise wrong, when it is taken without them."""
     subject = failing.sides.subject_as(Dissected)
     changed = subject.set_by_callbacks(failing.replica, failing.sides.replicas, failing.epoch)
     # A change to the state shows in the next step, and one to the rate in all that follow.
-    names = [n for n, e in changed.items() if e >= failing.epoch - 1 or n == "learning_rate"]
+    names = [n for n, e in changed.items() if e >= failing.epoch - 1 or n == RATE]
     if names:
         finding.phase, finding.place = "callback", names[0]
         finding.experiments.append(f"in epoch {changed[names[0]]}, a callback sets {listed(names)}")

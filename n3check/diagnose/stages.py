@@ -32,7 +32,7 @@ def _investigate(sides: Sides, divergence: Divergence, finding: Finding) -> None
     finding.place, finding.phase = divergence.place, divergence.phase
     if failing.training.batches == 1 and terms.running_means(failing, finding):
         return
-    if failing.status() != "different":
+    if failing.status() != "different" or _needs_callbacks(failing):
         _outside_step(failing, finding)
         return
     if failing.training.batches == 1:
@@ -96,8 +96,18 @@ def _place(failing: FailingStep, finding: Finding) -> None:
         traits.of_update(failing, finding)
 
 
+def _needs_callbacks(failing: FailingStep) -> bool:
+    """A user's stack takes a single step without them, and they may set its learning rate."""
+    return (
+        failing.sides.offers(Dissected)
+        and failing.epoch > 0
+        and failing.is_moved_by(failing.recorded)
+    )
+
+
 def _outside_step(failing: FailingStep, finding: Finding) -> None:
-    finding.experiments.append("the same step, taken anew from its state, does not differ")
+    outcome = "differs otherwise" if failing.status() == "different" else "does not differ"
+    finding.experiments.append(f"the same step, taken anew from its state, {outcome}")
     traits.of_update(failing, finding)
     if failing.sides.offers(Dissected) and places.blame_callbacks(failing, finding):
         advise(finding)

@@ -1,6 +1,7 @@
 """Faults of no known kind in a user's stack get their place, their pass and their kind."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import cloudpickle
 import keras
@@ -106,6 +107,17 @@ def doubling(model, x, y):
     model.optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
 
 
+def in_half_precision(model, x, y):
+    model.train_step((ops.cast(ops.cast(x, "float16"), "float32"), y))
+
+
+class Falling(keras.optimizers.schedules.LearningRateSchedule):
+    """Keras cannot rebuild it, and an optimizer that has it has no variable for its rate."""
+
+    def __call__(self, step):
+        return 0.1 / (1 + ops.cast(step, "float32"))
+
+
 def case(name, fault, phase, place, traits=(), slow=True, **options):
     marks = [pytest.mark.slow] * slow
     return pytest.param(fault, options, phase, place, set(traits), id=name, marks=marks)
@@ -154,6 +166,9 @@ def second(function):
             "dense_0/kernel", ["neighbours"], slow=False,
         ),
         case("own step", {}, "backward", "dense_2/bias", ["constant factor"], step=doubling),
+        case("input", {}, "data", "input of the model", ["precision"], step=in_half_precision),
+        case("rate", {"optimizer": {"learning_rate": 0.2}}, "optimizer", "learning_rate"),
+        case("schedule", {"optimizer": {"learning_rate": Falling()}}, "optimizer", "learning_rate"),
         case("callback", {}, "callback", "learning_rate", callbacks=halving),
     ],
 )  # fmt: skip
@@ -165,6 +180,19 @@ def test_a_fault_is_placed(fault, options, phase, place, traits):
     assert set(found.traits) - {"constant factor"} <= traits <= set(found.traits)
     assert f"replica {found.replica} (seed {(5, 9)[found.replica - 1]})" in result.summary
     assert not [word for word in ("PDF", "mask", "multiplier", "χ²") if word in text]
+
+
+@pytest.mark.slow
+def test_a_callback_that_gets_a_schedule_wrong_is_blamed():
+    def scheduled():
+        (model := build()).compile(optimizer(learning_rate=Falling()), "mse")
+        return model
+
+    def callbacks():
+        return [keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / (1 + epoch))]
+
+    found = diagnosed(replace(models({}, callbacks=callbacks), build=scheduled)).divergence
+    assert (found.epoch, found.phase, found.place) == (2, "callback", "learning_rate")
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ def describe_models(problem: ModelsProblem) -> tuple[ModelsProblem, int]:
     require_checkable(member)
     prepare(member, tables[0].sample())
     if own.stacked:
-        require_stackable_by_hand(member, training)
+        require_stackable_by_hand(member)
     elif own.callbacks:
         rate = keras.ops.convert_to_numpy(member.optimizer.learning_rate)
         LearningRates(own.callbacks, seeds[0], member, rate, training)

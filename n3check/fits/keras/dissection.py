@@ -1,18 +1,19 @@
 """Take one update of a user's stack apart, and the same update of one replica's own model."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from n3check.core.passes import OUTPUT, Passes
+from n3check.core.passes import INPUT, OUTPUT, Passes
 from n3check.fits.keras.callbacks import callbacks_for
-from n3check.fits.keras.data import Batch, mapped
+from n3check.fits.keras.data import Batch, leaves, mapped
 from n3check.fits.keras.layer_calls import calls_of, counterparts
-from n3check.fits.keras.member import ON_JAX, as_tensor, named_weights, packed
+from n3check.fits.keras.member import ON_JAX, as_tensor, is_concrete, named_weights, packed
 from n3check.fits.keras.single import replacing, take_step
 from n3check.fits.keras.state import Holder, StackState
 from n3check.fits.keras.user_stack import Recorder, UserStack
@@ -26,8 +27,17 @@ class DissectedStack(UserStack):
 
     def dissect(self, slot: int, epoch: int, batch: int | None) -> Passes:
         batches, training = self._batch(batch), batch is not None
-        member, _ = self._alone(slot)
-        ours, theirs = (calls_of(own, batches[slot][0], training) for own in (self.model, member))
+        (member, _), given = self._alone(slot), batches[slot][0]
+        data, step = self._joined([batches]), self._problem.described.step
+
+        def update() -> None:
+            if step:
+                step(self.model, *mapped(as_tensor, data[:2]))
+            else:
+                take_step(self.model, True, packed(mapped(as_tensor, data)))
+
+        fed, mode = _as_called(self.model, given, update) if training else (given, False)
+        ours, theirs = calls_of(self.model, fed, mode), calls_of(member, given, training)
         weights = zip(named_weights(member).values(), self._state.weights.values(), strict=True)
         stacked = {
             id(own): held.variables[slot if held.axis is None else 0] for own, held in weights
@@ -37,14 +47,9 @@ class DissectedStack(UserStack):
         passes["forward", OUTPUT] = ours.output[:, slot]
         if batch is None:
             return passes
-        data, step = self._joined([batches]), self._problem.described.step
-
-        def update() -> None:
-            if step:
-                step(self.model, *mapped(as_tensor, data[:2]))
-            else:
-                take_step(self.model, True, packed(mapped(as_tensor, data)))
-
+        if fed is not given:
+            passes["data", INPUT] = _numbers(fed)
+            passes["data", OUTPUT] = calls_of(self.model, given, mode).output[:, slot]
         self._count(self.model, epoch, batch)
         return passes | _update(self.model, self._state, slot, update)
 
@@ -55,6 +60,7 @@ class DissectedStack(UserStack):
         passes["forward", OUTPUT] = calls.output
         if batch is None:
             return passes
+        passes |= {("data", INPUT): _numbers(data[0]), ("data", OUTPUT): calls.output}
         self._count(member, epoch, batch)
         total = self.batch_losses(batch)[0].sum(dtype=float)
         given = packed(mapped(as_tensor, data))
@@ -101,6 +107,30 @@ class DissectedStack(UserStack):
         return member, state
 
 
+def _as_called(model: keras.Model, x: Any, update: Callable[[], Any]) -> tuple[Any, bool]:
+    """The input and the `training` with which an update calls the model, if it does so once."""
+    calls, reset = list[Any](), resetter([*model.variables, *model.optimizer.variables])
+    takes_mode = "training" in inspect.signature(model.call).parameters
+
+    def call(stock: Any, inputs: Any, *rest: Any, **named: Any) -> Any:
+        if all(map(is_concrete, leaves(inputs))):
+            calls.append((mapped(_array, inputs), bool(named.get("training") or not takes_mode)))
+        return stock(inputs, *rest, **named)
+
+    with _uncompiled(), replacing([model], "call", call):
+        update()
+    reset()
+    if len(calls) != 1:
+        return x, True
+    fed, mode = calls[0]
+    alike = list(map(np.shape, leaves(fed))) == list(map(np.shape, leaves(x)))
+    return fed if alike and not np.array_equal(_numbers(fed), _numbers(x)) else x, mode
+
+
+def _numbers(x: Any) -> np.ndarray:
+    return np.hstack([0.0, *(np.ravel(own) for own in leaves(x) if own.dtype.kind not in "OSU")])
+
+
 def _update(model: keras.Model, state: StackState, slot: int, update: Callable[[], Any]) -> Passes:
     """It is made twice, first without constraints, to see what the optimizer alone does."""
     optimizer, trained = model.optimizer, dict(reversed(state.trainable.items()))
@@ -134,11 +164,13 @@ def _update(model: keras.Model, state: StackState, slot: int, update: Callable[[
         return loss
 
     before, reset = now(), resetter([*model.variables, *optimizer.variables])
-    settings = {"learning_rate": float(_array(optimizer.learning_rate))} | {
-        name: float(value or 0)
-        for name, value in optimizer.get_config().items()
-        if name != "learning_rate" and isinstance(value, int | float | None)
-    }
+    settings = {"learning_rate": float(_array(optimizer.learning_rate))}
+    with suppress(NotImplementedError):  # a schedule need not have a config
+        settings |= {
+            name: float(value or 0)
+            for name, value in optimizer.get_config().items()
+            if name != "learning_rate" and isinstance(value, int | float | None)
+        }
     with _uncompiled():
         with (
             _unconstrained(model.trainable_weights),

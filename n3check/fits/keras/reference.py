@@ -13,9 +13,9 @@ from n3check.core.fit import Reference, implements, no_progress
 from n3check.fits.keras.member import loss_in, shown_curves
 from n3check.fits.keras.problem import ModelsProblem
 from n3check.fits.keras.rates import LearningRates, logs_of
+from n3check.fits.keras.settings import spare_for
 from n3check.fits.keras.single import Logs, Manner, SingleKerasModel, Trained
 from n3check.fits.sequential.nudges import nudged
-from n3check.fits.sequential.optimizer import SpareOptimizer
 from n3check.fits.sequential.reference import OneAtATime, StepTask
 from n3check.fits.sequential.stopping import Stopper
 from n3check.probe.plan import Progress, Twin
@@ -50,7 +50,7 @@ class KerasReference(OneAtATime):
         return ["the data"]
 
     def probe_optimizer(self, replica: int = 1) -> np.ndarray:
-        return SpareOptimizer(self._problem.training, self._dtype).probe()
+        return spare_for(self._problem.training).probe()
 
     def start(
         self, replicas: Sequence[int], weights: Mapping[int, np.ndarray] | None = None

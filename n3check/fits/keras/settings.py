@@ -6,8 +6,9 @@ from typing import Any
 
 import keras
 
-from n3check.core.errors import BadInput
+from n3check.core.errors import BadInput, CouldNotRun
 from n3check.fits.keras.member import generators_of, overrides
+from n3check.fits.sequential.optimizer import SpareOptimizer
 from n3check.probe.training import StoppingRule, Training
 
 
@@ -33,6 +34,15 @@ def optimizer_settings(model: keras.Model, rule: StoppingRule, batches: int) -> 
     )
 
 
+def spare_for(training: Training) -> SpareOptimizer:
+    if not training.optimizer:
+        raise CouldNotRun(
+            "the optimizer cannot be rebuilt from its config; give its class and its schedule a "
+            "get_config, and decorate them with keras.saving.register_keras_serializable()"
+        )
+    return SpareOptimizer(training, training.dtype)
+
+
 def require_checkable(model: keras.Model) -> None:
     floatx = keras.config.floatx()
     for layer in model.layers:
@@ -48,15 +58,10 @@ def require_checkable(model: keras.Model) -> None:
         )
 
 
-def require_stackable_by_hand(model: keras.Model, training: Training) -> None:
+def require_stackable_by_hand(model: keras.Model) -> None:
     """n3check scores the outputs of a user's stack, and counts its optimizer's steps."""
     if overrides(model, "train_step"):
         raise BadInput("build: with `stacked`, a model with its own train_step is not supported")
-    if not training.optimizer:
-        raise BadInput(
-            "the optimizer cannot be rebuilt from its config; give its class and its schedule a "
-            "get_config, and decorate them with keras.saving.register_keras_serializable()"
-        )
     if model.optimizer.gradient_accumulation_steps:
         raise BadInput(
             "with `stacked`, the optimizer's gradient_accumulation_steps is not supported"

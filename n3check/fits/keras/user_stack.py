@@ -1,7 +1,7 @@
 """A stacked model that the user wrote, trained by `model.fit` or by their own step."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cache, partial
 from typing import Any
 
 import keras
@@ -15,12 +15,13 @@ from n3check.fits.keras.matching import build_stacked, holders
 from n3check.fits.keras.member import as_tensor, member_for, named_weights, prepare
 from n3check.fits.keras.outcomes import infer
 from n3check.fits.keras.problem import ModelsProblem
+from n3check.fits.keras.settings import optimizer_settings, spare_for
 from n3check.fits.keras.single import TERMS
 from n3check.fits.keras.stacks import KerasStack
 from n3check.fits.keras.state import StackState
-from n3check.fits.model import Tensor, resetter
+from n3check.fits.model import Tensor, assign, resetter
 from n3check.fits.sequential.backend import compiled
-from n3check.fits.sequential.optimizer import SpareOptimizer, counters_of
+from n3check.fits.sequential.optimizer import counters_of
 from n3check.probe.observed import Ending, plant_nan
 from n3check.probe.watcher import Epoch, Watcher
 
@@ -48,6 +49,9 @@ class UserStack(KerasStack):
         self._state = StackState(weights, model.optimizer, model.trainable_weights, len(seeds))
         self.layout = self._state.layout(TERMS)
         self.reset = resetter([*model.variables, *model.optimizer.variables])
+        self._spare = cache(
+            lambda own: spare_for(optimizer_settings(own, problem.training.rule, 1))
+        )
         self._measure = {
             mode: compiled(partial(self._losses_graph, mode)) for mode in (False, True)
         }
@@ -136,15 +140,12 @@ class UserStack(KerasStack):
 
     def _count(self, model: keras.Model, epoch: int, batch: int) -> None:
         """Give its optimizer the counters that are due before this update."""
-        counters = counters_of(model.optimizer, model.trainable_weights)
-        values = self._spare.counters_at(epoch * len(self._training) + batch)
-        for variable, value in zip(counters, values, strict=True):
-            if variable.name != "learning_rate":  # which is the user's to get wrong
-                variable.assign(value)
-
-    @cached_property
-    def _spare(self) -> SpareOptimizer:
-        return SpareOptimizer(self._problem.training, self._problem.training.dtype)
+        optimizer, updates = model.optimizer, epoch * len(self._training) + batch
+        optimizer.iterations.assign(updates)
+        counters = counters_of(optimizer, model.trainable_weights)
+        # The learning rate is the user's to get wrong.
+        if others := [v for v in counters if v.name not in ("iteration", "learning_rate")]:
+            assign(others, self._spare(model).counters_at(updates)[-len(others) :])
 
     def _fit(self, epochs: range, callbacks: list[Any]) -> None:
         """The batches come in order."""
