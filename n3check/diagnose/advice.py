@@ -16,7 +16,7 @@ _PHASES: dict[Phase | None, str] = {
     "and its rule.",
     "constraint": "The optimizer moves {} rightly, and its constraint then acts otherwise.",
     "update": "Look at all that changes {} in a step.",
-    "callback": "A callback changes {}, which nothing does to the replica alone.",
+    "callback": "A callback gives {} a value that it does not have in the replica alone.",
     "validation": "Training agrees, and validation does not. Look at what it is computed on.",
 }
 _TRAITS: dict[Trait, str] = {
