@@ -10,7 +10,8 @@ import numpy as np
 from n3check.checks.numerics.step import StepJudge
 from n3check.checks.numerics.tolerance import CLOSE_TWINS
 from n3check.checks.sides import Sides
-from n3check.checks.step_auditor import Judged
+from n3check.checks.step_auditor import Judged, StepAuditor
+from n3check.core.quantity import Kind
 from n3check.core.result import Divergence
 from n3check.probe.plan import Twin
 from n3check.probe.trace import Step
@@ -20,7 +21,7 @@ SMALLEST = {"float32": 3e-6, "float64": 1e-12}
 _ALONE = 4  # times that, in one replica
 #: Nor is one below this many times the largest bias that a twin shows.
 _MULTIPLE = 10
-_TWIN_STEPS = 60
+_TWIN_STEPS, _IDLE_STEPS = 60, 8
 #: For one quantity, were the errors' signs independent.
 _SIGNIFICANCE = 1e-9
 FEWEST_STEPS = ceil(-log2(_SIGNIFICANCE))  # that can reach it
@@ -50,29 +51,45 @@ def _biases(
         replica, epoch, taken, *_ = rows[index]
         return sides.reference_step(replica, epoch, taken)(twin)
 
-    def twin_bias(twin: Twin) -> np.ndarray:
-        """The size of each quantity's median error, on steps spread over the fit.
+    @cache
+    def twin_errors(index: int, twin: Twin) -> np.ndarray:
+        return judge.signed_errors(step(index, twin), step(index, None))[0]
+
+    def twin_bias(twin: Twin, part: int) -> float:
+        """The size of a quantity's median error, over some of the steps in which it has one.
 
         A quantity that is itself rounding noise has a size of its own in each implementation.
         """
         sides.progress("measuring the bias of rounding", 0, 0)
-        spread = range(0, len(rows), len(rows) // _TWIN_STEPS + 1)
-        errors = [judge.signed_errors(step(index, twin), step(index, None))[0] for index in spread]
-        known = np.ma.masked_invalid(errors)
-        bias, scatter = (np.ma.median(own, axis=0).filled(np.inf) for own in (known, abs(known)))
-        return np.where(_MULTIPLE * scatter < 1, abs(bias), np.inf)
+        known = np.flatnonzero(np.isfinite(errors[part])).tolist()
+        spread = known[:: len(known) // _TWIN_STEPS + 1]
+        own = np.ma.masked_invalid(
+            [twin_errors(index, twin)[part] for index in spread]
+        ).compressed()
+        small = own.size and _MULTIPLE * np.median(abs(own)) < 1
+        return abs(float(np.median(own))) if small else np.inf
+
+    def is_idle(part: int, showing: list[Judged]) -> bool:
+        """Each implementation has a noise of its own in such a weight's gradient."""
+        kind, name, *_ = judge.quantities.names[part]
+        return kind in (Kind.GRADIENT, Kind.UPDATE, Kind.OPTIMIZER) and all(
+            StepAuditor.of(sides).idle.is_idle(judge, name, row.replica, row.epoch, row.step)
+            for row in showing[:: len(showing) // _IDLE_STEPS + 1]
+        )
 
     errors = np.array([row.errors for row in rows]).T
     allowed = np.array([row.optimizers for row in rows]).T + least
     suspects, measured = list(range(len(errors))), np.zeros(len(errors))
     for twin in (None, *CLOSE_TWINS):  # each is run only while a bias is unexplained
-        if twin and suspects:
-            measured = np.maximum(measured, _MULTIPLE * twin_bias(twin))
+        for part in suspects if twin else ():
+            measured[part] = max(measured[part], _MULTIPLE * twin_bias(twin, part))
         suspects = [k for k in suspects if _one_sided(errors[k], allowed[k] + measured[k])]
     for part in suspects:
         known = errors[part][np.isfinite(errors[part])]
         bias = float(np.median(known))
         showing = errors[part] * np.sign(bias) > allowed[part] + measured[part]
+        if is_idle(part, list(compress(rows, showing))):
+            continue
         epoch, replica = min((row.epoch, row.replica) for row in compress(rows, showing))
         quantity = judge.quantities.names[part].noting(f"(median ratio of {len(known)} steps)")
         tolerance = least + float(measured[part])

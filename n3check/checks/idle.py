@@ -5,7 +5,7 @@ Such a weight's gradient is rounding noise, which an optimizer like Adam turns i
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -32,6 +32,8 @@ class IdleWeights:
     def __init__(self, sides: Sides) -> None:
         self._sides, self._found = sides, dict[int, np.ndarray]()
         self._steps = 0
+        #: By replica and epoch: how far noise has taken the idle weights from the reference's step.
+        self.drifts: dict[tuple[int, int], np.ndarray] = {}
 
     def judged(
         self, judge: StepJudge, replica: int, epoch: int, step: Step, reference: Reference
@@ -68,10 +70,20 @@ class IdleWeights:
                 judgement = rest if rest.failure else judgement._replace(status="unchecked")
         if idle is not None and judgement.status == "equal":
             self._steps += 1
+            apart = (step.after - reference(None).after)[: len(idle)]
+            self.drifts[replica, epoch] = np.where(idle, apart, 0)
             if not _is_modest(step, reference(None), idle):  # harmless, but not shown to be noise
                 plain = judge(step, reference)
                 judgement = plain._replace(status="unchecked") if plain.mismatch else plain
         return used, judgement
+
+    def is_idle(self, judge: StepJudge, name: str, replica: int, epoch: int, step: Step) -> bool:
+        """Whether no loss of this step depends on the weight of this name, or of this moment."""
+        layout, reference = self._sides.reference.layout(), self._sides.reference_step
+        own = np.zeros(layout.weight_count, bool)
+        own[layout.slices[layout.weight_of(name)]] = True
+        plain = cache(reference(replica, epoch, step))
+        return self._effect_on_losses(judge, replica, epoch, step, plain, own) == "equal"
 
     def _search(
         self, step: Step, reference: Reference, is_idle: Callable[[np.ndarray], bool]

@@ -52,10 +52,20 @@ def run(sides: Sides) -> CheckResult:
         weights=sides.shared_weights,
     )
 
+    ends: dict[int, int] = {}  # horizons that idle weights have set
+
     def judge(plan: Plan) -> CheckResult:
         subject, reference = sides.trace, sides.free_reference(plan)
         first_epochs = partial(_first_steps, sides)
-        return _judge(subject, reference, sides.fixed, sides.reference.replay, first_epochs)
+        while True:
+            shortened = _ending_at(ends, reference)
+            result = _judge(subject, shortened, sides.fixed, sides.reference.replay, first_epochs)
+            found = result.divergence
+            if not (
+                found and found.replica and found.epoch and _idle_weights_explain(sides, found)
+            ):
+                return result
+            ends[found.replica] = found.epoch
 
     result = judge(first)
     if found := result.divergence:
@@ -66,6 +76,44 @@ def run(sides: Sides) -> CheckResult:
             return replace(confirmed, details=result.details)
         result = judge(replace(first, twins=TWINS))
     return result
+
+
+def _ending_at(ends: dict[int, int], reference: Trace) -> Trace:
+    shortened = {
+        number: replace(own, twin_noise=own.twin_noise[: ends[number]])
+        for number, own in reference.replicas.items()
+        if number in ends and own.twin_noise is not None
+    }
+    return replace(reference, replicas=reference.replicas | shortened)
+
+
+def _idle_weights_explain(sides: Sides, found: Divergence) -> bool:
+    """Noise moves an idle weight by whole steps, and may take it over a kink that no twin meets.
+
+    Then the loss changes by about the difference when that drift is taken back, or doubled.
+    """
+    number, last, auditor = found.replica or 0, found.epoch or 0, StepAuditor.of(sides)
+    steps = sides.trace.replicas[number].steps
+    key = next((key for key, loss in FOLLOWED.items() if loss == found.typed), None)
+    if sides.fixed or not key or not steps.keys() >= set(range(last + 1)):
+        return False
+    if sides.trace.layout != sides.reference.layout() or any(
+        auditor(number, epoch, steps[epoch]).judgement.failure for epoch in range(last + 1)
+    ):
+        return False
+    step, drift = steps[last], np.zeros_like(steps[last].before)
+    for epoch in range(last + 1):
+        own = auditor.idle.drifts.get((number, epoch), drift[:0])
+        drift[: len(own)] += own
+
+    def loss(factor: int) -> float:
+        moved = replace(
+            step, before=step.before + factor * drift, after=step.after + factor * drift
+        )
+        return float(getattr(sides.reference_step(number, last, moved)(None).losses, key))
+
+    effect = max(abs(loss(factor) - loss(0)) for factor in (-1, 1)) if drift.any() else 0.0
+    return effect > (found.difference or np.inf) / 2
 
 
 def _first_steps(sides: Sides, replicas: dict[int, ReplicaTrace]) -> Iterator[int | Divergence]:

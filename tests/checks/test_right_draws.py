@@ -8,7 +8,13 @@ from n3check.launch.pool import Pool
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "draw", [3381, 3402], ids=["noise has no bias", "all twins share the sign of noise"]
+    "draw",
+    [
+        pytest.param(3381, id="noise has no bias"),
+        pytest.param(3402, id="all twins share the sign of noise"),
+        pytest.param(3471, id="noise takes an idle weight over a kink"),
+        pytest.param(3540, id="noise shows in few steps of a long fit"),
+    ],
 )
 def test_a_right_fit_agrees(draw, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
