@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from n3check.checks.inputs import start_divergences
-from n3check.checks.numerics.tolerance import Fixed, gaps
+from n3check.checks.numerics.tolerance import MULTIPLE, Fixed, gaps
 from n3check.checks.sides import Sides
 from n3check.checks.step_auditor import StepAuditor, unchecked_in_float64
 from n3check.checks.stopping import Replay, outcome_divergences
@@ -90,7 +90,7 @@ def _ending_at(ends: dict[int, int], reference: Trace) -> Trace:
 def _idle_weights_explain(sides: Sides, found: Divergence) -> bool:
     """Noise moves an idle weight by whole steps, and may take it over a kink that no twin meets.
 
-    Then the loss changes by about the difference when that drift is taken back, or doubled.
+    So one more twin trains freely, with the subject's noise in those weights.
     """
     number, last, auditor = found.replica or 0, found.epoch or 0, StepAuditor.of(sides)
     steps = sides.trace.replicas[number].steps
@@ -101,19 +101,16 @@ def _idle_weights_explain(sides: Sides, found: Divergence) -> bool:
         auditor(number, epoch, steps[epoch]).judgement.failure for epoch in range(last + 1)
     ):
         return False
-    step, drift = steps[last], np.zeros_like(steps[last].before)
-    for epoch in range(last + 1):
-        own = auditor.idle.drifts.get((number, epoch), drift[:0])
-        drift[: len(own)] += own
-
-    def loss(factor: int) -> float:
-        moved = replace(
-            step, before=step.before + factor * drift, after=step.after + factor * drift
-        )
-        return float(getattr(sides.reference_step(number, last, moved)(None).losses, key))
-
-    effect = max(abs(loss(factor) - loss(0)) for factor in (-1, 1)) if drift.any() else 0.0
-    return effect > (found.difference or np.inf) / 2
+    drifts = [auditor.idle.drifts.get((number, epoch), np.zeros(0)) for epoch in range(last + 1)]
+    if not any(drift.any() for drift in drifts):
+        return False
+    after = steps[0].before
+    for epoch, drift in enumerate(drifts):
+        before = after
+        after = sides.reference.step(number, epoch, before, before, None, None).after.copy()
+        after[: len(drift)] += drift
+    loss = getattr(sides.reference.step(number, last, before, after, None, None).losses, key)
+    return bool(MULTIPLE * abs(loss - float(found.reference or 0)) > (found.difference or np.inf))
 
 
 def _first_steps(sides: Sides, replicas: dict[int, ReplicaTrace]) -> Iterator[int | Divergence]:

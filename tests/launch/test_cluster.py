@@ -152,7 +152,7 @@ def test_a_full_disk_costs_no_finished_replica(workers, tmp_path, monkeypatch):
     def full(trace, path):
         raise CouldNotRun("no space left")
 
-    monkeypatch.setattr("n3check.launch.pool.Worker", workers)
+    monkeypatch.setattr("n3check.launch.card.Worker", workers)
     workers.dead, workers.channel = False, lambda job: workers.ask
     workers.ask = lambda method, arguments: lambda: getattr(workers, method)(*arguments)
     words = "fit", "quick.yml", "--mode=sequential", "--jobs=1", "--out", tmp_path / "t.h5"

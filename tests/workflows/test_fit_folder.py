@@ -55,7 +55,7 @@ def summary_of(fit, replica):
     ],
 )
 def test_bad_input_is_refused_before_training(monkeypatch, words, message):
-    monkeypatch.setattr("n3check.launch.pool.Worker", lambda *_: pytest.fail("a worker started"))
+    monkeypatch.setattr("n3check.launch.card.Worker", lambda *_: pytest.fail("a worker started"))
     Path("mine").mkdir()
     Path("mine/notes").write_text("mine")
     write_bundle_of_theory(None)
