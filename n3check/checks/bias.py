@@ -81,8 +81,9 @@ def _biases(
     allowed = np.array([row.optimizers for row in rows]).T + least
     suspects, measured = list(range(len(errors))), np.zeros(len(errors))
     for twin in (None, *CLOSE_TWINS):  # each is run only while a bias is unexplained
-        for part in suspects if twin else ():
-            measured[part] = max(measured[part], _MULTIPLE * twin_bias(twin, part))
+        if twin:
+            for part in suspects:
+                measured[part] = max(measured[part], _MULTIPLE * twin_bias(twin, part))
         suspects = [k for k in suspects if _one_sided(errors[k], allowed[k] + measured[k])]
     for part in suspects:
         known = errors[part][np.isfinite(errors[part])]
