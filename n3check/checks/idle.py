@@ -61,9 +61,7 @@ class IdleWeights:
                 judgement = used(step, reference)
         if (found_wrong := judgement.failure) and found_wrong.quantity.kind not in _LOSSES:
             # Where rounding shakes the losses too, a weight that was idle before may still be.
-            layout = self._sides.reference.layout()
-            own = np.zeros(layout.weight_count, bool)
-            own[layout.slices[layout.weight_of(found_wrong.quantity.name)]] = True
+            own = self._marking(found_wrong.quantity.name)
             seen = any(earlier[own].any() for earlier in self._found.values())
             if seen and effect(own) != "different":
                 rest = judge.without(own if idle is None else own | idle)(step, reference)
@@ -79,11 +77,15 @@ class IdleWeights:
 
     def is_idle(self, judge: StepJudge, name: str, replica: int, epoch: int, step: Step) -> bool:
         """Whether no loss of this step depends on the weight of this name, or of this moment."""
-        layout, reference = self._sides.reference.layout(), self._sides.reference_step
-        own = np.zeros(layout.weight_count, bool)
-        own[layout.slices[layout.weight_of(name)]] = True
-        plain = cache(reference(replica, epoch, step))
+        plain, own = cache(self._sides.reference_step(replica, epoch, step)), self._marking(name)
         return self._effect_on_losses(judge, replica, epoch, step, plain, own) == "equal"
+
+    def _marking(self, name: str) -> np.ndarray:
+        """All numbers of the weight of this name, or of this moment."""
+        layout = self._sides.reference.layout()
+        marked = np.zeros(layout.weight_count, bool)
+        marked[layout.slices[layout.weight_of(name)]] = True
+        return marked
 
     def _search(
         self, step: Step, reference: Reference, is_idle: Callable[[np.ndarray], bool]
