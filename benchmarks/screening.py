@@ -74,7 +74,7 @@ def step(runcard: str, epochs: int) -> None:
     """Both sides have compiled, and each has the cores to itself."""
     case = choose_case(Request(runcard, overrides=keys(epochs, 1)))
     with Pool() as pool, open_sides(pool, case, case.problem(pool, quiet)) as sides:
-        sides.trace  # noqa: B018
+        sides.trace, sides.optimizer_bias  # noqa: B018
 
         def stacked() -> float:
             return sides.subject.run(Plan(sides.replicas, until=128)).seconds / 128 / REPLICAS

@@ -6,6 +6,7 @@ from itertools import compress, groupby
 from math import ceil, log2
 
 import numpy as np
+from scipy.special import bdtrc
 
 from n3check.checks.numerics.step import StepJudge
 from n3check.checks.numerics.tolerance import CLOSE_TWINS
@@ -101,9 +102,4 @@ def _one_sided(errors: np.ndarray, allowed: np.ndarray) -> bool:
     """A sign test: do significantly more than half of the errors exceed `allowed` on one side?"""
     known = np.isfinite(errors)
     beyond = max(np.sum(sign * errors[known] > allowed[known]) for sign in (1, -1))
-    if 2 * beyond <= known.sum():
-        return False
-    from scipy.stats import binomtest  # slow to import, and seldom needed
-
-    test = binomtest(int(beyond), int(known.sum()), alternative="greater")
-    return bool(test.pvalue < _SIGNIFICANCE)
+    return bool(bdtrc(beyond - 1, known.sum(), 0.5) < _SIGNIFICANCE)  # the binomial's upper tail
