@@ -433,6 +433,7 @@ ANSWER_ALL = """
 import runpy, sys
 from pathlib import Path
 
+sys.path.append(str(Path(sys.argv[1]).parent))
 main = runpy.run_path(sys.argv[1])["main"]
 for folder in sys.argv[2:]:
     main(Path(folder))

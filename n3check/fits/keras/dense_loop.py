@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from n3check.fits.keras.data import Arrays, Table
+from n3check.fits.keras.batches import Arrays, Table
 from n3check.fits.keras.member import blaming_data, overrides, prepare
 from n3check.fits.keras.members import Member
 from n3check.fits.keras.settings import optimizer_settings

@@ -9,7 +9,8 @@ import numpy as np
 
 from n3check.core.errors import BadInput
 from n3check.core.job import Abilities
-from n3check.fits.keras.data import Data, is_stream, leaves
+from n3check.fits.keras.batches import leaves
+from n3check.fits.keras.data import Data, is_stream
 from n3check.fits.keras.member import generators_of, member_for, prepare
 from n3check.fits.keras.problem import ModelsProblem
 from n3check.fits.keras.rates import LearningRates, rule_of

@@ -10,8 +10,8 @@ import numpy as np
 from keras import ops
 
 from n3check.core.passes import INPUT, OUTPUT, Passes
+from n3check.fits.keras.batches import Batch, leaves, mapped
 from n3check.fits.keras.callbacks import callbacks_for
-from n3check.fits.keras.data import Batch, leaves, mapped
 from n3check.fits.keras.layer_calls import calls_of, counterparts
 from n3check.fits.keras.member import ON_JAX, as_tensor, is_concrete, named_weights, packed
 from n3check.fits.keras.single import replacing, take_step

@@ -10,8 +10,9 @@ import keras
 import numpy as np
 from keras import ops
 
+from n3check.fits.keras.batches import Batch
 from n3check.fits.keras.callbacks import epoch_callbacks, require_own
-from n3check.fits.keras.data import Batch, Data
+from n3check.fits.keras.data import Data
 from n3check.fits.keras.description import (
     checked_seeds,
     refuse_others,

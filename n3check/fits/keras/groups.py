@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from n3check.fits.keras.data import Table, mapped
+from n3check.fits.keras.batches import Table, mapped
 from n3check.fits.keras.mapping import Logs, MappedSteps, Runs
 from n3check.fits.keras.member import (
     blaming_data,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from n3check.fits.keras.data import mapped
+from n3check.fits.keras.batches import mapped
 from n3check.fits.keras.member import as_tensor, is_concrete, layers_of, unique
 from n3check.fits.keras.single import replacing
 from n3check.fits.model import unnumbered

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 
 from n3check.core.errors import BadInput
+from n3check.fits.keras.batches import Table
 from n3check.fits.keras.callbacks import require_own
-from n3check.fits.keras.data import Table
 from n3check.fits.keras.dense_loop import DenseLoop
 from n3check.fits.keras.groups import Groups
 from n3check.fits.keras.mapping import Logs

@@ -13,7 +13,7 @@ import keras
 import numpy as np
 
 from n3check.core.errors import BadInput
-from n3check.fits.keras.data import Batch, leaves, mapped
+from n3check.fits.keras.batches import Batch, leaves, mapped
 from n3check.fits.keras.member import ON_JAX, as_tensor, packed
 from n3check.fits.model import Tensor, assign
 

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from n3check.core.errors import BadInput
-from n3check.fits.keras.data import leaves, mapped
+from n3check.fits.keras.batches import leaves, mapped
 from n3check.fits.keras.member import as_tensor, named_weights, seeded
 from n3check.fits.keras.problem import ModelsProblem
 from n3check.fits.keras.state import Holder

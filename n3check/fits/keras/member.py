@@ -17,7 +17,7 @@ from keras import ops
 from n3check.core.crash import users_frames
 from n3check.core.environment import PACKAGE
 from n3check.core.errors import BadInput
-from n3check.fits.keras.data import Batch, leaves, mapped
+from n3check.fits.keras.batches import Batch, leaves, mapped
 from n3check.fits.model import moments_of, unnumbered
 
 ON_JAX = keras.backend.backend() == "jax"

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from n3check.core.errors import BadInput
-from n3check.fits.keras.data import Batch
+from n3check.fits.keras.batches import Batch
 from n3check.fits.keras.likeness import likeness
 from n3check.fits.keras.member import member_for, named_weights, unique
 

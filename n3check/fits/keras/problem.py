@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Protocol, Self, cast
 
 from n3check.core.job import Abilities
-from n3check.fits.keras.data import Recorded, Table
+from n3check.fits.keras.batches import Table
+from n3check.fits.keras.data import Recorded
 from n3check.fits.keras.description import KerasFit, Models
 from n3check.fits.users import Source, code_of, load, seed_of
 from n3check.probe.training import StoppingRule, Training

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from n3check.fits.keras.data import Batch, Source, Table, mapped
+from n3check.fits.keras.batches import Batch, Source, Table, mapped
 from n3check.fits.keras.member import (
     ON_JAX,
     as_tensor,

@@ -9,8 +9,8 @@ import numpy as np
 from keras import ops
 
 from n3check.core.errors import BadInput
+from n3check.fits.keras.batches import Batch, leaves, mapped
 from n3check.fits.keras.callbacks import callbacks_for
-from n3check.fits.keras.data import Batch, leaves, mapped
 from n3check.fits.keras.matching import build_stacked, holders
 from n3check.fits.keras.member import as_tensor, member_for, named_weights, prepare
 from n3check.fits.keras.outcomes import infer

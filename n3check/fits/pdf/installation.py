@@ -34,7 +34,9 @@ from n3check.formats.files import cache_folder, write_text
 from n3check.formats.upgrades import current_format
 
 #: The reader, and what it imports.
-_SCRIPTS = [Path(__file__).with_name(f"validphys_{name}.py") for name in ("reader", "setup")]
+_SCRIPTS = [
+    Path(__file__).with_name(f"validphys_{name}.py") for name in ("reader", "lookup", "setup")
+]
 #: The variables that tell validphys where its code, profile, theories and PDFs are.
 _LOCATIONS = (
     "NNPDF_PROFILE_PATH", "XDG_CONFIG_HOME", "HOME", "LHAPDF_DATA_PATH", "LHAPATH",
