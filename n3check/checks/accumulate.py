@@ -7,7 +7,7 @@ import numpy as np
 
 from n3check.checks.numerics.tolerance import Fixed, Judge, Judgement, Quantities
 from n3check.checks.sides import Sides
-from n3check.core.accumulation import Accumulator, Changes, Habits, Windows
+from n3check.core.accumulation import Accumulator, Mistakes, Updates, Windows
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult
 from n3check.probe.plan import Twin
@@ -20,18 +20,18 @@ _ADVICE = (
 )
 
 
-class Trial(NamedTuple):
+class Accumulated(NamedTuple):
     """What the subject made of some windows."""
 
     fit: Accumulator
     windows: Windows
     found: dict[str, np.ndarray]
 
-    def whole(self, habits: Habits, twin: Twin | None) -> tuple[Changes, Changes]:
-        return self.fit.whole(self.windows, habits, twin)
+    def whole(self, mistakes: Mistakes, twin: Twin | None) -> tuple[Updates, Updates]:
+        return self.fit.whole(self.windows, mistakes, twin)
 
-    def judge(self, habits: Habits | None = None, fixed: Fixed | None = None) -> Judgement:
-        whole = cache(partial(self.whole, habits or Habits()))
+    def judge(self, mistakes: Mistakes | None = None, fixed: Fixed | None = None) -> Judgement:
+        whole = cache(partial(self.whole, mistakes or Mistakes()))
         expected, weights = whole(None)
         names = [name for name in expected if name in self.found]
         parts = Quantities.of(_part(name, expected[name].size) for name in names)
@@ -49,15 +49,15 @@ class Trial(NamedTuple):
         judge = Judge(parts, dtype.name, fixed)
         return judge(flat(self.found), flat(expected), twin_values, np.array(allowance))
 
-    def distance(self, habits: Habits) -> float:
+    def distance(self, mistakes: Mistakes) -> float:
         """A quick look, which needs no twins."""
-        expected, _ = self.whole(habits, None)
+        expected, _ = self.whole(mistakes, None)
         updates = [name for name in expected if _quantity(name).kind is Kind.UPDATE]
         return float(np.linalg.norm([np.linalg.norm(self.found[n] - expected[n]) for n in updates]))
 
 
 def _quantity(key: str) -> Quantity:
-    """From a key of an accumulator's `Changes`."""
+    """From a key of an accumulator's `Updates`."""
     kind, _, name = key.partition(" ")
     return Quantity(Kind(kind), name)
 
@@ -73,7 +73,7 @@ def run(sides: Sides) -> CheckResult:
     sides.about.setdefault("subject", sides.subject.environment())
     for number, (case, windows) in enumerate(cases.items()):
         sides.progress("accumulating", number, len(cases))
-        trial = Trial(fit, windows, fit.accumulated(windows))
+        trial = Accumulated(fit, windows, fit.accumulated(windows))
         status, mismatch, _ = trial.judge(fixed=sides.fixed)
         if mismatch and status == "different":
             sides.evidence[NAME] = trial

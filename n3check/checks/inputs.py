@@ -107,17 +107,16 @@ def _misplaced_weights(
             yield from array_divergences(replica, quantity, found, array, advice)
 
 
+def unlike_runcards(keys: Unlike) -> CheckResult:
+    ours, theirs = (", ".join(map(str, side)) for side in zip(*keys.values(), strict=True))
+    advice = "These are fits of different runcards. Fit both from one runcard."
+    found = Divergence(None, None, ", ".join(keys), ours, theirs, advice)
+    return CheckResult.failed(NAME, found, keys=list(keys))
+
+
 def of_traces(subject: Trace, reference: Trace) -> CheckResult:
-    keys = [
-        key
-        for key in subject.settings | reference.settings
-        if subject.settings.get(key) != reference.settings.get(key)
-    ]
-    if keys:
-        values = (", ".join(str(t.settings.get(k)) for k in keys) for t in (subject, reference))
-        advice = "These are fits of different runcards. Fit both from one runcard."
-        unlike = Divergence(None, None, ", ".join(keys), next(values), next(values), advice)
-        return CheckResult.failed(NAME, unlike, keys=keys)
+    if keys := unlike(subject.settings, reference.settings):
+        return unlike_runcards(keys)
 
     same_backend = subject.environment.get("backend") == reference.environment.get("backend")
     # One backend draws the same numbers on all devices, but may round them differently.

@@ -14,7 +14,7 @@ from n3check.probe.record import Record
 from n3check.probe.segment import Kill, Segment
 
 
-class Life(NamedTuple):
+class SegmentEnd(NamedTuple):
     """What one process did, and the kill that ended it."""
 
     record: Record | Exception
@@ -55,9 +55,9 @@ def choose_kills(straight: Record) -> dict[Kill, str]:
     return {kill: f"{' and '.join(reasons[kill])} (epoch {kill.epoch})" for kill in sorted(reasons)}
 
 
-def lives(
+def ends(
     sides: Sides, straight: Record, kills: Sequence[Kill], saves: frozenset[int]
-) -> Iterator[Life]:
+) -> Iterator[SegmentEnd]:
     """From an empty folder. The next process starts up while one runs.
 
     A kill that was meant for the write of a checkpoint, but cut another, is given as a plain one.
@@ -80,22 +80,24 @@ def lives(
                     continue
                 if not isinstance(error, Crashed | BadInput):
                     raise
-                yield Life(error)
+                yield SegmentEnd(error)
             else:
                 if not whole.moments:
                     raise CouldNotRun("after a kill, the fit returned without a watched update")
-                yield Life(whole)
+                yield SegmentEnd(whole)
             return
 
 
-def _killed(segment: Segment, left: Record) -> Life:
+def _killed(segment: Segment, left: Record) -> SegmentEnd:
     if not (kill := segment.kill) or not kill.writing:
-        return Life(left, kill)
+        return SegmentEnd(left, kill)
     if not segment.was_cut(left):
-        return Life(left, kill._replace(writing=False, batch=-1))
+        return SegmentEnd(left, kill._replace(writing=False, batch=-1))
     before, after = (
         {str(Path(path).relative_to(segment.folder)): size for path, _, size in sorted(files)}
         for files in (left.files, segment.files())
     )
     ruined = [name for name, size in before.items() if after.get(name, -1) < size]
-    return Life(left, kill, tuple(ruined), tuple(name for name in after if name not in before))
+    return SegmentEnd(
+        left, kill, tuple(ruined), tuple(name for name in after if name not in before)
+    )

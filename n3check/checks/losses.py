@@ -14,9 +14,9 @@ from n3check.checks.sides import Sides
 from n3check.checks.step_auditor import Judged, StepAuditor, unchecked_in_float64
 from n3check.core.account import Entry, compared, left_out, unexplained
 from n3check.core.quantity import Kind, Quantity
-from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.rounding import FLOOR
+from n3check.core.words import ranges
 from n3check.probe.trace import Trace
 
 NAME = "losses"

@@ -11,6 +11,7 @@ from n3check.checks.sides import Sides
 from n3check.core.errors import CouldNotRun
 from n3check.core.fit import Recording
 from n3check.core.result import CheckResult
+from n3check.core.words import aligned
 from n3check.launch.conditions import changed_by
 from n3check.probe.record import Record
 from n3check.probe.segment import Segment
@@ -102,15 +103,13 @@ def _under_conditions(sides: Sides, base: Record, repeats: bool) -> dict[str, An
         except CouldNotRun as error:
             rows.append(row | {"not_tried": str(error)})
             continue
-        difference = first_difference(first.moments, base.moments)
-        row["repeats"] = not first_difference(second.moments, first.moments)
+        difference = difference_between(first, base)
+        row["repeats"] = not difference_between(second, first)
         row["first_differs"] = difference and difference.theirs.epoch
         row["change"] = relative_difference(first.moments[-1], base.moments[-1], "weights")
         rows.append(row | {"seconds": first.seconds})
     cells = [_HEADINGS, *(_cells(row, base.seconds) for row in rows)]
-    widths = [max(len(row[i]) for row in cells if len(row) > 2 or not i) for i in range(4)]
-    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    return {"conditions": rows, "table": table}
+    return {"conditions": rows, "table": aligned(cells)}
 
 
 def _cells(row: dict[str, Any], base_seconds: float) -> tuple[str, ...]:

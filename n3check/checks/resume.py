@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from n3check.checks.kills import Life, choose_kills, lives
+from n3check.checks.kills import SegmentEnd, choose_kills, ends
 from n3check.checks.numerics.bits import BitDifference, differing, first_difference
 from n3check.checks.repeat import difference_between, record, uninterrupted
 from n3check.checks.sides import Sides
@@ -24,7 +24,7 @@ class Failure(NamedTuple):
     """One thing that went wrong after a kill."""
 
     divergence: Divergence
-    killed: Life  # the process before the one that differs
+    killed: SegmentEnd  # the process before the one that differs
     # These are None if the fit did not go on.
     resumed: Record | None = None
     difference: BitDifference | None = None
@@ -33,7 +33,7 @@ class Failure(NamedTuple):
 
 
 @dataclass
-class Trial:
+class Interruptions:
     """A fit's uninterrupted run, and the kills that it has been put through."""
 
     sides: Sides
@@ -53,23 +53,23 @@ class Trial:
 
     def until_failure(self, kills: Sequence[Kill]) -> list[Failure]:
         """Kill a new fit at these places. Returns what is wrong with the first process that is."""
-        killed: Life | None = None
-        for life in lives(self.sides, self.straight, kills, self.saves):
-            if killed and (failures := self._after(killed, life.record)):
+        killed: SegmentEnd | None = None
+        for ended in ends(self.sides, self.straight, kills, self.saves):
+            if killed and (failures := self._after(killed, ended.record)):
                 return failures
             if not killed:
-                if isinstance(life.record, Exception):
-                    raise life.record
-                self.require_repeats(life.record)
-            killed = life
-            self.made += [life.kill] if life.kill else []
+                if isinstance(ended.record, Exception):
+                    raise ended.record
+                self.require_repeats(ended.record)
+            killed = ended
+            self.made += [ended.kill] if ended.kill else []
         return []
 
     def require_repeats(self, again: Record) -> None:
         if difference_between(again, self.straight):
             raise CouldNotRun(_UNREPEATED)
 
-    def _after(self, killed: Life, resumed: Record | Exception) -> list[Failure]:
+    def _after(self, killed: SegmentEnd, resumed: Record | Exception) -> list[Failure]:
         assert killed.kill
         found, skips, expected = "", False, self._first_state
         if isinstance(resumed, Exception):
@@ -92,7 +92,7 @@ class Trial:
         return [Failure(divergence, killed)]
 
     def _of_call(
-        self, killed: Life, resumed: Record, call: Sequence[Moment], start: int
+        self, killed: SegmentEnd, resumed: Record, call: Sequence[Moment], start: int
     ) -> Iterator[Failure]:
         straight, loaded, saved = self.straight, call[0], self.straight.moments[start]
         for difference in _independent(call, straight.moments[start:], straight.idle_generators):
@@ -108,7 +108,7 @@ def run(sides: Sides) -> CheckResult:
     if not straight.writes:
         return CheckResult(NAME, "skip", "this fit writes nothing in its folder")
     kills = choose_kills(straight)
-    trial = sides.evidence[NAME] = Trial(sides, straight, kills)
+    trial = sides.evidence[NAME] = Interruptions(sides, straight, kills)
     if straight.replicas:  # a stack shows its whole state only where it saves
         trial.straight = record(sides.subject_as(Recording), sides.replicas, trial.saves)
     trial.failures = trial.until_failure(list(kills))

@@ -124,7 +124,7 @@ class StepAuditor:
         for replica, epoch, step in self.fetching(places):
             if not matters(epoch):
                 continue
-            self._sides.progress(f"auditing epoch {epoch}; steps so far", len(self._judged), 0)
+            self._sides.progress(f"checking epoch {epoch}; steps checked", len(self._judged), 0)
             judged = self(replica, epoch, step)
             if mismatch := judged.judgement.failure:
                 if epoch < self.breaks_off_before:

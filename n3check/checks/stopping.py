@@ -13,8 +13,8 @@ from n3check.checks.sides import Sides
 from n3check.core.account import left_out
 from n3check.core.fit import Scripted
 from n3check.core.quantity import Kind, Quantity
-from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
+from n3check.core.words import ranges
 from n3check.fits.sequential.stopping import replay
 from n3check.probe.plan import Twin
 from n3check.probe.trace import Losses, Outcome, ReplicaTrace, Trace, digest

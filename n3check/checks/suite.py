@@ -17,8 +17,8 @@ from n3check.checks.sides import Sides
 from n3check.core.account import Entry, left_out, unexplained
 from n3check.core.check_names import CHECKS
 from n3check.core.errors import BadInput, CouldNotRun, log_of
-from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult
+from n3check.core.words import ranges
 from n3check.formats.runcard.other_keys import IgnoredKey
 from n3check.probe.trace import IGNORED_KEYS, Trace
 

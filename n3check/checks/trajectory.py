@@ -21,9 +21,9 @@ from n3check.core.horizon import (
     relative_differences,
 )
 from n3check.core.quantity import Kind, Quantity
-from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
 from n3check.core.rounding import FLOOR
+from n3check.core.words import ranges
 from n3check.fits.sequential.stopping import replay
 from n3check.probe.plan import Plan
 from n3check.probe.trace import Outcome, ReplicaTrace, Start, Trace

@@ -20,7 +20,7 @@ from n3check.core.result import CheckResult, Report
 from n3check.driver.request import Request
 from n3check.fits.faults import FAULTS
 from n3check.probe.training import Mode
-from n3check.report.text import platform, printable
+from n3check.report.text import platform, printable, without_repeats
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -55,8 +55,10 @@ def run_checks(request: Request) -> Report:
 
     def show_at_once(result: CheckResult) -> None:
         status.clear()
-        show(result)
+        show(without_repeats(result, shown))
+        shown.append(result)
 
+    shown: list[CheckResult] = []
     with status_line() as status:
         return run(request, status, note, show_at_once)
 

@@ -1,6 +1,5 @@
 """`n3check nightly`, `n3check bisect` and `n3check blame`."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -227,12 +226,9 @@ def _trial_runner(
 
 def _environments(runner: "TrialRunner") -> "Environments":
     """Each is built on top of the subject's own environment."""
-    from n3check.driver.subjects.n3fit import N3fit
     from n3check.workflows.history.environments import Environments
 
-    case = runner.setup.case
-    python = case.installation.interpreter.executable if isinstance(case, N3fit) else sys.executable
-    return Environments(python, runner.notify)
+    return Environments(runner.setup.case.executable, runner.notify)
 
 
 def _conclude(report: Report, out: Path | None, culprit: str | None) -> int:

@@ -9,10 +9,10 @@ from n3check.probe.plan import Twin
 #: For each update, the number of rows in each of its micro-batches.
 Windows = tuple[tuple[int, ...], ...]
 #: By the name of a quantity: `update <weight>`, and `optimizer <weight> <moment>`.
-Changes = dict[str, np.ndarray]
+Updates = dict[str, np.ndarray]
 
 
-class Habits(NamedTuple):
+class Mistakes(NamedTuple):
     """Suspected faults, which the reference commits on purpose."""
 
     #: What a micro-batch's gradient is divided by: the window's number of them, or a full one's.
@@ -29,8 +29,10 @@ class Accumulator(Protocol):
     def accumulation(self) -> tuple[dict[str, Windows], str]:
         """The cases to try, by name, and words on whether clipping and decay take part."""
 
-    def accumulated(self, windows: Windows) -> Changes:
+    def accumulated(self, windows: Windows) -> Updates:
         """What the subject's accumulation does to a new model."""
 
-    def whole(self, windows: Windows, habits: Habits, twin: Twin | None) -> tuple[Changes, Changes]:
+    def whole(
+        self, windows: Windows, mistakes: Mistakes, twin: Twin | None
+    ) -> tuple[Updates, Updates]:
         """What a stock optimizer does with one batch a window, and the weights of each update."""

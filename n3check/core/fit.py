@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, TypeVarTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from n3check.probe.segment import Segment
 from n3check.probe.trace import Draws, Layout, Losses, Outcome, Start, Step, Trace
 from n3check.probe.training import StoppingRule
 
-Arguments = ParamSpec("Arguments")
+Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 Interface = TypeVar("Interface")
 
@@ -35,13 +35,11 @@ def implements(interface: type[Interface]) -> Callable[[type[Interface]], Any]:
     return lambda fit: fit
 
 
-def ahead(
-    method: Callable[Arguments, Result], *arguments: Arguments.args, **named: Arguments.kwargs
-) -> Callable[[], Result]:
+def ahead(method: Callable[[*Arguments], Result], *arguments: *Arguments) -> Callable[[], Result]:
     """Let a fit in a worker start on this call. Returns what waits for the result."""
     if start := getattr(method, "ahead", None):
         return start(*arguments)
-    return partial(method, *arguments, **named)
+    return partial(method, *arguments)
 
 
 class Imitation(NamedTuple):

@@ -47,7 +47,7 @@ class Diagnoser:
             return result
 
         def diagnose() -> CheckResult:
-            self.sides.progress("diagnosing", 0, 0)
+            self.sides.progress("looking for the cause", 0, 0)
             root = self.root(name)
             finding, origin = self._finding(root), self._divergence(root)
             placed = replace(divergence, place=origin.place, phase=origin.phase)

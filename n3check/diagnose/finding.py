@@ -1,18 +1,16 @@
 """The notes of one diagnosis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
+from n3check.core import words
 from n3check.core.quantity import Phase
 from n3check.core.result import Divergence, Trait
 
 IMITATED = "when the reference imitates it, the difference vanishes"
-_NAMES_SHOWN = 4
-
-
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0)
+#: A diagnosis names few variables.
+listed = partial(words.listed, most=4)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from n3check.core.errors import BadInput
-from n3check.core.ranges import ranges
+from n3check.core.words import ranges
 from n3check.driver.request import Request
 from n3check.driver.setup import Setup
 from n3check.driver.subjects.case import read_runcard

@@ -1,12 +1,9 @@
 """Search for the smallest runcard that still shows a failure, and write it."""
 
-import io
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-
-from ruamel.yaml import YAML
 
 from n3check.core.errors import BadInput
 from n3check.core.job import Changes
@@ -14,6 +11,7 @@ from n3check.core.result import CheckResult, Divergence
 from n3check.diagnose.causes import COUPLING
 from n3check.driver.subjects.case import Case
 from n3check.formats.files import write_text
+from n3check.formats.runcard.yaml_text import as_yaml
 
 FILE_NAME = "reproducer.yml"
 #: Each trial compiles a fit, which takes seconds.
@@ -39,11 +37,7 @@ def write_reproducer(
     smallest = case.changed({**alone, **shrink(cuts, fails)})
     description = f"Fails the check '{failure.name}'."
     content: dict[str, Any] = smallest.content | {"description": description}
-    text = io.StringIO()
-    yaml = YAML(typ="safe", pure=True)
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.dump({"description": None} | content, text)
-    write_text(path, text.getvalue())
+    write_text(path, as_yaml({"description": None} | content))
     size = {"replicas": len(smallest.options.replicas)}
     if "dataset_inputs" in content:
         size["datasets"] = len(content["dataset_inputs"])

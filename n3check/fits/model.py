@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -124,3 +125,20 @@ class Drawing(Protocol):
     """A single model that makes its own draws for a step that comes without the subject's."""
 
     def draws(self, replica: int, epoch: int) -> Draws: ...
+
+
+@contextmanager
+def intercepting(owners: Sequence[Any], name: str, method: Callable[..., Any]) -> Iterator[None]:
+    """Replace a method of each object for a while. `method` gets the old one as its first argument.
+
+    This goes past the tracking of Keras, which would take a function for a part of the model.
+    """
+    before = [vars(owner).get(name) for owner in owners]
+    for owner in owners:
+        vars(owner)[name] = partial(method, getattr(owner, name))
+    try:
+        yield
+    finally:
+        for owner, own in zip(owners, before, strict=True):
+            del vars(owner)[name]
+            vars(owner).update({name: own} if own else {})

@@ -6,14 +6,15 @@ import operator
 import pickle
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from n3check.core.errors import BadInput, suggest
+from n3check.probe.training import Training
 
 _NONE = "it holds no n3check.Models or KerasFit, nor Loops"
 
@@ -25,6 +26,26 @@ class UsersFit(ABC):
     @abstractmethod
     def functions(self) -> dict[str, Any]:
         """The user's, by the name of their argument."""
+
+
+class UsersProblem:
+    """What users' problems have in common. Clipping and precision are settled in their code."""
+
+    training: Training
+
+    def training_of(self, replica: int) -> Training:
+        return self.training
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    def unclipped(self) -> None: ...
+
+    def in_float64(self) -> None: ...
+
+    def imitations(self, stage: str) -> Iterator[tuple[str, Self]]:
+        return iter(())
 
 
 class Shipped(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from n3check.core import limits
 from n3check.formats.hdf5 import read_about, read_array, read_arrays, reading_hdf5, write_hdf5
-from n3check.formats.trace import layout_of, read_losses
+from n3check.formats.trace import layout_of, read_losses, rule_of
 from n3check.probe.trace import Layout, Losses, Outcome, Step
 from n3check.probe.training import StoppingRule
 
@@ -84,12 +84,12 @@ def read_baseline(path: Path) -> Baseline:
         inputs = read_arrays(file, "inputs", about["inputs"])
         scripts = read_losses(file, "scripts") if about["scripts"] else losses
         stops = [
-            Stops(StoppingRule(**rule), [(Outcome(*outcome), kept) for outcome, kept in answers])
+            Stops(rule_of(rule), [(Outcome(*outcome), kept) for outcome, kept in answers])
             for rule, answers in about["stops"]
         ]
         baseline = Baseline(
             about["dtype"],
-            StoppingRule(**about["rule"]),
+            rule_of(about["rule"]),
             about["settings"],
             about["environment"],
             layout,
@@ -99,7 +99,7 @@ def read_baseline(path: Path) -> Baseline:
             {name: scripts.at(index) for index, name in enumerate(about["scripts"])},
             stops,
             read_array(file, "probe"),
-            {int(n): StoppingRule(**rule) for n, rule in about.get("rules", {}).items()},
+            {int(n): rule_of(rule) for n, rule in about.get("rules", {}).items()},
             {int(n): read_array(file, f"probes/{n}") for n in about.get("probes", ())},
         )
         _require_consistent(baseline)

@@ -71,9 +71,9 @@ def read_trace(path: Path) -> Trace:
         _require([ignored], "the ignored keys", dict)
         _require(ignored.values(), "an ignored key", str)
         _require([about["seconds"]], "the seconds", int, float)
-        layout, rule = layout_of(about["layout"]), _rule_of(about["rule"])
+        layout, rule = layout_of(about["layout"]), rule_of(about["rule"])
         if "rules" in about:
-            about["rules"] = {int(number): _rule_of(own) for number, own in about["rules"].items()}
+            about["rules"] = {int(number): rule_of(own) for number, own in about["rules"].items()}
         replicas = {}
         for name, labels in about["replicas"].items():
             number = limits.REPLICAS.require(int(name), f"replica {name}")
@@ -99,7 +99,7 @@ def layout_of(names: dict[str, Any]) -> Layout:
     )
 
 
-def _rule_of(numbers: dict[str, Any]) -> StoppingRule:
+def rule_of(numbers: dict[str, Any]) -> StoppingRule:
     rule = StoppingRule(**numbers)
     _require(numbers.values(), "the rule", int, float)
     _require([rule.epochs, rule.patience], "the rule's epochs or patience", int)

@@ -10,7 +10,7 @@ from n3check.probe.wire import Vocabulary
 
 #: Other commits know these names, so they stay when a class moves or is renamed.
 _MODULES = {
-    "core.accumulation": "Habits",
+    "core.accumulation": "Habits=Mistakes",
     "core.fit": "Imitation",
     "core.folds": "Fold",
     "core.job": "Job Abilities Interpreter",

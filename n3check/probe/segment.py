@@ -28,20 +28,20 @@ class Segment(NamedTuple):
     landmarks: dict[tuple[int, int, bytes], int] | None = None  # of the uninterrupted `Record`
 
     @property
-    def testament(self) -> Path:
+    def record_file(self) -> Path:
         """Where a process leaves its record, for its parent alone, before it dies."""
         return self.folder.with_suffix(".record")
 
     def leave(self, record: Record) -> None:
-        with self.testament.open("wb") as file:
+        with self.record_file.open("wb") as file:
             RECORDS.encode(record).write(file)
 
     def left(self) -> Record | None:
-        if not self.testament.exists():
+        if not self.record_file.exists():
             return None
-        with self.testament.open("rb") as file:
+        with self.record_file.open("rb") as file:
             record: Record = RECORDS.decode(Message.read(file))
-        self.testament.unlink()
+        self.record_file.unlink()
         return record
 
     def files(self) -> frozenset[tuple[str, int, int]]:

@@ -23,11 +23,17 @@ class StatusLine:
         if time.monotonic() < self._shown + wait:
             return
         self._shown = time.monotonic()
-        text = f"{label}: {done} of {total}" if total else f"{label}: {done or '...'}"
+        text = (
+            f"{label}: {done} of {total}"
+            if total
+            else f"{label}: {done}"
+            if done
+            else f"{label}..."
+        )
         if self._live:  # with wrapping off, so that a narrow window does not scroll
             self._write(f"{_SAVE_CURSOR}\x1b[?7l{_CLEAR} {text}\x1b[?7h{_RESTORE_CURSOR}")
         else:
-            self._write(f"\n{text} " if self._mid_line else f"{text}\n")
+            self._write(f"\n[working] {text} " if self._mid_line else f"[working] {text}\n")
 
     def clear(self) -> None:
         if self._live:

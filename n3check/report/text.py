@@ -1,7 +1,8 @@
 """Put results into words, for a terminal or for pytest."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from n3check.core.result import CheckResult, Divergence, Report
@@ -32,6 +33,19 @@ def result_lines(result: CheckResult, status: str | None = None) -> list[str]:
     """A result in full. `status` is its status as shown, if that has colour."""
     heading = f"{result.name:10}  {status or result.status.ljust(5)}  {printable(result.summary)}"
     return [heading, *(f"    {line}" for line in explain(result))]
+
+
+def without_repeats(result: CheckResult, earlier: Iterable[CheckResult]) -> CheckResult:
+    """A diagnosis that an earlier check has shown in full is only named."""
+    found = result.divergence
+    for check in earlier if found and found.cause else ():
+        known = check.divergence
+        if found and known and (known.cause, known.experiments) == (found.cause, found.experiments):
+            meaning = f"see `{check.name}` above."
+            advice = meaning if found.advice in (known.advice, found.meaning) else found.advice
+            brief = replace(found, meaning=meaning, advice=advice, experiments=())
+            return replace(result, divergence=brief)
+    return result
 
 
 def explain(result: CheckResult) -> list[str]:

@@ -26,6 +26,8 @@ def compare(
     """Check two logs, two traces or two of n3fit's folders. A sequential one is the reference."""
     require_storable(out, filter(os.path.exists, (first, second)))
     if all(map(is_checkpoint, (first, second))):
+        if (reading, demands) != (Reading(ignore=reading.ignore), Demands(rtol=demands.rtol)):
+            raise BadInput(f"{first} and {second}: checkpoints take only --ignore and --rtol")
         return stored(_compare_checkpoints(first, second, reading, demands.rtol), out)
     asked_for_logs = (reading, demands) != (Reading(), Demands())
     if any(is_fit_folder(path) or is_hdf5(path) for path in (first, second)):

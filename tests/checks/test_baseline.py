@@ -157,6 +157,7 @@ def test_steps_without_a_finite_loss_are_no_pass(sides, sample):
 DAMAGES = {
     "epochs": lambda b: replace(b, steps={10**12: b.steps[0]}),
     "replicas": lambda b: replace(b, inputs=dict(enumerate(b.inputs.values()))),
+    "the rule": lambda b: replace(b, rule=replace(b.rule, patience="3")),
     "dtype": lambda b: replace(b, dtype="int8"),
     "settings": lambda b: replace(b, settings=[]),
     "initial": lambda b: replace(b, initial={"tensorflow": np.zeros((3, 2))}),

@@ -207,3 +207,19 @@ def test_no_curve_breaks_the_findings(runs):
         report = inspect(loss=values, grad_norm=values[::-1])
         assert report.verdict == "disagree" or np.isfinite(values).all()
     assert has_diverged(values) or np.isfinite(values[-1:]).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "held_out"),
+    [
+        *(
+            (name, False)
+            for name in ("retrieval_loss", "interval_loss", "latest_loss", "value_loss")
+        ),
+        *((name, True) for name in ("val_loss", "valloss", "loss/validation", "eval/loss")),
+        *((name, True) for name in ("valid1_loss", "testloss", "dev-loss", "held_out_mse")),
+    ],
+)
+def test_only_a_loss_on_held_out_data_may_step_up_by_half(name, held_out):
+    curve = noisy(np.where(T < 0.5, 1, 1.6))
+    assert failures(**{name: curve}) == ([] if held_out else [("spike", 100)])

@@ -109,7 +109,7 @@ def test_an_audit_in_stages_sees_the_same_fit_and_the_same_steps(sides):
     result = run_check("losses", followed := staged(sides, subject))
     assert result.status == "pass", result
     assert result.details["chosen"] < result.details["steps"]
-    audits = [i for i, event in enumerate(subject.events) if event.startswith("auditing")]
+    audits = [i for i, event in enumerate(subject.events) if event.startswith("checking epoch")]
     assert "training" in subject.events[audits[0] :]
     for number, own in sides.trace.replicas.items():
         np.testing.assert_array_equal(followed.trace.replicas[number].digests, own.digests)

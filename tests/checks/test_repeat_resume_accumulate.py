@@ -208,3 +208,21 @@ def test_a_large_record_still_shows_a_bit_and_an_order(monkeypatch):
     assert not first_difference(moments(X), moments(X.copy()))
     assert first_difference(moments(X), moments(X[::-1])).permuted
     assert not first_difference(moments(X), moments(np.nextafter(X, 9))).permuted
+
+
+def with_an_idle_generator(seed, folder, watch):
+    import keras
+
+    keras.utils.set_random_seed(seed)
+    layer = keras.layers.Dense(1)
+    layer.idle = keras.random.SeedGenerator(int.from_bytes(os.urandom(3)))
+    model = keras.Sequential([keras.Input((3,)), layer])
+    model.compile("sgd", "mse")
+    model.fit(X, Y, epochs=2, verbose=0)
+
+
+@pytest.mark.slow
+def test_a_generator_that_nothing_draws_from_counts_under_no_condition():
+    fit = n3check.KerasFit(with_an_idle_generator)
+    (repeat,) = n3check.assert_agrees(fit, checks="repeat", conditions="threads").checks
+    assert [row["repeats"] for row in repeat.details["conditions"]] == [True, True]

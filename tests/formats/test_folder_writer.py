@@ -130,10 +130,11 @@ def test_a_folder_says_who_made_it_and_with_which_fault(tmp_path):
 
 def test_the_runcard_gives_the_mode_that_ran(tmp_path):
     asked = QUICK | {"parallel_models": True, "theory": {"parallel_models": True}}
+    asked["closuretest"] = {"parallel_models": True}
     written(tmp_path / "fit", mode="sequential", runcard=asked)
     assert not read_folder(tmp_path / "fit").asks_for_parallel
     kept = read_content(tmp_path / "fit" / "filter.yml")
-    assert kept == QUICK | {"parallel_models": False, "theory": {}}
+    assert kept == QUICK | {"parallel_models": False, "theory": {}, "closuretest": {}}
 
 
 @pytest.mark.parametrize(

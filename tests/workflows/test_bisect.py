@@ -348,6 +348,32 @@ def imported(source):
     return subprocess.check_output([source.python, "-c", "import click, tiny"], text=True)
 
 
+_LOOPS = """
+import numpy as np, n3check, only_there, tiny
+from importlib.metadata import version
+
+def loop(weights, rate=0.1):
+    return weights, lambda w, index: (w - rate * w, (w**2).sum(-1))
+
+def stacked(seeds):
+    rate = 0.2 if version("tiny") > "2" else 0.1
+    return loop(np.array([[1.0 * seed] * 3 for seed in seeds]), rate)
+
+loops = n3check.Loops(lambda seed: loop(np.full(3, 1.0 * seed)), stacked, steps=3, seeds=[1, 2])
+"""
+
+
+@pytest.mark.slow
+def test_releases_are_installed_over_the_python_of_the_subject(environments, tmp_path):
+    python = Path(environments.with_releases({"tiny": "1"}))
+    (site,) = python.parents[1].glob("lib/*/site-packages")
+    (site / "only_there.py").touch()
+    (tmp_path / "mine.py").write_text(_LOOPS)
+    subject = "--subject", f"{tmp_path / 'mine.py'}:loops", "--python", python
+    status, text = n3check("bisect", 1, 3, "--package", "tiny", *subject, "--checks", "losses")
+    assert (status, "first bad release is tiny 3" in text) == (0, True), text
+
+
 @pytest.mark.waits
 def test_releases_are_bisected_in_cached_environments(environments, capsys):
     found = bisect(Releases(environments, "Tiny", "1.0", "3"), Bench(imported)).about

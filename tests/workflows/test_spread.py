@@ -193,3 +193,14 @@ def test_a_seed_that_crashed_is_not_passed_over(setting, content):
     Path("b/3.csv").write_text(content)
     status, text = n3check("spread", base, other)
     assert (status, "b/3.csv" in text) == (125, True), text
+
+
+def test_a_value_loss_is_not_taken_for_the_validation_loss(setting):
+    for header, answer in (
+        ("loss,value_loss", "--metric"),
+        ("value_loss,val_loss", "val_loss, with"),
+    ):
+        Path(header).mkdir()
+        for seed, result in enumerate(BASE):
+            table(f"{header}/{seed}.csv", f"epoch,{header}", [2, 1], [2, result], seeds=(0, 1))
+        assert answer in n3check("spread", header).text

@@ -151,6 +151,7 @@ def test_checkpoints_are_compared_by_tensor_and_no_code_of_theirs_runs(tmp_path)
     assert n3check("compare", first, saved("b.pt", 1.0, Trap())).status == 0
     status, text = n3check("compare", first, saved("b.pt", 1.5, Trap()))
     assert (status, "model.bias differs in 1 of 2 values" in text) == (1, True), text
+    assert n3check("compare", first, tmp_path / "b.pt", "--until", 3).status == 2
     assert n3check("compare", first, saved("b.pt", 1.0, "other")).status == 125
     status, text = n3check("compare", first, saved("b.pt", 1.0, os.getcwd))
     assert (status, "loader for weights refuses it" in text) == (125, True), text

@@ -11,8 +11,8 @@ from n3check.checks.folders.stops import check_stopping
 from n3check.checks.suite import attempt
 from n3check.core.errors import BadInput
 from n3check.core.plot_data import PlotData
-from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Report
+from n3check.core.words import ranges
 from n3check.formats.folders.folder import FitFolder, read_folder
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from n3check.checks.ensemble import MOST_LOST
 from n3check.checks.folders import pseudodata
-from n3check.checks.inputs import NAME, array_divergences, unlike, unlike_result
+from n3check.checks.inputs import NAME, array_divergences, unlike, unlike_result, unlike_runcards
 from n3check.core.account import Entry, assumed, compared, left_out, unexplained
 from n3check.core.quantity import Kind, Quantity
-from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
+from n3check.core.words import ranges
 from n3check.formats.folders import runcards
 from n3check.formats.folders.folder import FitFolder
 from n3check.formats.folders.tables import has_split, read_tables
@@ -85,12 +85,7 @@ def _unread(
 
 
 def _unlike_runcards(keys: list[runcards.KeyDifference]) -> CheckResult:
-    names = [key.key for key in keys]
-    ours = ", ".join(str(key.subject) for key in keys)
-    theirs = ", ".join(str(key.reference) for key in keys)
-    advice = "These are fits of different runcards. Fit both from one runcard."
-    found = Divergence(None, None, ", ".join(names), ours, theirs, advice)
-    return CheckResult.failed(NAME, found, keys=names)
+    return unlike_runcards({key.key: (key.subject, key.reference) for key in keys})
 
 
 def doubted(result: CheckResult, subject: FitFolder, reference: FitFolder) -> CheckResult:

@@ -7,8 +7,8 @@ from n3check.checks.ensemble import FEWEST_REPLICAS, MOST_LOST, Member
 from n3check.core.account import left_out, unexplained
 from n3check.core.errors import CouldNotRun
 from n3check.core.plot_data import PlotData
-from n3check.core.ranges import ranges
 from n3check.core.result import CheckResult, Divergence
+from n3check.core.words import ranges
 from n3check.formats.folders.folder import FitFolder
 from n3check.formats.folders.replica import Replica
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from n3check.core.quantity import Kind, Quantity
 from n3check.core.result import CheckResult, Divergence
+from n3check.core.words import aligned
 from n3check.formats.folders.folder import FitFolder
 
 NAME = "stopping"
@@ -77,7 +78,5 @@ def _table(rows: dict[int, dict[str, dict[str, Any]]]) -> list[str]:
 
     cells: list[tuple[str, ...]] = [("replica", *_COLUMNS)]
     cells += [(str(n), *(cell(rows[n], name) for name in _COLUMNS)) for n in list(rows)[:_ROWS]]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
     more = f"; report.json has all {len(rows)} replicas" * (len(rows) > _ROWS)
-    return [f"subject | reference{more}", *lines] if rows else []
+    return [f"subject | reference{more}", *aligned(cells)] if rows else []

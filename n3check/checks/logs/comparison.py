@@ -16,6 +16,7 @@ from n3check.checks.logs.written import as_written
 from n3check.core.account import Entry, Status, assumed, compared
 from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Divergence, Report
+from n3check.core.words import listed
 from n3check.formats.logs import names
 from n3check.formats.logs.log import N3FIT, N3FIT_JSON, PRINTED, Log, span
 
@@ -119,7 +120,7 @@ def _assumptions(
     differing = [p.name for p in pairs if p.size.max() > (onset.ROUNDING if rtol is None else rtol)]
     known = any(names.is_result(n) or names.is_setting(n) or "norm" in n for n in differing)
     if subject.format == PRINTED and not known and any(names.is_loss(p.name) for p in pairs):
-        what = f"that {names.listed(differing)} is no time or speed"
+        what = f"that {listed(differing)} is no time or speed"
         yield assumed(what, "the losses agree; if it is one, leave it out with --ignore")
 
 
@@ -136,7 +137,7 @@ def _agreement(
         exact = all(equal(pair.subject, pair.reference).all() for pair in pairs)
         how = "exactly" if exact else "in every digit that both write"
     compared = sorted(pair.name for pair in pairs)
-    summary = f"agree on {span(unit, start, end)}, {how} ({names.listed(compared)})"
+    summary = f"agree on {span(unit, start, end)}, {how} ({listed(compared)})"
     summary += f"; the logs have {max(len(pair.steps) for pair in metrics)} {unit}s in common"
     details = {"metrics": compared, "steps": [start, end], "first_difference": first and first.step}
     return CheckResult("values", "pass", summary, details=details)
@@ -155,7 +156,7 @@ def _nothing_in_common(subject: Log, reference: Log) -> str:
     if subject.metrics.keys() & reference.metrics.keys():
         held = (span(log.unit, log.steps[0], log.steps[-1]) for log in (subject, reference))
         return f"the logs have no {subject.unit} in common: {' and '.join(held)}"
-    ours, theirs = names.listed(subject.metrics), names.listed(reference.metrics)
+    ours, theirs = listed(subject.metrics), listed(reference.metrics)
     return f"the logs have no metric in common: one has {ours}; the other has {theirs}"
 
 

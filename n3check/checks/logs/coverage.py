@@ -9,6 +9,7 @@ import numpy as np
 from n3check.checks.logs.comparable import Demands
 from n3check.checks.logs.matching import Kind, Leftover, Matching
 from n3check.core.account import Entry, compared, left_out, unexplained
+from n3check.core.words import listed
 from n3check.formats.logs import names
 from n3check.formats.logs.log import PRINTED, Log, Series, span
 
@@ -44,7 +45,7 @@ def _of_reading(log: Log) -> Iterator[Entry]:
         ([name for name in log.ignored if name not in clocks], "by --metric or --ignore"),
     ):
         if ignored:
-            yield left_out(f"ignored: {names.listed(ignored)}", why)
+            yield left_out(f"ignored: {listed(ignored)}", why)
 
 
 def account_of(logs: Sides, matchings: Mapping[str, Matching], demands: Demands) -> Iterator[Entry]:
@@ -87,7 +88,7 @@ def _thin_evidence(
     elif not losses:
         for log in logs:
             if alone := list(filter(names.is_loss, log.metrics)):
-                yield unexplained(f"{log.path}: {names.listed(alone)}", "the logs share no loss")
+                yield unexplained(f"{log.path}: {listed(alone)}", "the logs share no loss")
     if not (evidence := losses or shared):
         return
     name = max(evidence, key=lambda name: len(evidence[name].steps))
@@ -142,7 +143,7 @@ def grouped(fates: Iterable[tuple[str, Entry]], prefix: str = "", most: int = 8)
     for name, entry in fates:
         alike.setdefault(entry, []).append(name)
     for entry, own in alike.items():
-        yield replace(entry, what=prefix + entry.what + names.listed(own, most))
+        yield replace(entry, what=prefix + entry.what + listed(own, most))
 
 
 def stride(series: Series) -> float:
@@ -211,14 +212,14 @@ def stepless(logs: Sides, demands: Demands) -> Iterator[Entry]:
             both = [name for name in apart if name in ours and name in theirs and kind != "text"]
             doubts = [name for name in both if not names.is_setting(name)]
         if doubts:
-            yield unexplained(f"{kind}: {names.listed(doubts)}", "the runs differ in it")
+            yield unexplained(f"{kind}: {listed(doubts)}", "the runs differ in it")
         if rest := [name for name in apart if name not in doubts]:
             yield left_out(
-                f"{kind}: {names.listed(rest)}",
+                f"{kind}: {listed(rest)}",
                 "it may name the run or its machine; the metrics judge",
             )
         if same := [name for name in theirs if name not in apart]:
-            yield compared(f"{kind}: {names.listed(same)}")
+            yield compared(f"{kind}: {listed(same)}")
 
 
 def _alike(ours: np.ndarray | None, theirs: np.ndarray | None, demands: Demands) -> bool:

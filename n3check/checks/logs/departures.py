@@ -1,6 +1,5 @@
 """Find where a loss leaves its course for good. Each function takes finite values."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,6 @@ from n3check.checks.logs.noise import (
 
 #: The smallest rise that counts. A validation loss steps up by much when the model overfits.
 LEAST_RISE = {False: np.log(1.3), True: np.log(2)}
-_VALIDATION = re.compile(r"val(?!ue)|test|(^|[\W_])(dev|vl|hold_?out|held_?out)($|[\W_])", re.I)
 _STAYS = 3  # records
 _SURE = np.log(1e5)  # a rise that no noise explains
 _BLOCKS = 100  # in the outline of a long curve
@@ -30,10 +28,6 @@ class Departure(NamedTuple):
     record: int  # the first that is off course
     before: float
     after: float
-
-
-def is_validation(name: str) -> bool:
-    return bool(_VALIDATION.search(name))
 
 
 def has_diverged(values: np.ndarray, *, validation: bool = False, scale: float = 0.0) -> bool:

@@ -15,6 +15,7 @@ from n3check.checks.logs.written import as_written
 from n3check.core.account import Entry, assumed, compared, left_out, unexplained
 from n3check.core.plot_data import PlotData
 from n3check.core.result import CheckResult, Divergence, Report
+from n3check.core.words import listed
 from n3check.formats.logs import names
 from n3check.formats.logs.cells import is_number, number
 from n3check.formats.logs.log import Log, Series, span
@@ -44,7 +45,7 @@ def inspect_log(log: Log) -> Report:
     nans = [*_not_finite(log, overflows, nan=True), *_stops(log)]
     other = "other " * bool(excuses)
     nan = _result("nan", nans, f"no {other}value is NaN")
-    nan = nan.given([compared(f"each value of {names.listed(log.series)}"), *_gaps_in_reading(log)])
+    nan = nan.given([compared(f"each value of {listed(log.series)}"), *_gaps_in_reading(log)])
     infinities = _not_finite(log, overflows, nan=False)
     infinity = _result("infinity", infinities, f"no {other}value is infinite")
     if excuses:
@@ -130,9 +131,7 @@ def _loss_checks(log: Log) -> tuple[CheckResult, CheckResult]:
     losses = {name: series for name, series in losses.items() if len(series.steps)}
     # Of several metrics without a telling name, one may be a count that rightly grows or ends.
     sure = {name: s for name, s in losses.items() if names.is_loss(name) or len(log.losses) == 1}
-    starts = {
-        name: abs(s.values[0]) for name, s in sure.items() if not departures.is_validation(name)
-    }
+    starts = {name: abs(s.values[0]) for name, s in sure.items() if not names.is_validation(name)}
     scales = {
         name: max((start for other, start in starts.items() if other != name), default=0.0)
         for name in sure
@@ -144,10 +143,10 @@ def _loss_checks(log: Log) -> tuple[CheckResult, CheckResult]:
         for finding in _rises(name, series, log.unit, scales.get(name))
         if not _follows_schedule(finding, rates)
     )
-    spike = _result("spike", rises, f"no spike or lasting rise in {names.listed(sorted(losses))}")
+    spike = _result("spike", rises, f"no spike or lasting rise in {listed(sorted(losses))}")
     if not sure:
         return spike, CheckResult("collapse", "skip", "no metric is known to be a loss")
-    fine = f"no drop to 0 or runaway below it in {names.listed(sorted(sure))}"
+    fine = f"no drop to 0 or runaway below it in {listed(sorted(sure))}"
     return spike, _result("collapse", _collapses(sure, log.unit), fine)
 
 
@@ -158,7 +157,7 @@ def _finite(series: Series) -> Series:
 
 def _rises(name: str, series: Series, unit: str, scale: float | None) -> Iterator[Finding]:
     """`scale` is None for a metric that may be no loss, in which only spikes count."""
-    validation = departures.is_validation(name)
+    validation = names.is_validation(name)
     if drop := departures.drop_to_zero(series.values):
         series = series.at(slice(drop.record))
     steps, values = series
@@ -199,8 +198,8 @@ def _collapses(losses: dict[str, Series], unit: str) -> Iterator[Finding]:
 def _is_term(name: str, losses: dict[str, Series]) -> bool:
     """A small part of a larger training loss that goes on may be switched off on purpose."""
     own = abs(losses[name].values).max()
-    larger = (s for n, s in losses.items() if n != name and not departures.is_validation(n))
-    return not departures.is_validation(name) and any(abs(s.values[-1]) > 2 * own for s in larger)
+    larger = (s for n, s in losses.items() if n != name and not names.is_validation(n))
+    return not names.is_validation(name) and any(abs(s.values[-1]) > 2 * own for s in larger)
 
 
 def _follows_schedule(finding: Finding, rates: list[Series]) -> bool:
@@ -229,7 +228,7 @@ def _excuses(log: Log, name: str, overflows: np.ndarray) -> Iterator[Entry]:
     steps = log.series[name].steps
     if len(passed := steps[:-1][overflows[:-1]]):
         yield left_out(
-            f"{name} overflows at {log.unit} {names.listed(passed, 1)}",
+            f"{name} overflows at {log.unit} {listed(passed, 1)}",
             "it recovers and the loss goes on, as when a loss scaler skips a step",
         )
     if overflows[-1:].any():

@@ -81,4 +81,4 @@ def _limit(pair: Pair, least: float) -> np.ndarray:
 
 def _order(place: Place) -> tuple[int, bool, bool, str]:
     name = place.pair.name
-    return place.step, not names.is_loss(name), "val" in name, name
+    return place.step, not names.is_loss(name), names.is_validation(name), name

@@ -6,7 +6,7 @@ import numpy as np
 
 from n3check.checks import resume
 from n3check.checks.numerics.bits import BitDifference, differing, reordered, rows_of, same
-from n3check.checks.resume import Failure, Trial
+from n3check.checks.resume import Failure, Interruptions
 from n3check.checks.sides import Sides
 from n3check.core.result import Divergence
 from n3check.diagnose.finding import Finding, listed
@@ -61,7 +61,7 @@ _REMEDY = (
 
 def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     """A failure spoils the folder, so the kills that were left are made on a new fit."""
-    trial: Trial = sides.evidence[resume.NAME]
+    trial: Interruptions = sides.evidence[resume.NAME]
     found: dict[str, tuple[Divergence, Finding]] = {}
     pending, kills = list(trial.failures), list(trial.kills)[len(trial.made) :]
     while pending:
@@ -83,7 +83,7 @@ def _is_explained(finding: Finding) -> bool:
     return bool(finding.cause or finding.traits)
 
 
-def _explained(trial: Trial, failure: Failure, pending: list[Failure]) -> Finding:
+def _explained(trial: Interruptions, failure: Failure, pending: list[Failure]) -> Finding:
     """What else its experiments come upon is added to `pending`."""
     finding, difference = Finding(), failure.difference
     if not (difference and failure.resumed and failure.loaded and failure.saved):
@@ -105,7 +105,9 @@ def _explained(trial: Trial, failure: Failure, pending: list[Failure]) -> Findin
     return finding
 
 
-def _no_resume(trial: Trial, failure: Failure, finding: Finding, pending: list[Failure]) -> None:
+def _no_resume(
+    trial: Interruptions, failure: Failure, finding: Finding, pending: list[Failure]
+) -> None:
     """The control is the same kill just before the write."""
     finding.stage, (_, kill, ruined, begun) = "checkpoint", failure.killed
     if not (kill and kill.writing):
@@ -123,7 +125,7 @@ def _no_resume(trial: Trial, failure: Failure, finding: Finding, pending: list[F
     if not finding.confirms("checkpoint-overwritten-in-place", bool(ruined), left):
         finding.experiments.append(f"{evidence}, though the earlier files are whole")
         finding.advice = (
-            f"The kill left {listed(begun) or 'a file'} unfinished. Load only a checkpoint "
+            f"The kill left {listed(begun or ['a file'])} unfinished. Load only a checkpoint "
             "that is complete, and give it its name when it is."
         )
 

@@ -3,9 +3,9 @@
 from itertools import product
 
 from n3check.checks import accumulate
-from n3check.checks.accumulate import Trial
+from n3check.checks.accumulate import Accumulated
 from n3check.checks.sides import Sides
-from n3check.core.accumulation import Habits
+from n3check.core.accumulation import Mistakes
 from n3check.core.result import Divergence
 from n3check.diagnose.finding import IMITATED, Finding
 from n3check.diagnose.proportion import describe
@@ -25,21 +25,21 @@ MEANINGS = {
 }
 
 #: Micro-batch by micro-batch, and with no fault.
-_RIGHT = Habits(splits=True)
+_RIGHT = Mistakes(splits=True)
 _PER_MICRO_BATCH = [
-    Habits(clips=clips, decays=decays, counts=counts)  # type: ignore[arg-type]
+    Mistakes(clips=clips, decays=decays, counts=counts)  # type: ignore[arg-type]
     for clips, decays, counts in product((None, "before", "after"), (False, True), (False, True))
 ][1:]
 _SHORT = "short-window-mishandled"
 _SUSPECTS = {
-    "mean-of-means": [Habits(divisor="window")],
-    _SHORT: [Habits(divisor="full window"), Habits(drops_short_window=True)],
+    "mean-of-means": [Mistakes(divisor="window")],
+    _SHORT: [Mistakes(divisor="full window"), Mistakes(drops_short_window=True)],
     "per-micro-batch-update-rule": _PER_MICRO_BATCH,
 }
 
 
 def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
-    trial: Trial = sides.evidence[accumulate.NAME]
+    trial: Accumulated = sides.evidence[accumulate.NAME]
     finding.stage = "update"
     if trial.judge(_RIGHT).status == "equal":
         finding.phase = "loss"
@@ -55,15 +55,15 @@ def _diagnose(sides: Sides, divergence: Divergence, finding: Finding) -> None:
     rivals = {c: _test(trial, own) for c, own in _SUSPECTS.items() if short or c != _SHORT}
     if not finding.decides(rivals):
         key = f"{divergence.typed.kind} {divergence.typed.name}"
-        describe(finding, key, trial.found[key], trial.whole(Habits(), None)[0][key])
+        describe(finding, key, trial.found[key], trial.whole(Mistakes(), None)[0][key])
 
 
-def _test(trial: Trial, suspects: list[Habits]) -> tuple[bool, str]:
+def _test(trial: Accumulated, suspects: list[Mistakes]) -> tuple[bool, str]:
     """The control: the imitation must itself differ from the right accumulation."""
     best = min(suspects, key=trial.distance)
     imitated = trial._replace(found=trial.whole(best, None)[0])
     holds = (
-        trial.distance(best) <= trial.distance(Habits())
+        trial.distance(best) <= trial.distance(Mistakes())
         and trial.judge(best).status == "equal"
         and imitated.judge(_RIGHT).status == "different"
     )

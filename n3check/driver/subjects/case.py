@@ -1,5 +1,6 @@
 """What a run needs to know of the thing that it checks, and the parts that all kinds share."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
@@ -87,6 +88,11 @@ class Case(ABC):
     @abstractmethod
     def at(self, source: Source) -> "Case":
         """With the subject from another checkout, or in another environment."""
+
+    @property
+    def executable(self) -> str:
+        """The Python in which the subject runs."""
+        return sys.executable
 
     def built(self, pool: Pool, problem: Problem, checks: Collection[str]) -> Problem:
         """With what only slow work can tell of it. This is put off until the first check."""

@@ -16,9 +16,9 @@ from n3check.core.errors import BadInput, CouldNotRun
 from n3check.core.fit import Fit, ahead
 from n3check.core.folds import Fold
 from n3check.core.job import Backend, Changes, Job, Problem
-from n3check.core.ranges import ranges
 from n3check.core.result import Divergence
 from n3check.core.rounding import FLOOR
+from n3check.core.words import ranges
 from n3check.driver.request import Request
 from n3check.driver.subjects.case import Case, Jobs, Notify, one_of, read_runcard
 from n3check.driver.subjects.n3fit_installation import Installation
@@ -279,6 +279,10 @@ class N3fit(Case):
             key.on_both_sides() if key.kind in idle else key.in_the_reference()
             for key in LoadedRuncard.of(self.path, self.content).ignored
         ]
+
+    @property
+    def executable(self) -> str:
+        return self.installation.interpreter.executable
 
     def at(self, source: Source) -> Self:
         """Both of n3fit's modes come from there."""

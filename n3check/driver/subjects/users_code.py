@@ -100,6 +100,10 @@ class UsersCode(Case):
         return options.model_copy(update={"backend": options.backend or usual})
 
     @property
+    def executable(self) -> str:
+        return self.python or sys.executable
+
+    @property
     def flags(self) -> list[str] | None:
         if not isinstance(self.source, str):
             return None

@@ -1,16 +1,15 @@
 """A user's accumulation of gradients, and the stock optimizer on whole batches beside it."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from n3check.core.accumulation import Changes, Habits, Windows
+from n3check.core.accumulation import Mistakes, Updates, Windows
 from n3check.core.errors import BadInput, CouldNotRun
 from n3check.fits.keras.description import KerasFit
-from n3check.fits.keras.member import build_member, named_weights
+from n3check.fits.keras.member import build_member, layers_of, named_weights
 from n3check.fits.keras.shown import state_of
 from n3check.fits.model import Tensor, resetter
 from n3check.fits.sequential.backend import differentiate
@@ -49,7 +48,7 @@ class Accumulation:
         model = build_member(self._fit.build, self._seed)
         if type(model).train_step is not keras.Model.train_step:
             raise CouldNotRun("the model has its own train_step, so its loss is not known")
-        for layer in _layers(model):
+        for layer in layers_of(model):
             if isinstance(layer, keras.layers.Dropout):
                 layer.rate = 0.0
         x = self._batches(((4,),))[0][0][0]
@@ -89,7 +88,7 @@ class Accumulation:
             f"{clipping}, and there is {'' if self._optimizer.weight_decay else 'no '}weight decay"
         )
 
-    def accumulated(self, windows: Windows) -> Changes:
+    def accumulated(self, windows: Windows) -> Updates:
         model = self._new_model()
         model.set_weights(self._start)
         before, batches = state_of(model), [b for window in self._batches(windows) for b in window]
@@ -100,7 +99,9 @@ class Accumulation:
                 model.train_on_batch(*batch)
         return _changes(model, before)
 
-    def whole(self, windows: Windows, habits: Habits, twin: Twin | None) -> tuple[Changes, Changes]:
+    def whole(
+        self, windows: Windows, mistakes: Mistakes, twin: Twin | None
+    ) -> tuple[Updates, Updates]:
         """A twin moves the weights, sums the rows in another order, and scales the loss.
 
         A micro-batch's mean scales its backward pass too, and so moves all that is rounded there.
@@ -111,30 +112,30 @@ class Accumulation:
         for window in self._batches(windows):
             x, y = map(np.concatenate, zip(*window, strict=True))
             rows = np.random.default_rng(twin.seed).permutation(len(x)) if twin else slice(None)
-            if habits._replace(drops_short_window=False) != Habits():
-                self._apply(self._by_habit(window, habits, scale))
-            elif len(window) == self._window or not habits.drops_short_window:
+            if mistakes._replace(drops_short_window=False) != Mistakes():
+                self._apply(self._by_habit(window, mistakes, scale))
+            elif len(window) == self._window or not mistakes.drops_short_window:
                 self._apply(self._gradients(x[rows], y[rows], scale))
         sizes = {
             f"update {name}": value for (stage, name), value in before.items() if stage == "weights"
         }
         return _changes(self._model, before), sizes
 
-    def _by_habit(self, window: list[Batch], habits: Habits, scale: float) -> list[np.ndarray]:
+    def _by_habit(self, window: list[Batch], mistakes: Mistakes, scale: float) -> list[np.ndarray]:
         optimizer, total, parts = self._optimizer, sum(len(x) for x, _ in window), []
-        divisor = {"window": len(window), "full window": self._window}.get(habits.divisor or "")
+        divisor = {"window": len(window), "full window": self._window}.get(mistakes.divisor or "")
         for number, (x, y) in enumerate(window, 1):
             gradients = self._gradients(x, y, scale)
             share = 1 / divisor if divisor else len(x) / total
-            gradients = self._clipped(gradients) if habits.clips == "before" else gradients
+            gradients = self._clipped(gradients) if mistakes.clips == "before" else gradients
             gradients = [share * gradient for gradient in gradients]
-            parts.append(self._clipped(gradients) if habits.clips == "after" else gradients)
-            if number < len(window) and habits.decays and optimizer.weight_decay:
+            parts.append(self._clipped(gradients) if mistakes.clips == "after" else gradients)
+            if number < len(window) and mistakes.decays and optimizer.weight_decay:
                 for weight in self._model.trainable_weights:
                     weight.assign(
                         weight - weight * optimizer.weight_decay * optimizer.learning_rate
                     )
-            if number < len(window) and habits.counts:
+            if number < len(window) and mistakes.counts:
                 optimizer.iterations.assign_add(1)
         return [np.sum(own, axis=0) for own in zip(*parts, strict=True)]
 
@@ -179,12 +180,7 @@ def window_of(fit: KerasFit, model: keras.Model) -> int:
     return int(window)
 
 
-def _layers(model: Any) -> Iterator[Any]:
-    for layer in model.layers:
-        yield from _layers(layer) if isinstance(layer, keras.Model) else [layer]
-
-
-def _changes(model: keras.Model, before: dict[tuple[str, str], Any]) -> Changes:
+def _changes(model: keras.Model, before: dict[tuple[str, str], Any]) -> Updates:
     trained = set(map(id, model.trainable_weights))
     names = {name for name, weight in named_weights(model).items() if id(weight) in trained}
     changes = {}

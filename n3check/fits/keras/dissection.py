@@ -14,10 +14,10 @@ from n3check.fits.keras.batches import Batch, leaves, mapped
 from n3check.fits.keras.callbacks import callbacks_for
 from n3check.fits.keras.layer_calls import calls_of, counterparts
 from n3check.fits.keras.member import ON_JAX, as_tensor, is_concrete, named_weights, packed
-from n3check.fits.keras.single import replacing, take_step
+from n3check.fits.keras.single import take_step
 from n3check.fits.keras.state import Holder, StackState
 from n3check.fits.keras.user_stack import Recorder, UserStack
-from n3check.fits.model import resetter
+from n3check.fits.model import intercepting, resetter
 
 _HOOKS = "on_train_begin", "on_epoch_begin", "on_train_batch_begin", "on_train_batch_end"
 
@@ -117,7 +117,7 @@ def _as_called(model: keras.Model, x: Any, update: Callable[[], Any]) -> tuple[A
             calls.append((mapped(_array, inputs), bool(named.get("training") or not takes_mode)))
         return stock(inputs, *rest, **named)
 
-    with _uncompiled(), replacing([model], "call", call):
+    with _uncompiled(), intercepting([model], "call", call):
         update()
     reset()
     if len(calls) != 1:
@@ -174,9 +174,9 @@ def _update(model: keras.Model, state: StackState, slot: int, update: Callable[[
     with _uncompiled():
         with (
             _unconstrained(model.trainable_weights),
-            replacing([optimizer], "apply", apply),
-            replacing([optimizer], "update_step", update_step),
-            replacing([model], "compute_loss", compute_loss),
+            intercepting([optimizer], "apply", apply),
+            intercepting([optimizer], "update_step", update_step),
+            intercepting([model], "compute_loss", compute_loss),
         ):
             update()
         reset()

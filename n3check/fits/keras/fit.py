@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from n3check.core.accumulation import Accumulator, Changes, Habits, Windows
+from n3check.core.accumulation import Accumulator, Mistakes, Updates, Windows
 from n3check.core.environment import describe
 from n3check.core.fit import Recording, implements
 from n3check.core.job import Abilities
@@ -78,8 +78,10 @@ class PlainFit:
     def accumulation(self) -> tuple[dict[str, Windows], str]:
         return self._accumulation.cases(), self._accumulation.features()
 
-    def accumulated(self, windows: Windows) -> Changes:
+    def accumulated(self, windows: Windows) -> Updates:
         return self._accumulation.accumulated(windows)
 
-    def whole(self, windows: Windows, habits: Habits, twin: Twin | None) -> tuple[Changes, Changes]:
-        return self._accumulation.whole(windows, habits, twin)
+    def whole(
+        self, windows: Windows, mistakes: Mistakes, twin: Twin | None
+    ) -> tuple[Updates, Updates]:
+        return self._accumulation.whole(windows, mistakes, twin)

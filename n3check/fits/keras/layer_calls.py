@@ -1,18 +1,12 @@
 """Find the output of each layer of a one-replica model among the tensors of a user's stack."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
-from functools import partial
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
-from n3check.fits.keras.batches import mapped
-from n3check.fits.keras.member import as_tensor, is_concrete, layers_of, unique
-from n3check.fits.keras.single import replacing
-from n3check.fits.model import unnumbered
+from n3check.fits.keras.member import is_concrete, watched_call
 
 #: A tensor of the stack that is this close to a layer's output is that output.
 _SAME = 1e-5
@@ -36,23 +30,17 @@ class Calls(NamedTuple):
 
 def calls_of(model: keras.Model, x: Any, training: bool) -> Calls:
     """The scope takes whatever the layers would change."""
-    calls, counts = list[LayerCall](), Counter[str]()
+    calls = list[LayerCall]()
 
-    def call(layer: Any, stock: Any, *arguments: Any, **named: Any) -> Any:
-        outputs, kind = stock(*arguments, **named), unnumbered(layer.name).replace(" ", "_")
-        if is_concrete(tensor := keras.tree.flatten(outputs)[0]):
-            inputs = list(filter(is_concrete, keras.tree.flatten([arguments, named])))
-            weights = set(map(id, layer.weights))
-            calls.append(LayerCall(f"{kind}_{counts[kind]}", weights, inputs, tensor))
-        counts[kind] += 1
-        return outputs
+    def see(name: str, layer: Any, given: Any, output: Any) -> None:
+        if is_concrete(output):
+            inputs = list(filter(is_concrete, keras.tree.flatten(given)))
+            calls.append(LayerCall(name, set(map(id, layer.weights)), inputs, output))
 
-    with ExitStack() as stack, keras.StatelessScope():
-        for layer in unique(layers_of(model)):
-            stack.enter_context(replacing([layer], "call", partial(call, layer)))
-        outputs = model(mapped(as_tensor, x), training=training)
+    with keras.StatelessScope():
+        outputs = watched_call(model, x, see, training=training)
     numeric = [own for own in calls if own.output.dtype.kind not in "OSU"]
-    return Calls(numeric, np.array(keras.tree.flatten(outputs)[0]))
+    return Calls(numeric, np.array(outputs[0]))
 
 
 def counterparts(

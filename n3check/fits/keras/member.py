@@ -6,7 +6,8 @@ import re
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -18,7 +19,7 @@ from n3check.core.crash import users_frames
 from n3check.core.environment import PACKAGE
 from n3check.core.errors import BadInput
 from n3check.fits.keras.batches import Batch, leaves, mapped
-from n3check.fits.model import moments_of, unnumbered
+from n3check.fits.model import intercepting, moments_of, unnumbered
 
 ON_JAX = keras.backend.backend() == "jax"
 #: Of the validation data: predictions on so many rows stand for the fitted function.
@@ -234,29 +235,31 @@ def outputs_by_name(model: keras.Model, x: Any, **options: Any) -> dict[str, np.
     """Each layer's output in the order of the calls, and then the prediction."""
     if not overrides(model, "call"):
         return {}
-    found, counts = dict[str, Any](), Counter[str]()
+    found = dict[str, Any]()
 
-    def recording(layer: Any, call: Callable[..., Any]) -> Callable[..., Any]:
-        def record(*arguments: Any, **keywords: Any) -> Any:
-            outputs, kind = call(*arguments, **keywords), unnumbered(layer.name).replace(" ", "_")
-            found[f"layer output: {kind}_{counts[kind]}"] = keras.tree.flatten(outputs)[0]
-            counts[kind] += 1
-            return outputs
+    def see(name: str, layer: Any, inputs: Any, output: Any) -> None:
+        found[f"layer output: {name}"] = output
 
-        return record
-
-    calls = [(layer, vars(layer).get("call")) for layer in unique(layers_of(model))]
-    try:
-        for layer, _ in calls:
-            vars(layer)["call"] = recording(layer, layer.call)
-        outputs = keras.tree.flatten(model(mapped(as_tensor, x), **options))
-    finally:
-        for layer, own in calls:
-            vars(layer).pop("call", None)
-            vars(layer).update({"call": own} if own else {})
+    outputs = watched_call(model, x, see, **options)
     found |= {f"prediction: output {n}" if n else "prediction": o for n, o in enumerate(outputs)}
     arrays = {name: np.array(own) for name, own in found.items() if is_concrete(own)}
     return {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
+
+
+def watched_call(model: keras.Model, x: Any, see: Callable[..., None], **options: Any) -> list[Any]:
+    """The model's outputs. `see` gets each call's name, layer, inputs and first output."""
+    counts = Counter[str]()
+
+    def call(layer: Any, stock: Any, *arguments: Any, **named: Any) -> Any:
+        outputs, kind = stock(*arguments, **named), unnumbered(layer.name).replace(" ", "_")
+        see(f"{kind}_{counts[kind]}", layer, [arguments, named], keras.tree.flatten(outputs)[0])
+        counts[kind] += 1
+        return outputs
+
+    with ExitStack() as stack:
+        for layer in unique(layers_of(model)):
+            stack.enter_context(intercepting([layer], "call", partial(call, layer)))
+        return keras.tree.flatten(model(mapped(as_tensor, x), **options))
 
 
 def layers_of(model: keras.Model) -> list[Any]:

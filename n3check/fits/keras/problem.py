@@ -1,7 +1,7 @@
 """A user's `Models` or `KerasFit` as a `Problem`. Only workers load it, as that runs their code."""
 
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ from n3check.core.job import Abilities
 from n3check.fits.keras.batches import Table
 from n3check.fits.keras.data import Recorded
 from n3check.fits.keras.description import KerasFit, Models
-from n3check.fits.users import Source, code_of, load, seed_of
+from n3check.fits.users import Source, UsersProblem, code_of, load, seed_of
 from n3check.probe.training import StoppingRule, Training
 
 _FIRST_BATCH_EPOCHS = 10
@@ -23,7 +23,7 @@ UNDESCRIBED = Training("float32", {}, 1, StoppingRule(1, 1))
 
 
 @dataclass(frozen=True, eq=False)
-class ModelsProblem:
+class ModelsProblem(UsersProblem):
     source: Source
     training: Training
     abilities: Abilities = Abilities()  # noqa: RUF009 (a tuple)
@@ -59,18 +59,6 @@ class ModelsProblem:
     def seed(self, replica: int) -> int:
         return seed_of(self.seeds or tuple(self.described.seeds), replica) or self.zero
 
-    def training_of(self, replica: int) -> Training:
-        return self.training
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {}
-
-    def unclipped(self) -> None:
-        """Clipping and precision are settled in the user's code."""
-
-    def in_float64(self) -> None: ...
-
     def lasting(self, epochs: int) -> Self:
         rule = replace(self.training.rule, epochs=epochs, patience=epochs)
         return replace(self, training=replace(self.training, rule=rule))
@@ -81,9 +69,6 @@ class ModelsProblem:
     def in_one_batch(self) -> Self:
         short = self.lasting(min(self.training.rule.epochs, _FIRST_BATCH_EPOCHS))
         return replace(short, training=replace(short.training, batches=1), first_batch=True)
-
-    def imitations(self, stage: str) -> Iterator[tuple[str, Self]]:
-        return iter(())
 
 
 class Describing(Protocol):

@@ -14,7 +14,7 @@ from n3check.fits.keras.member import loss_in, shown_curves
 from n3check.fits.keras.problem import ModelsProblem
 from n3check.fits.keras.rates import LearningRates, logs_of
 from n3check.fits.keras.settings import spare_for
-from n3check.fits.keras.single import Logs, Manner, SingleKerasModel, Trained
+from n3check.fits.keras.single import Logs, Perturbation, SingleKerasModel, Trained
 from n3check.fits.sequential.nudges import nudged
 from n3check.fits.sequential.reference import OneAtATime, StepTask
 from n3check.fits.sequential.stopping import Stopper
@@ -83,32 +83,34 @@ class KerasReference(OneAtATime):
         return Step(before, trained.state, losses, *terms, trained.gradient_norms)
 
     def _epoch(self, task: StepTask, rate: np.ndarray | None) -> Trained:
-        single, manner = self._as_twin(task.replica, task.twin, task.imitation.single_precision)
-        manner = manner._replace(gradient_scales=task.imitation.gradient_scales)
+        single, perturbation = self._as_twin(
+            task.replica, task.twin, task.imitation.single_precision
+        )
+        perturbation = perturbation._replace(gradient_scales=task.imitation.gradient_scales)
         rate = None if rate is None else rate.astype(single.initial_state.dtype)
         take = partial(single.epoch, task.epoch, task.before, task.validate_at, rate=rate)
         if task.twin and task.twin.running_sums and task.replica not in self._without_running_sums:
             try:
-                return take(manner._replace(running_sums=True))
+                return take(perturbation._replace(running_sums=True))
             except Exception:  # the user's model may call `Dense` in a way that this twin cannot
                 self._without_running_sums.add(task.replica)
-        return take(manner)
+        return take(perturbation)
 
     def _evaluate(
         self, what: str, replica: int, state: np.ndarray, twin: Twin | None
     ) -> dict[str, np.ndarray]:
-        single, manner = self._as_twin(replica, twin)
+        single, perturbation = self._as_twin(replica, twin)
         if what == "results":
-            return single.results(state, manner)
-        outputs = single.outputs(state, what == "curves", manner)
+            return single.results(state, perturbation)
+        outputs = single.outputs(state, what == "curves", perturbation)
         return shown_curves(outputs) if what == "curves" else outputs
 
     def _as_twin(
         self, replica: int, twin: Twin | None, rounded: tuple[str, ...] = ()
-    ) -> tuple[SingleKerasModel, Manner]:
+    ) -> tuple[SingleKerasModel, Perturbation]:
         """The reference stands in for a float64 twin that the model cannot give."""
         if twin and twin.float64:
-            return self._double(replica) or self._single(replica), Manner()
+            return self._double(replica) or self._single(replica), Perturbation()
         moves = twin and not twin.running_sums
 
         def move(array: np.ndarray) -> np.ndarray:
@@ -122,7 +124,7 @@ class KerasReference(OneAtATime):
         one = 0.0
         if twin and moves and self._problem.described.stacked:
             one = nudged(np.ones(1, self._dtype), twin.ulps, np.random.default_rng(twin.seed))[0]
-        return self._single(replica), Manner(move, one)
+        return self._single(replica), Perturbation(move, one)
 
     def _build(self, replica: int, dtype: str | None = None) -> SingleKerasModel:
         problem, seed = self._problem, self._problem.seed(replica)
@@ -144,7 +146,9 @@ class KerasReference(OneAtATime):
             return None
         try:
             double = self._build(replica, "float64")
-            ours, theirs = (own.results(single.initial_state, Manner()) for own in (single, double))
+            ours, theirs = (
+                own.results(single.initial_state, Perturbation()) for own in (single, double)
+            )
             double.counters_at(1)
         except Exception:  # the user's code need not work in a precision that they do not use
             return None

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import random
 import zipfile
 from collections import deque
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ import numpy as np
 
 from n3check.core.errors import BadInput
 from n3check.formats.files import replacing
+from n3check.probe.script import generators
 
 _FORMAT = 1
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, deque)}
@@ -102,24 +102,18 @@ class SavedState:
 
 
 def _generator_state(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    if generator is np.random or isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
-    if generator is random or isinstance(generator, random.Random):
-        return generator.getstate()
+    if generators.has_state(generator):
+        return generators.state_of(generator)
     if isinstance(generator, keras.random.SeedGenerator):
         return keras.ops.convert_to_numpy(generator.state)
     raise TypeError(f"a {type(generator).__name__} is not data")
 
 
 def _set_generator(generator: Any, state: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
+    if generators.has_state(generator):
+        generators.set_state(generator, state)
     elif isinstance(generator, keras.random.SeedGenerator):
         generator.state.assign(state)
-    elif setter := getattr(generator, "set_state", getattr(generator, "setstate", None)):
-        setter(state)
     else:
         raise BadInput("a callback made a generator while it trained; make it in `on_train_begin`")
     return generator

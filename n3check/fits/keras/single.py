@@ -5,7 +5,7 @@ It shares nothing with the ways of stacking, and no model or compiled step with 
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import keras
@@ -29,7 +29,7 @@ from n3check.fits.keras.member import (
     prepare,
     unique,
 )
-from n3check.fits.model import Tensor, assign
+from n3check.fits.model import Tensor, assign, intercepting
 from n3check.fits.sequential.backend import compiled
 from n3check.fits.sequential.running_sums import with_running_sums
 from n3check.probe.trace import Layout
@@ -38,7 +38,7 @@ TERMS = ("objective",)
 Logs = dict[str, Any]
 
 
-class Manner(NamedTuple):
+class Perturbation(NamedTuple):
     """How a twin or an imitation departs from the plain step."""
 
     move: Callable[[np.ndarray], np.ndarray] = np.asarray  # each array of floats in the data
@@ -59,7 +59,7 @@ class SingleKerasModel:
 
     def __init__(self, build: Callable[..., Any], seed: int, table: Table, dtype: str) -> None:
         self._seed, self._table, self._dtype = seed, table, dtype
-        sample = self._cast(table.sample(), Manner())
+        sample = self._cast(table.sample(), Perturbation())
         with _precision(dtype):
             self.model = model = member_for(build, seed, sample)
             prepare(model, sample)
@@ -97,7 +97,7 @@ class SingleKerasModel:
     def counters_at(self, epoch: int) -> list[np.ndarray]:
         """They do not depend on the weights, so the reference derives them by itself."""
         while len(self._history) <= epoch:
-            self.epoch(len(self._history) - 1, self.initial_state, None, Manner())
+            self.epoch(len(self._history) - 1, self.initial_state, None, Perturbation())
         return self._history[epoch]
 
     def epoch(
@@ -105,7 +105,7 @@ class SingleKerasModel:
         epoch: int,
         state: np.ndarray,
         validate_at: np.ndarray | None,
-        manner: Manner,
+        perturbation: Perturbation,
         rate: np.ndarray | None = None,
     ) -> Trained:
         """Train, with the learning `rate` if one is given, and then validate."""
@@ -114,11 +114,11 @@ class SingleKerasModel:
             value if own is not settable or rate is None else rate
             for own, value in zip(self._counters, self.counters_at(epoch), strict=True)
         ]
-        trained = self._pass(True, self._table.training, epoch, state, counters, manner)
+        trained = self._pass(True, self._table.training, epoch, state, counters, perturbation)
         if has_loss(self.model):
             state = trained.state if validate_at is None else validate_at
             tested = self._pass(
-                False, self._table.validation, epoch, state, trained.counters, manner
+                False, self._table.validation, epoch, state, trained.counters, perturbation
             )
             logs = trained.logs | {f"val_{name}": value for name, value in tested.logs.items()}
             trained = trained._replace(counters=tested.counters, logs=logs)
@@ -126,19 +126,25 @@ class SingleKerasModel:
             self._history.append(trained.counters)
         return trained
 
-    def results(self, weights: np.ndarray, manner: Manner) -> dict[str, np.ndarray]:
+    def results(self, weights: np.ndarray, perturbation: Perturbation) -> dict[str, np.ndarray]:
         if not has_loss(self.model):
             return {}
-        tested = self._pass(False, self._table.unshuffled, 0, weights, self._history[0], manner)
+        tested = self._pass(
+            False, self._table.unshuffled, 0, weights, self._history[0], perturbation
+        )
         return {"training loss": loss_in(tested.logs)}
 
-    def outputs(self, state: np.ndarray, held_out: bool, manner: Manner) -> dict[str, np.ndarray]:
+    def outputs(
+        self, state: np.ndarray, held_out: bool, perturbation: Perturbation
+    ) -> dict[str, np.ndarray]:
         """On the first batch, uncompiled."""
         parts = self.layout.unpack(state[: self.layout.weight_count].astype(self._dtype))
         values = [(self._state[name], part) for name, part in parts.items()]
         values += zip(self._counters, self._history[0], strict=True)
         with _precision(self._dtype), keras.StatelessScope(values):
-            return outputs_by_name(self.model, self._cast(self._table.sample(held_out), manner)[0])
+            return outputs_by_name(
+                self.model, self._cast(self._table.sample(held_out), perturbation)[0]
+            )
 
     def _pass(
         self,
@@ -147,15 +153,17 @@ class SingleKerasModel:
         epoch: int,
         state: np.ndarray,
         counters: list[np.ndarray],
-        manner: Manner,
+        perturbation: Perturbation,
     ) -> Trained:
         state = np.concatenate([state, self.initial_state[len(state) :]]).astype(self._dtype)
-        scales = np.array(manner.gradient_scales or (), self._dtype)
-        graph = self._graph(training, manner.running_sums, bool(manner.one), bool(scales.size))
+        scales = np.array(perturbation.gradient_scales or (), self._dtype)
+        graph = self._graph(
+            training, perturbation.running_sums, bool(perturbation.one), bool(scales.size)
+        )
         metrics, norms = self._reset_metrics(), []
         for run in source.runs(self._seed, epoch):
-            for batch in run._replace(arrays=self._cast(run.arrays, manner)).batches():
-                given = np.array([manner.one], self._dtype), scales, packed(batch)
+            for batch in run._replace(arrays=self._cast(run.arrays, perturbation)).batches():
+                given = np.array([perturbation.one], self._dtype), scales, packed(batch)
                 with _precision(self._dtype), blaming_data(self.model, batch):
                     state, counters, metrics, logs, norm = graph(state, counters, metrics, *given)
                 norms.append(norm)
@@ -174,9 +182,11 @@ class SingleKerasModel:
     def _compile_reset(self, variables: int) -> Callable[[], Any]:
         return compiled(lambda: [self.model.reset_metrics(), ops.zeros(())][1:])
 
-    def _cast(self, batch: Batch, manner: Manner) -> Batch:
+    def _cast(self, batch: Batch, perturbation: Perturbation) -> Batch:
         def cast(array: np.ndarray) -> np.ndarray:
-            return manner.move(array.astype(self._dtype)) if array.dtype.kind == "f" else array
+            return (
+                perturbation.move(array.astype(self._dtype)) if array.dtype.kind == "f" else array
+            )
 
         return mapped(cast, batch)
 
@@ -229,7 +239,7 @@ class SingleKerasModel:
                     norms[id(weight)] = ops.sqrt(ops.sum(ops.square(whole)))
             return stock(grads, trainable_variables)
 
-        with replacing(optimizers_of(self.model), "apply", apply):
+        with intercepting(optimizers_of(self.model), "apply", apply):
             yield norms
 
     def _rounding(self, one: Tensor) -> Any:
@@ -241,7 +251,7 @@ class SingleKerasModel:
             moved = keras.tree.map_structure(lambda output: output * one[0], y_pred)
             return stock(x, y, moved, *rest, **named)
 
-        return replacing([] if one is None else [self.model], "compute_loss", compute_loss)
+        return intercepting([] if one is None else [self.model], "compute_loss", compute_loss)
 
 
 def take_step(model: keras.Model, training: bool, data: Any) -> Logs:
@@ -258,20 +268,6 @@ def take_step(model: keras.Model, training: bool, data: Any) -> Logs:
 
 def _copies(variables: Iterable[Any]) -> list[Tensor]:
     return [ops.copy(variable) for variable in variables]
-
-
-@contextmanager
-def replacing(owners: list[Any], name: str, method: Callable[..., Any]) -> Iterator[None]:
-    """`method` gets the one that it replaces as its first argument."""
-    before = [vars(owner).get(name) for owner in owners]
-    for owner in owners:
-        vars(owner)[name] = partial(method, getattr(owner, name))
-    try:
-        yield
-    finally:
-        for owner, own in zip(owners, before, strict=True):
-            del vars(owner)[name]
-            vars(owner).update({name: own} if own else {})
 
 
 @contextmanager

@@ -69,11 +69,3 @@ class StackState:
             if stop <= rows.shape[1]:
                 held.assign(rows[:, start:stop])
             start = stop
-
-    def norms(self, gradients: Mapping[int, Tensor]) -> Tensor:
-        """(replicas, trainable), from the gradient of each variable by its `id`."""
-        columns = []
-        for held in self.trainable.values():
-            rows = held.rows([gradients[id(v)] for v in held.variables], self.replicas)
-            columns.append(ops.sqrt(ops.sum(ops.square(rows), axis=1)))
-        return ops.stack(columns, axis=1)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from n3check.probe.script import generators
+
 
 def is_tensor(leaf: Any) -> bool:
     return isinstance(leaf, getattr(sys.modules.get("torch"), "Tensor", ()))
@@ -61,22 +63,14 @@ def value_of(leaf: Any) -> np.ndarray | None:
 def _generator_state(leaf: Any) -> Any:
     if _is_torch_generator(leaf):
         return leaf.get_state().numpy().tobytes().hex()
-    if isinstance(leaf, np.random.Generator):
-        return leaf.bit_generator.state
-    if leaf is np.random or isinstance(leaf, np.random.RandomState):
-        return leaf.get_state(legacy=False)
-    return leaf.getstate() if leaf is random or isinstance(leaf, random.Random) else None
+    return generators.state_of(leaf) if generators.has_state(leaf) else None
 
 
 def _set_generator(leaf: Any, state: Any) -> None:
     if _is_torch_generator(leaf):
         leaf.set_state(sys.modules["torch"].from_numpy(np.array(bytearray.fromhex(state))))
-    elif isinstance(leaf, np.random.Generator):
-        leaf.bit_generator.state = state
-    elif isinstance(state, dict):
-        leaf.set_state(state)
     else:
-        leaf.setstate((state[0], tuple(state[1]), state[2]))
+        generators.set_state(leaf, state)
 
 
 def with_value(leaf: Any, value: np.ndarray, in_place: bool) -> Any:

@@ -1,7 +1,7 @@
 """A user's `Loops` as a `Problem`. Only workers load it, as that runs their code."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib import import_module
@@ -14,7 +14,7 @@ from n3check.fits.loops.description import Loops
 from n3check.fits.loops.leaves import platform_of
 from n3check.fits.loops.loop import Loop
 from n3check.fits.loops.parts import Packing, Part
-from n3check.fits.users import code_of, load, seed_of
+from n3check.fits.users import UsersProblem, code_of, load, seed_of
 from n3check.probe.training import StoppingRule, Training
 
 #: In a subject's environment: `LoopsProblem.unlike_draws`.
@@ -35,7 +35,7 @@ def switches() -> dict[str, Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class LoopsProblem:
+class LoopsProblem(UsersProblem):
     source: str | bytes  # `module:name`, or a pickle that this run made
     switches: dict[str, Any]
     # The rest is what a worker finds out.
@@ -78,18 +78,6 @@ class LoopsProblem:
         doubt = {UNLIKE_DRAWS: self.unlike_draws} if self.unlike_draws else {}
         return describe(backend, device, code=code_of(self.source)) | doubt
 
-    def training_of(self, replica: int) -> Training:
-        return self.training
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {}
-
-    def unclipped(self) -> None:
-        """Clipping, precision and seeding are settled in the user's code."""
-
-    def in_float64(self) -> None: ...
-
     def reseeded(self) -> None: ...
 
     def lasting(self, epochs: int) -> Self:
@@ -97,9 +85,6 @@ class LoopsProblem:
 
     def in_one_batch(self) -> Self:
         return self
-
-    def imitations(self, stage: str) -> Iterator[tuple[str, Self]]:
-        return iter(())
 
 
 class Surveying(Protocol):

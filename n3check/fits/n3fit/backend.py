@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from n3check.fits.model import Tensor, assign, moments_of
+from n3check.fits.model import Tensor, assign, intercepting, moments_of
 
 NAME: str = keras.backend.backend()
 KERAS_2 = not hasattr(keras, "ops")
@@ -125,19 +125,6 @@ def moments(optimizer: Any, weights: Sequence[Any]) -> list[dict[str, Any]]:
     return [{kind: own[index] for kind, own in kinds.items()} for index in range(len(weights))]
 
 
-@contextmanager
-def _shadowed(instance: Any, **attributes: Any) -> Iterator[None]:
-    """Past the tracking of Keras, which would take a function for a part of the model."""
-    before = {name: vars(instance)[name] for name in attributes if name in vars(instance)}
-    vars(instance).update(attributes)
-    try:
-        yield
-    finally:
-        for name in attributes:
-            del vars(instance)[name]
-        vars(instance).update(before)
-
-
 class ObservedStep:
     """The model's own `train_step`. It returns the loss terms, and the gradients as one vector.
 
@@ -186,13 +173,14 @@ class ObservedStep:
         model, optimizer, seen = self._model, self._model.optimizer, {}
         weights = model.trainable_weights
         name = "apply_gradients" if KERAS_2 else "apply"
-        apply = getattr(optimizer, name)
 
-        def see_terms(x: Any, y: Any, y_pred: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        def see_terms(
+            stock: Any, x: Any, y: Any, y_pred: Any, *_: Any, **__: Any
+        ) -> dict[str, Any]:
             seen["terms"] = y_pred if isinstance(y_pred, list | tuple) else [y_pred]
             return {}
 
-        def see_gradients(given: Any, *_: Any) -> None:
+        def see_gradients(apply: Any, given: Any, *_: Any) -> None:
             gradients = [gradient for gradient, _ in given] if KERAS_2 else given
             scaled = [gradient * scales[index] for index, gradient in enumerate(gradients)]
             seen["gradients"] = _joined(scaled)
@@ -202,8 +190,8 @@ class ObservedStep:
                 apply(scaled, weights)
 
         with (
-            _shadowed(model, compute_metrics=see_terms),
-            _shadowed(optimizer, **{name: see_gradients}),
+            intercepting([model], "compute_metrics", see_terms),
+            intercepting([optimizer], name, see_gradients),
         ):
             result = model.train_step(*arguments)
         return seen["terms"], seen["gradients"], result

@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from n3check.fits.model import unnumbered
+from n3check.fits.model import intercepting, unnumbered
 from n3check.fits.n3fit import backend
 
 
@@ -32,8 +32,7 @@ def layer_outputs(pdf: Any, x: Any, replicas: int) -> dict[str, list[np.ndarray]
 
     with ExitStack() as stack:
         for layer, name, slot in {id(own[0]): own for own in _leaves(pdf)}.values():
-            stack.callback(_put_back, layer, vars(layer).get("call"))
-            vars(layer)["call"] = partial(call, name, slot, layer.call)
+            stack.enter_context(intercepting([layer], "call", partial(call, name, slot)))
         pdf(x)
     return {
         f"layer output: {name}": [own.get(slot, np.zeros(0)) for slot in range(replicas)]
@@ -54,8 +53,3 @@ def _leaves(model: Any, slot: int | None = None) -> Iterator[tuple[Any, str, int
             kind = unnumbered(layer.name)
             yield layer, f"NN/{kind}_{counts[kind]}", slot
             counts[kind] += 1
-
-
-def _put_back(layer: Any, call: Any) -> None:
-    del vars(layer)["call"]
-    vars(layer).update({"call": call} if call else {})

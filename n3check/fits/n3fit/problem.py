@@ -7,22 +7,14 @@ from typing import Any, Protocol, Self
 
 from n3check.core.folds import Fold
 from n3check.core.job import UNREACHED_NORM, Abilities, Problem
+from n3check.formats.runcard.scopes import in_force
 from n3check.probe.trace import Layout
 from n3check.probe.training import Training
 
-#: n3fit looks a key up in these too, and one there overrules the top level's.
-_SCOPES = ("datacuts", "theory", "closuretest", "fitting")
 _DROPOUT = (
     "this n3fit keeps no generator for each replica's dropout, so no step can be repeated; "
     "set parameters.dropout=0, or use the check `ensemble`"
 )
-
-
-def with_keys(content: dict[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
-    """The runcard, with these values in force in every scope."""
-    scopes = {name: own for name in _SCOPES if isinstance(own := content.get(name), dict)}
-    cleared = {n: {k: v for k, v in own.items() if k not in keys} for n, own in scopes.items()}
-    return content | cleared | dict(keys)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +70,7 @@ class N3fitProblem:
         return changed._trained(lambda old: replace(old, dtype="float64"), own)
 
     def in_float32(self) -> Self:
-        changed = replace(self, content=with_keys(self.content, {"double_precision": False}))
+        changed = replace(self, content=in_force(self.content, {"double_precision": False}))
         return changed._trained(lambda old: replace(old, dtype="float32"), None)
 
     def lasting(self, epochs: int) -> Self:
@@ -107,7 +99,7 @@ class N3fitProblem:
             yield cause, replace(self, independent=problem, keep=None)
 
     def _with_keys(self, keys: Mapping[str, Any]) -> Self:
-        return replace(self, content=with_keys(self.content, keys), keep=None)
+        return replace(self, content=in_force(self.content, keys), keep=None)
 
     def _with_parameters(self, keys: dict[str, Any], of_trials: dict[str, Any]) -> Self:
         if self.fold:

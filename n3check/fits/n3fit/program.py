@@ -11,15 +11,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ruamel.yaml import YAML
-
 from n3check.core.crash import crash_of
 from n3check.core.errors import BadInput, CouldNotRun, N3CheckError
 from n3check.core.folds import Fold
 from n3check.fits.n3fit import hooks, hyperopt
 from n3check.fits.n3fit.memory import remembering
 from n3check.fits.n3fit.models import Models
-from n3check.fits.n3fit.problem import N3fitProblem, with_keys
+from n3check.fits.n3fit.problem import N3fitProblem
+from n3check.formats.runcard.scopes import in_force
+from n3check.formats.runcard.yaml_text import as_yaml
 from n3check.probe.plan import Progress
 
 #: By runcard, the folder that `vp-setupfit` has made. It takes longer than all else.
@@ -34,7 +34,7 @@ class Program:
     def __init__(self, problem: N3fitProblem, parallel: bool, progress: Progress) -> None:
         self._problem, self._progress = problem, progress
         self._mode = "parallel" if parallel else "sequential"
-        content = with_keys(problem.content, {"parallel_models": parallel})
+        content = in_force(problem.content, {"parallel_models": parallel})
         self._key = repr((content, problem.name, problem.scratch))
         known = _FOLDERS.get(self._key)
         folder = known or Path(tempfile.mkdtemp(prefix=self._mode, dir=problem.scratch))
@@ -42,9 +42,7 @@ class Program:
         self._options = [str(runcard), "--output", str(self._output), "--no-net"]
         if known:
             return
-        yaml = YAML(typ="safe", pure=True)
-        yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-        yaml.dump(content, runcard)
+        runcard.write_text(as_yaml(content), "utf-8")
         if problem.checkout:
             _use_checkout(problem.checkout)
         progress("running vp-setupfit", 0, 0)

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from n3check.core.errors import BadInput
-from n3check.core.ranges import ranges
+from n3check.core.words import ranges
 from n3check.fits.pdf.installation import stored_folder
 from n3check.formats.hdf5 import read_array, require_within_limits
 from n3check.formats.runcard.reader import blaming, read_content

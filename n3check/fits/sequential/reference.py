@@ -162,7 +162,9 @@ class OneAtATime(Fit):
         def own_losses() -> Iterator[Losses]:
             stopper = self.stopper(self._problem.training_of(replica).rule)
             for epoch, step in enumerate(steps):
-                self._progress(f"twins of replica {replica}", epoch, 0)
+                self._progress(
+                    f"measuring how rounding grows in replica {replica}, epoch", epoch, 0
+                )
                 sizes = abs(
                     np.hstack([step.losses.training, step.losses.validation, step.gradient_norms])
                 )

@@ -1,6 +1,5 @@
 """Write a fit folder as n3fit does, for NNPDF's tools. docs/writing-folders.md describes it."""
 
-import io
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -8,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ruamel.yaml import YAML
 
 from n3check.formats.folders.destination import write_new_folder
 from n3check.formats.folders.exportgrid import Export, FittingScale, export_of, exportgrid_text
-from n3check.formats.runcard.other_keys import SCOPES
 from n3check.formats.runcard.scan import trial_summary
 from n3check.formats.runcard.schema import Runcard
+from n3check.formats.runcard.scopes import in_force
+from n3check.formats.runcard.yaml_text import as_yaml
 from n3check.probe.trace import Losses, Trace
 
 _LOGGED_EVERY = 100  # epochs
@@ -53,16 +52,8 @@ def _files(fit: FinishedFit, name: str) -> Iterator[tuple[str, str]]:
 
 
 def _runcard_text(fit: FinishedFit) -> str:
-    """`parallel_models` says how the fit ran. In a section, it would overrule the top level's."""
-    content = dict(fit.runcard, parallel_models=fit.trace.mode == "parallel")
-    for scope in SCOPES:
-        if isinstance(keys := content.get(scope), dict):
-            content[scope] = {key: value for key, value in keys.items() if key != "parallel_models"}
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.width = 100
-    yaml.dump(content, text)
-    return text.getvalue()
+    """`parallel_models` says how the fit ran."""
+    return as_yaml(in_force(fit.runcard, {"parallel_models": fit.trace.mode == "parallel"}))
 
 
 def _summary(fit: FinishedFit, number: int, export: Export) -> dict[str, Any]:

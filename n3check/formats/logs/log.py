@@ -14,6 +14,7 @@ import numpy as np
 from n3check.core.account import Entry
 from n3check.core.errors import BadInput
 from n3check.core.plot_data import Curve
+from n3check.core.words import listed
 from n3check.formats.logs import names
 
 N3FIT, N3FIT_JSON = "n3fit's console output", "n3fit's chi2exps.log"
@@ -147,7 +148,7 @@ class Log:
     def recognised(self) -> str:
         count = len(self.steps)
         unit = "record" if self.counted else self.unit
-        metrics = names.listed(self.losses | self.series)
+        metrics = listed(self.losses | self.series)
         return f"read as {self.format}: {count:,} {unit}{'s' * (count != 1)} of {metrics}"
 
     @property

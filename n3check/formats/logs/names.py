@@ -1,7 +1,6 @@
 """Tell from its name what a column holds. All that is particular to a framework is listed here."""
 
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 
 #: In order of preference: the finer and the more explicit first.
@@ -60,6 +59,9 @@ KERAS_FOLDERS = {"train": "", "validation": "val_"}
 _PHASE = re.compile(
     r"(?:^|_)(train|val|eval|test|dev)(?:ing|id|idat(?:ion|ing)|uat(?:ion|ing))?(?:_|$)"
 )
+_HELD_OUT = re.compile(
+    r"(^|_)(e?val(id\w*|uat\w*|s?set)?|test(ing|set)?|dev|vl|h[oe]ld_?out)\d*(_|$)"
+)
 _LOSS = re.compile(
     r"loss|cost|chi2|perplexity|cross_?entropy|(^|_)(nll|ppl|xent|r?mse|mae|err|error|[wc]er)(_|$)"
     r"|(^|_)l[12]$"
@@ -105,6 +107,11 @@ def phase(name: str) -> str:
     return found[-1] if found else ""
 
 
+def is_validation(name: str) -> bool:
+    """Whether it is of held-out data, as `val_loss` and `testloss` are and `value_loss` is not."""
+    return bool(_HELD_OUT.search(_LOSS.sub("_", words(name))))
+
+
 def is_loss(name: str) -> bool:
     return bool(_LOSS.search(words(name))) and not _NO_LOSS.search(words(name))
 
@@ -136,10 +143,3 @@ def is_setting(name: str) -> bool:
     if last in STEPS or last in RUNS or last.endswith("batch_size") or is_rate(name):
         return True
     return bool(_COUNT.search(words(last))) and not is_result(name)
-
-
-def listed(names: Iterable[object], most: int = 8) -> str:
-    """Such as `a, b and 3 more`."""
-    names = list(names)
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more or "none"

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from n3check.core.account import assumed, left_out, unexplained
+from n3check.core.words import listed
 from n3check.formats.logs import fields, names
 from n3check.formats.logs.cells import looks_cut
 from n3check.formats.logs.log import Log
@@ -65,9 +66,9 @@ def read_by_patterns(lines: Iterable[str], records: Records) -> Log | None:
         records.account.append(left_out(f"{others - len(near)} lines", "no --pattern matches them"))
     if near:
         why = "it begins like a match, but --pattern does not match its value"
-        records.account.append(unexplained(f"line {names.listed(near, 1)}", why))
+        records.account.append(unexplained(f"line {listed(near, 1)}", why))
     if halved:
-        what, why = f"line {names.listed(halved, 1)}", "--pattern takes only the start of a number"
+        what, why = f"line {listed(halved, 1)}", "--pattern takes only the start of a number"
         records.account += [unexplained(what, why), assumed(what, why)]
     return records.log("text, by --pattern")
 

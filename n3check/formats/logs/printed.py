@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from n3check.core.account import unexplained
+from n3check.core.words import listed
 from n3check.formats.logs import fields, names
 from n3check.formats.logs.fields import Field, Shape
 from n3check.formats.logs.records import Records
@@ -71,7 +72,7 @@ class PrintedLines:
             counts = not first_object and lead is not None
             self._hand_over(lines, lead if counts else None, start, is_record=is_record)
             if lead and not is_record and _lacks_its_result(lines, lead):
-                what = f"line {names.listed(lines.rows, 1)}"
+                what = f"line {listed(lines.rows, 1)}"
                 why = f"it begins like a record, but its {lead.results[0]} is no number"
                 self._records.account.append(unexplained(what, why))
             if is_record:

@@ -15,6 +15,7 @@ import numpy as np
 from n3check.core import limits
 from n3check.core.account import left_out
 from n3check.core.errors import BadInput
+from n3check.core.words import listed
 from n3check.formats.logs import names
 from n3check.formats.logs.counting import counted_alike
 from n3check.formats.logs.events import EVENTS, is_event_file
@@ -37,8 +38,7 @@ def read_log(path: Path, reading: Reading) -> Log:
     log = _read_folder(path, reading) if folder else read_file(path, reading)
     if reading.metrics and not log.series:
         raise BadInput(
-            f"{path}: has no metric {names.listed(reading.metrics)}; "
-            f"it has {names.listed(log.ignored)}"
+            f"{path}: has no metric {listed(reading.metrics)}; it has {listed(log.ignored)}"
         )
     return log
 
@@ -149,13 +149,13 @@ def _read_folder(folder: Path, reading: Reading) -> Log:
     loose = {
         f"{file}: {n}": s.values for file, own in others.items() for n, s in own.metrics.items()
     }
-    account = [left_out(names.listed(unread), "no log that n3check reads")] * bool(unread)
+    account = [left_out(listed(unread), "no log that n3check reads")] * bool(unread)
     starts = dict.fromkeys(
         match[0]
         for part in parts
         if (match := _RESTART.search(str(part.path.parent.relative_to(folder))))
     )
-    notes = [f"{names.listed(starts)} are read as one run, in that order"] * (len(starts) > 1)
+    notes = [f"{listed(starts)} are read as one run, in that order"] * (len(starts) > 1)
     return replace(
         log, notes=(*notes, *log.notes), account=(*log.account, *account), loose=log.loose | loose
     )
@@ -179,9 +179,7 @@ def _one_run(folder: Path, logs: Sequence[Log]) -> list[Log]:
     if numbered or (not _share_a_metric(parts) and len({part.format for part in parts}) == 1):
         return parts  # a file for each rank, metric or phase
     found = (str(part.path.relative_to(folder)) for part in parts)
-    raise BadInput(
-        f"{folder}: is ambiguous: it holds several logs ({names.listed(found)}); name one"
-    )
+    raise BadInput(f"{folder}: is ambiguous: it holds several logs ({listed(found)}); name one")
 
 
 def _share_a_metric(parts: Sequence[Log]) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from n3check.core import limits
 from n3check.core.account import Entry, left_out
 from n3check.core.errors import BadInput
+from n3check.core.words import listed
 from n3check.formats.logs import labels, names
 from n3check.formats.logs.blanks import blank_cells, blank_ends
 from n3check.formats.logs.cells import is_absent, is_number, number
@@ -59,7 +60,7 @@ class Records:
 
     def skipped(self, lines: Sequence[int], reason: str) -> None:
         if len(lines):
-            self.account.append(left_out(f"line {names.listed(lines, 1)}", reason))
+            self.account.append(left_out(f"line {listed(lines, 1)}", reason))
 
     def add(self, name: str, rows: np.ndarray, cells: Sequence[str], mark: str = ".") -> None:
         """Take some of a column's cells."""
@@ -189,7 +190,7 @@ class Records:
         if len(rows) < enough or self.reading.step:
             raise NotALog(
                 f"has no {self.reading.step or 'step or epoch'} among its numbers "
-                f"({names.listed(columns)}); name the one that counts with --step"
+                f"({listed(columns)}); name the one that counts with --step"
             )
         if len(rows) > 1:
             self.notes.append("it has no step or epoch, so its records are counted from 0")

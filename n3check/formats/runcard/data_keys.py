@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from n3check.core.errors import BadInput
+from n3check.formats.runcard import scopes
 
 
 class DataKey(NamedTuple):
@@ -41,8 +42,8 @@ DATA_KEYS = {
     "metadata_group": _NAME,
     "data_grouping": _NAME,
 }
-#: The sections in which n3fit finds a key, as well as at the top level.
-_SCOPES = ("datacuts", "theory", "fitting")
+#: `closuretest` is taken whole, and not key by key.
+_SCOPES = [name for name in scopes.SECTIONS if name != "closuretest"]
 #: Arguments of `use_cuts`, which do nothing alone.
 OF_CUTS = ("cuts_intersection_spec", "cut_similarity_threshold", "do_not_require_similarity_for")
 #: With `fakedata: false`, these keys of `closuretest` do nothing.
@@ -61,7 +62,11 @@ def name_of(path: str) -> str:
 
 def keys_in_effect(content: dict[str, Any]) -> dict[str, Any]:
     """By path. An idle value stays if it may overrule another one in a wider section."""
-    found = {path: value for path, value in _in_scope(content) if name_of(path) in DATA_KEYS}
+    found = {
+        path: value
+        for path, value in scopes.in_scope(content, _SCOPES)
+        if name_of(path) in DATA_KEYS
+    }
     active = {name_of(path) for path, value in found.items() if not is_idle(name_of(path), value)}
     if all(entry.get("weight") in (None, 1) for _, entry in _datasets(content)):
         active.discard("use_weights_in_covmat")
@@ -83,7 +88,7 @@ def keys_for_validphys(content: dict[str, Any], unknown: Iterable[str]) -> dict[
             if "custom_group" in entry
         }
     others = set(unknown)
-    keys |= {path: value for path, value in _in_scope(content) if path in others}
+    keys |= {path: value for path, value in scopes.in_scope(content, _SCOPES) if path in others}
     return dict(json.loads(json.dumps(keys, default=str, skipkeys=True)))
 
 
@@ -93,14 +98,6 @@ def wrong_kinds(keys: dict[str, Any]) -> Iterator[BadInput]:
         key = DATA_KEYS.get(name := name_of(path))
         if key and type(value) not in key.kinds and not is_idle(name, value):
             yield BadInput(f"{path}: must be {key.wanted}, not {value!r:.60}")
-
-
-def _in_scope(content: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    scopes = {"": content} | {f"{name}.": content.get(name) for name in _SCOPES}
-    for prefix, scope in scopes.items():
-        for key, value in scope.items() if isinstance(scope, dict) else ():
-            if isinstance(key, str) and key.isidentifier():
-                yield prefix + key, value
 
 
 def _datasets(content: dict[str, Any]) -> Iterator[tuple[int, dict[str, Any]]]:

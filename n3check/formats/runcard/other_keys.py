@@ -12,6 +12,7 @@ from n3check.formats.runcard.data_keys import DATA_KEYS, OF_CUTS, SECTIONS, TOLE
 from n3check.formats.runcard.options import Options, Tolerances
 from n3check.formats.runcard.parameters import OF_TRIALS, Multiplier
 from n3check.formats.runcard.schema import subsection
+from n3check.formats.runcard.scopes import in_scope
 from n3check.formats.runcard.section import Section
 
 #: Keys that n3fit reads only under `--hyperopt`.
@@ -212,12 +213,10 @@ def _refusals_in_closuretest(section: dict[Any, Any]) -> Iterator[BadInput]:
 
 def hyperopt_keys(content: dict[str, Any]) -> list[IgnoredKey]:
     """Of any runcard that n3fit takes."""
-    scopes = {"": content} | {f"{name}.": content.get(name) for name in _SHARED_SCOPE}
     return [
-        IgnoredKey(path + key, "hyperopt")
-        for path, scope in scopes.items()
-        for key in HYPEROPT
-        if isinstance(scope, dict) and scope.get(key)
+        IgnoredKey(path, "hyperopt")
+        for path, value in in_scope(content)
+        if value and path.rpartition(".")[2] in HYPEROPT
     ]
 
 

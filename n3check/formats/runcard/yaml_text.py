@@ -1,5 +1,6 @@
 """Parse YAML within the limits, which are judged before any alias is expanded."""
 
+import io
 import warnings
 from typing import Any, NamedTuple
 
@@ -93,3 +94,12 @@ def parse_yaml(text: str) -> Any:
     ) as error:  # fmt: skip
         problem = str(error).partition("\n")[0][:200] or "a value does not fit its tag"
         raise BadInput(f"not valid YAML: {problem}") from None
+
+
+def as_yaml(content: dict[str, Any]) -> str:
+    """With the keys in their order."""
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.width = 100
+    yaml.dump(content, text)
+    return text.getvalue()

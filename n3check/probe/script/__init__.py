@@ -1,7 +1,7 @@
 """What runs inside a user's unchanged PyTorch script, for `repeat` and `resume` of a command.
 
-A `sitecustomize` loads this folder by itself and calls `start`. Its other modules import PyTorch,
-so they are loaded only once the script has done so.
+A `sitecustomize` loads this folder by itself and calls `start`. Most other modules import
+PyTorch, so they are loaded only once the script has done so.
 """
 
 from __future__ import annotations

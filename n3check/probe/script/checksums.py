@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import io
+import pickle
 import random
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
+from types import ModuleType
 from typing import Any
 
 import torch
+
+from .generators import has_state, state_of
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -45,21 +50,18 @@ def of_text(text: str) -> int:
 
 
 def is_generator(value: Any) -> bool:
-    """By its type, since `isinstance` would wake a lazy object up."""
-    numpy = sys.modules.get("numpy.random")
-    kinds = (numpy.Generator, numpy.RandomState) if numpy else ()
-    seeded = not issubclass(type(value), random.SystemRandom)
-    return seeded and issubclass(type(value), (torch.Generator, random.Random, *kinds))
+    """A module's global one does not count, since it is known by its own name."""
+    own = has_state(value) and not issubclass(type(value), ModuleType)
+    return own or issubclass(type(value), torch.Generator)
 
 
 def of_generator(generator: Any) -> int:
     if isinstance(generator, torch.Generator):
         return of_tensors([generator.get_state()])
-    if hasattr(generator, "getstate"):
-        return hash(generator.getstate()[1]) % 2**32
-    is_legacy = hasattr(generator, "get_state")
-    state = (generator.get_state(False) if is_legacy else generator.bit_generator.state)["state"]
-    return of_text(repr([own.tobytes() if hasattr(own, "ndim") else own for own in state.values()]))
+    pickler = pickle.Pickler(content := io.BytesIO())
+    pickler.fast = True  # so that equal states give equal bytes, whichever objects they share
+    pickler.dump(state_of(generator))
+    return zlib.crc32(content.getvalue())
 
 
 def global_generators() -> dict[str, Any]:

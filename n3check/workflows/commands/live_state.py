@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from n3check.core.account import left_out
 from n3check.core.result import CheckResult, Divergence
-from n3check.formats.logs.names import listed
+from n3check.core.words import listed
 
 NAME = "state"
 _UPDATED, _RATE = ("weights", "optimizer"), "schedule: learning rate"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from n3check.core.account import Entry, assumed, left_out, unexplained
-from n3check.formats.logs import names
+from n3check.core.words import listed
 from n3check.formats.logs.reader import without_times
 
 
@@ -51,6 +51,6 @@ def unpaired(
     subject: Collection[Path | str], reference: Collection[Path | str], *, restarted: bool
 ) -> Iterator[Entry]:
     if restarted and subject:
-        yield left_out(names.listed(subject), "a killed run leaves files behind")
+        yield left_out(listed(subject), "a killed run leaves files behind")
     if alone := [*reference, *(() if restarted else subject)]:
-        yield unexplained(names.listed(alone), "only one run wrote it")
+        yield unexplained(listed(alone), "only one run wrote it")

@@ -9,6 +9,7 @@ from n3check.checks.logs.comparison import compare_logs
 from n3check.checks.logs.coverage import own_account, stepless
 from n3check.core.account import Entry, left_out
 from n3check.core.result import CheckResult, Report
+from n3check.core.words import listed
 from n3check.formats.logs import names
 from n3check.formats.logs.log import Log
 from n3check.report.text import leading
@@ -107,7 +108,7 @@ def _check_logs(reports: dict[str, tuple[Report, Log]]) -> CheckResult:
         return unsure[0].given(account)
     if not results:
         return CheckResult("logs", "skip", "the command wrote no log").given(account)
-    summary = names.listed((result.summary for result in results), 3)
+    summary = listed((result.summary for result in results), 3)
     details = {"logs": [result.details for result in results]}
     return CheckResult("logs", "pass", summary, details=details).given(account)
 

@@ -12,6 +12,7 @@ from n3check.core import limits
 from n3check.core.account import Entry, assumed, compared, left_out, unexplained
 from n3check.core.errors import CouldNotRun
 from n3check.core.result import CheckResult, Divergence
+from n3check.core.words import listed
 from n3check.formats.logs import names
 from n3check.formats.logs.clocks import without_dates
 from n3check.formats.logs.reader import without_times
@@ -51,10 +52,10 @@ def check_arrays(
     if not arrays:
         summary = "the command saved no array as .npy, .npz, .pt, safetensors or HDF5"
         if unread:
-            summary += f", only {names.listed(unread, 3)} (text or a pickle)"
+            summary += f", only {listed(unread, 3)} (text or a pickle)"
         return CheckResult("arrays", "skip", summary).given(account)
     how = f"within {request.rtol:g}" if request.rtol else "exactly"
-    files = f"{len(arrays)} in {names.listed((pair.label for pair in pairs), 4)}"
+    files = f"{len(arrays)} in {listed((pair.label for pair in pairs), 4)}"
     details = {"arrays": [array.label for array in arrays]}
     result = CheckResult("arrays", "pass", f"{files} agree {how}", details=details)
     return result.given([compared(f"arrays: {files}"), *account])
@@ -108,7 +109,7 @@ def _failure(found: list[_Array]) -> CheckResult:
     )
     details = {"differ": {name: own.words for name, own in how.items()}, "reordered": reordered}
     result = CheckResult("arrays", "fail", summary, divergence, details)
-    return result.given([compared(f"arrays that differ: {names.listed(how)}"), *assumptions])
+    return result.given([compared(f"arrays that differ: {listed(how)}"), *assumptions])
 
 
 def check_files(subject: Outputs, reference: Outputs, *, restarted: bool) -> CheckResult | None:
@@ -134,7 +135,7 @@ def check_files(subject: Outputs, reference: Outputs, *, restarted: bool) -> Che
         fates[pair.label] = _SAME if same else unexplained("", "it links to another file")
     account += [*unpaired, *grouped(fates.items())]
     if ignored := dict.fromkeys((*reference.ignored, *subject.ignored)):
-        account.append(left_out(names.listed(ignored), "by --ignore"))
+        account.append(left_out(listed(ignored), "by --ignore"))
     if not account:
         return None
     summary = f"{len(pairs)} other file{'s' * (len(pairs) != 1)}, compared by content"

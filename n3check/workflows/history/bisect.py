@@ -3,8 +3,9 @@
 from dataclasses import replace
 from typing import Any, Protocol
 
-from n3check.core.errors import CouldNotRun, log_of
-from n3check.core.result import CheckResult, Report
+from n3check.checks.suite import could_not_run
+from n3check.core.errors import CouldNotRun
+from n3check.core.result import Report
 from n3check.launch.source import HERE
 from n3check.workflows.history.trials import Status, Trial, TrialRunner, Version
 
@@ -50,7 +51,7 @@ def bisect(search: Search, runner: TrialRunner, *, fixed: bool = False) -> Repor
 
 
 def blameless(kind: str, error: CouldNotRun, about: dict[str, Any]) -> Report:
-    result = CheckResult("bisect", "error", str(error), details={"log": log_of(error)})
+    result = could_not_run("bisect", error)
     nothing: dict[str, Any] = {"first_bad": None, "suspects": [], "trials": []}
     return Report((result,), nothing | about | {"conclusion": f"no {kind} is blamed: {error}"})
 

@@ -9,6 +9,7 @@ import numpy as np
 from n3check.checks.logs import departures
 from n3check.core.account import Entry, assumed, unexplained
 from n3check.core.errors import BadInput, suggest
+from n3check.core.words import listed
 from n3check.formats.logs import names
 from n3check.formats.logs.log import Log, Reading, Series, span
 from n3check.workflows.spread.setting import Sample, Seed, Setting, diverges
@@ -63,9 +64,10 @@ def _metric(logs: Sequence[Log], chosen: str | None) -> str:
     known = list(dict.fromkeys(name for log in logs for name in log.metrics))
     losses = [name for name in known if names.is_loss(name)]
     scores = [name for name in known if names.is_score(name)]
-    candidates = [name for name in losses if "val" in name] or losses or scores or known
+    held_out = [name for name in losses if names.is_validation(name) and "test" not in name]
+    candidates = held_out or losses or scores or known
     if len(candidates) != 1:
-        raise BadInput(f"choose a metric with --metric; the logs have {names.listed(known, 20)}")
+        raise BadInput(f"choose a metric with --metric; the logs have {listed(known, 20)}")
     return candidates[0]
 
 
@@ -79,7 +81,7 @@ def _seed(run: Run, metric: str, take: str) -> Seed:
     diverged = _has_diverged(log, metric)
     if metric not in results:
         if not diverged:
-            raise BadInput(f"{log.path}: has no {metric}; it has {names.listed(log.series)}")
+            raise BadInput(f"{log.path}: has no {metric}; it has {listed(log.series)}")
         return Seed(str(log.path), math.nan, True, Series(np.empty(0, int), np.empty(0)), run.key)
     curve = results[metric].latest()
     if not np.isfinite(curve.values[-1]):
@@ -94,7 +96,7 @@ def _has_diverged(log: Log, metric: str) -> bool:
     scale = abs(losses[largest][0]) if losses else 0.0
 
     def runs_away(name: str) -> bool:
-        validation, own = departures.is_validation(name), losses[name]
+        validation, own = names.is_validation(name), losses[name]
         found = departures.has_diverged(own, validation=validation, scale=scale)
         return found or (name == largest and diverges(own))
 

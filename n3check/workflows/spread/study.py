@@ -10,7 +10,7 @@ import numpy as np
 from n3check.core.account import Entry, Status, compared, left_out, unexplained
 from n3check.core.errors import BadInput
 from n3check.core.result import CheckResult, Divergence, Report
-from n3check.formats.logs import names
+from n3check.core.words import listed
 from n3check.workflows.spread import statistics
 from n3check.workflows.spread.setting import Sample, Seed, Setting
 from n3check.workflows.spread.statistics import LEVEL, Interval, MeanDifference
@@ -86,15 +86,15 @@ class Study:
         ):
             yield compared(f"{own.name}: {self.sample.metric} of {len(used)} seeds")
             if lost := [seed.label for seed in own.seeds if seed.diverged]:
-                yield left_out(names.listed(lost), "it diverged, and counts in that rate instead")
+                yield left_out(listed(lost), "it diverged, and counts in that rate instead")
             if alone := [
                 seed.label for seed in own.healthy if seed.key not in {s.key for s in used}
             ]:
                 fate = unexplained if 2 * len(alone) > len(used) else left_out
-                yield fate(names.listed(alone), f"{other.name} has no result for this seed")
+                yield fate(listed(alone), f"{other.name} has no result for this seed")
         if far := _outliers(*both):
             why = "it lies so far from the other seeds that its noise would hide any difference"
-            yield unexplained(names.listed(far), why)
+            yield unexplained(listed(far), why)
         yield from self.sample.account
 
     def _check_difference(self, setting: Setting, p_value: float | None) -> CheckResult:

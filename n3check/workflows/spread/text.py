@@ -1,6 +1,7 @@
 """The table of settings, for a terminal."""
 
 from n3check.core.result import CheckResult
+from n3check.core.words import aligned
 from n3check.report.text import printable
 from n3check.workflows.spread.setting import Sample, Setting
 from n3check.workflows.spread.statistics import MOST_SEEDS, POWER
@@ -9,9 +10,8 @@ from n3check.workflows.spread.study import intervals
 
 def table_lines(sample: Sample) -> list[str]:
     rows = [("setting", "mean", "seed noise", "diverged"), *map(_row, sample.settings)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     title = f"{printable(sample.metric)}, with 95% intervals{'; seeds are paired' * sample.paired}"
-    return [title, *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), ""]
+    return [title, *aligned(rows), ""]
 
 
 def _row(setting: Setting) -> tuple[str, str, str, str]:

@@ -1,0 +1,24 @@
+"""What the terminal shows of a result."""
+
+from dataclasses import replace
+
+from n3check import CheckResult, Divergence
+from n3check.report.text import result_lines, without_repeats
+
+FOUND = Divergence(
+    1, 0, "loss", 2.0, 1.0, "Sum.", cause="mean", meaning="Sum.", experiments=("half",)
+)
+
+
+def shown(divergence):
+    earlier = [CheckResult("inputs", "pass", ""), CheckResult("losses", "fail", "", FOUND)]
+    result = without_repeats(CheckResult("nan", "fail", "", divergence), earlier)
+    return "\n".join(result_lines(result))
+
+
+def test_a_diagnosis_is_spelt_out_once():
+    assert shown(FOUND).endswith("cause       mean: see `losses` above.")
+    assert "Look here." in shown(replace(FOUND, advice="Look here."))
+    for other in (replace(FOUND, cause="other"), replace(FOUND, experiments=("half", "more"))):
+        assert "Sum." in shown(other)
+        assert "half" in shown(other)
