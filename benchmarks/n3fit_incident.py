@@ -3,7 +3,18 @@
     python benchmarks/n3fit_incident.py HISTORY RUNCARDS KERAS2 KERAS3 [PART ...]
 
 HISTORY is a clone of NNPDF/nnpdf, and RUNCARDS the folder of old.yml and old-pinned.yml. KERAS2 and
-KERAS3 are the two environments of docs/n3fit-incident.md. Run it with NNPDF's offline profile.
+KERAS3 are two environments. Run it with NNPDF's offline profile.
+
+Both environments have Python 3.11, NumPy 1.26, pineappl 0.8 and reportengine 0.32, but no n3fit.
+They also need `reportengine.compat` and pineappl's `FkTable.lumi`, which those releases lack.
+KERAS2 has TensorFlow 2.15, and KERAS3 has TensorFlow 2.16 with Keras 3.3, which n3fit can use from
+commit 0a5fc6143 on.
+
+The two small runcards have the dataset names of that time, `double_precision: true`,
+`same_trvl_per_replica: true` and `savepseudodata: false`. `old.yml` makes three updates with Nadam
+and fixed exponents. `old-pinned.yml` uses Adam and gives each exponent equal limits, which hides
+two older faults: a stack drew all exponents from its first replica's seed, and Keras 2.15's Nadam
+makes a step depend on a variable's place in the model.
 """
 
 import argparse

@@ -1,6 +1,17 @@
 """Rebuild the built-in bundle: real measurements, with leading-order tables computed here.
 
-Needs `pip install ".[nnpdf]"`. docs/builtin-data.md describes the result.
+Needs `pip install ".[nnpdf]"`.
+
+It takes about 30 seconds on one core, and 8 minutes more the first time, while eko compiles its
+kernels. An argument names another output file. `RECIPES` lists the datasets.
+
+DIS points have Q² > 3.49 GeV² and W² > 12.5 GeV². E605 keeps fewer bins than NNPDF fits, to keep
+the file small. The two SLAC sets share named systematics, as do the two HERA sets. The Drell-Yan
+tables are asymmetric in beam and target, so that swapping their x axes changes the predictions.
+
+The tables follow parton-model formulas, with constant K-factors and no F_L, target-mass or nuclear
+corrections beyond isospin. Each keeps only the nodes and channels that contribute to it, and its
+values are rounded to 16 significant bits.
 """
 
 import argparse

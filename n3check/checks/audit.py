@@ -1,4 +1,9 @@
-"""Choose the epochs whose steps are checked, and fetch them from a fit while it runs."""
+"""Choose the epochs whose steps are checked, and fetch them from a fit while it runs.
+
+n3check's own fit hands its steps over in stages, and trains the next while the reference checks the
+last. While the diagnosis is on, a long fit is broken off if a step of its first epochs differs, so
+that a known cause is named soon. Other subjects are audited after their fit.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,4 +1,13 @@
-"""`ensemble`: past the horizon, the two sides' results agree as paired samples."""
+"""`ensemble`: past the horizon, the two sides' results agree as paired samples.
+
+Each of eight flavours is tested at eight nodes, in its values and in its spread. A pass says how
+large a shift it could have missed, which is the far end of each confidence interval. For the PDFs
+that is the median over the tested points, in units of half of the reference's central 68%.
+
+The report also gives NNPDF's distances: the difference of the two ensembles' means, and of their
+variances, over its standard error. They are about 1 for independent, equivalent ensembles, and
+smaller here, where both share their pseudodata.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple

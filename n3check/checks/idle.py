@@ -1,6 +1,17 @@
 """Find, by measurement, the weights on which no loss depends, so that a step is judged on the rest.
 
 Such a weight's gradient is rounding noise, which an optimizer like Adam turns into real steps.
+
+So no two right fits agree on it. When a step is beyond its tolerance, two tests find such numbers:
+
+- Twins update the weight so differently that the noise reaches the cap, or its gradient norm is
+  below 10 times their scatter, or below the floor of the whole gradient. Where twins change a
+  number's moments by a tenth, the subject's own difference counts as its noise.
+- Moving it in the reference changes no training or validation term beyond rounding. If that holds
+  for only some of its numbers, halving finds them. This test is repeated at each step.
+
+Such numbers must be under half of all. The step is unchecked if the subject moves them over 10
+times as far as the reference moves any weight, or if rounding hides the second test.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,4 +1,14 @@
-"""`trajectory`: trained freely from scratch, both sides stay together up to the horizon."""
+"""`trajectory`: trained freely from scratch, both sides stay together up to the horizon.
+
+Adam moves a weight that no loss depends on by whole steps of noise, and may take it over a kink
+that no twin meets. So the horizon also ends at a difference if every step up to it agrees, and a
+twin that is given the subject's noise in those weights departs by over a tenth of that difference.
+
+A replica that starts near a pole of a ratio can reach its horizon in its first epoch. `run` then
+judges that epoch as one step. `compare` asks that each of its losses lie within 10 times the twins'
+difference, and that one of these bounds be below 10%. If that settles nothing, the verdict is
+`untested`.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace

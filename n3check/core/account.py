@@ -1,6 +1,6 @@
 """The account of a check: what became of each thing that the two sides produced.
 
-docs/evidence.md explains the rule, which `status_given` holds for every command.
+docs/commands.md explains the rule, which `status_given` holds for every command.
 """
 
 from collections.abc import Iterable

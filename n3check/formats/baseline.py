@@ -1,4 +1,20 @@
-"""A baseline and its file. docs/baselines.md describes the layout."""
+"""A baseline and its file.
+
+It is HDF5. `about` holds the `dtype`, `rule`, `settings`, `environment` and `layout`, and the lists
+`replicas`, `epochs`, `inputs`, `backends` and `scripts`. Its `stops` pair each of several rules
+with one `[[status, stop epoch, best epoch], epoch of the returned weights]` for each script. If
+replicas have other trials, `rules` has the rules that differ from the first one's, and `probes`
+lists the replicas with another optimizer. Steps are ordered by epoch, and then by replica.
+
+- `inputs/*` (replicas, points) has the pseudodata and masks.
+- `initial/BACKEND` (replicas, state) has the weights, and then the moments.
+- `steps/before`, `after`, `training_terms`, `validation_terms` and `gradient_norms` have a row for
+  each step. The last has no columns if the fit shows no gradients.
+- `steps/training`, `validation`, `score`, `finite` and `penalties` are what the stopper reads.
+- `scripts/*` (scripts, epochs[, sets]), optional, has the same five for the scripted losses.
+- `probe` and `probes/N` (200, 1 + moments, 16) are the stock optimizer's answers to fixed
+  gradients.
+"""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path

@@ -1,4 +1,22 @@
-"""Store a bundle as one HDF5 file. docs/formats.md describes the layout."""
+"""Store a bundle as one HDF5 file.
+
+`about` has the `origin` (theory, t0 PDF and cuts), the `credit`, each dataset's names and its
+systematics' correlations, and the penalties' names. Points are those that survive the cuts. Under
+`datasets/I/` stand:
+
+- `central`, `t0` and `stat` (points): the measurements, t0 predictions and statistical errors.
+- `systematics` (points, sources) and `multiplicative` (sources): the absolute errors.
+- `tables/J/x` (nodes), and `channels` (channels, 1 or 2) with indices into `bundle.FLAVOURS`.
+- `tables/J/values` (points, channels, nodes[, nodes]), which are contracted with x f(x) and include
+  the C-factors.
+
+`penalties/I/` has such tables too. The attribute `operation` of both says how they combine.
+
+Since format 2, data that validphys prepared have a `setup` in `about`: the runcard `keys` that they
+depend on, and the `groups`, each with its `name` and `members`. Their covariances are read from
+`groups/I/`: `sampling` for the pseudodata, and for the χ² either `covariance`, or the `rotation`
+and `eigenvalues` of the diagonal basis.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

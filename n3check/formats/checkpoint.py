@@ -1,4 +1,13 @@
-"""The file from which a fit goes on. docs/formats.md describes it."""
+"""The file from which a fit goes on.
+
+It is HDF5. `about` has the `fit`, with its settings, mode, replicas, backend and a hash of its
+data, and the names of the datasets under `arrays/`:
+
+- In both modes, `replicas/N/history/*` and `digests` are as in a trace, so far.
+- In parallel, `weights/*`, `optimizer/*`, `epoch` and `stopper/*` are the loop's variables, and
+  `replicas/N/last pass/*` are the records of the epoch whose validation is still to come.
+- In sequence, each replica that has begun has `replicas/N/state`, `best_weights` and `twin_noise`.
+"""
 
 import json
 import time

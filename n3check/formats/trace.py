@@ -1,4 +1,24 @@
-"""Store a trace as one HDF5 file. docs/formats.md describes the layout."""
+"""Store a trace as one HDF5 file.
+
+`about` has the `mode`, the `dtype`, the stopping `rule`, the `settings` that affect training, the
+`environment`, the `layout` that names the parts of a state, and each replica's outcome and results.
+If replicas stop by different rules, `rule` is the first one's, and `rules` has those that differ.
+If they differ in their layers or optimizers, the layout has room for the largest of each part. A
+replica's own numbers come first in it, in row order, and the rest are zero.
+
+Under `replicas/N/` stand:
+
+- `inputs/*` (points): the pseudodata and the masks.
+- `initial_state`: the weights, and then the optimizer's moments.
+- `weights`: those that the fit returns.
+- `history/training`, `validation`, `score` and `finite` (epochs): the losses, χ² per point, and
+  whether all weights are finite.
+- `history/penalties` (epochs, sets): the validation losses of positivity.
+- `digests` (epochs): a hash of the weights after each epoch.
+- `curves/*` (nodes), optional: `x`, and each flavour's x f(x) at the returned weights.
+- `twin_noise` (horizon), in a sequential trace: the twins' largest relative difference.
+- `first_noise` (3), optional: the same in the first epoch's two losses and its score.
+"""
 
 import math
 from collections.abc import Iterable

@@ -1,6 +1,13 @@
 """Serve the process that started this one: `python -m n3check.probe [MODULE:HOST]`.
 
 Every commit is started so, which is all that `bisect` needs to know of its layout.
+
+That serves n3check's own fits, users' models and n3fit, which reach the rest of n3check through a
+link. Run as a folder, the package takes one of two hosts:
+
+- `n3check_probe.before_wire:OlderHost` serves a checkout from before the wire.
+- `n3check_probe.server:Host` serves a fit that needs no part of n3check, such as
+  `tests/probe/foreign_fit.py`.
 """
 
 import sys

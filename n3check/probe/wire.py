@@ -1,6 +1,17 @@
 """The messages between processes: versioned plain data, by names that outlast any layout.
 
-A message is a header, a JSON text and the bytes of its arrays. docs/wire.md describes it.
+A message is a header, a JSON text and the bytes of its arrays.
+
+The worker reads requests on standard input and answers on standard output. `server.py` lists them.
+The header holds `n3ck`, the version in 4 bytes, and the sizes of the other two parts in 8 bytes
+each, little-endian. Each JSON object names its kind under `$`:
+
+- `dict`, `tuple`, `set` and `frozenset` have `items`, and `path` and `bytes` stand for themselves.
+- `array` and `scalar` have `dtype`, `shape` and `order`, and point into the bytes with `at`.
+- `record` has a `name` such as `Plan`, its fields as `items`, and which of them are `defaults`.
+- `code` has the `name` of a class or function of n3check.
+- `opaque` is a pickle of an object that is not n3check's, such as a benchmark's fault. A user's
+  functions travel as `bytes`, by cloudpickle.
 """
 
 from __future__ import annotations

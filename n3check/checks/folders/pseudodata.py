@@ -1,4 +1,9 @@
-"""Compare the pseudodata and the splits of two folders."""
+"""Compare the pseudodata and the splits of two folders.
+
+In the diagonal basis, two machines may choose different eigenvectors. Pseudodata then pass if one
+change of basis takes all replicas of one fit to those of the other. Where eigenvalues are equal,
+the two splits are equivalent but not identical.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

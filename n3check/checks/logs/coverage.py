@@ -1,4 +1,16 @@
-"""Account for all in two logs that is not compared value by value."""
+"""Account for all in two logs that is not compared value by value.
+
+Steps before the other log begins are left out, and so are those between the records of a log that
+is written less often, values that are repeated, and a metric of one log where a shared loss agrees.
+These could hide a difference, and are unexplained:
+
+- a hole, an empty cell, a NaN or an end that only one log has;
+- an overlap with no loss, with only counters and constants, of under half of the shorter log's
+  steps, of under 10 steps and half of the longer log's, or of under a tenth of its span;
+- repeated steps with other values, in unequal numbers or in another order;
+- a metric of one log that has a NaN, is one of several folds or ranks, or is a result that the
+  other may hold under another name.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping

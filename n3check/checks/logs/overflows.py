@@ -1,4 +1,9 @@
-"""Tell the overflows that a loss scaler causes and skips from gradients that are broken."""
+"""Tell the overflows that a loss scaler causes and skips from gradients that are broken.
+
+Overflows are harmless while a loss goes on, if they last up to 3 records each and number up to 2
+and one more for each 25 records, or if they fill the scaler's first steps. A single one in the last
+record cannot be judged.
+"""
 
 import re
 

@@ -1,4 +1,9 @@
-"""Find where a loss leaps out of its own noise."""
+"""Find where a loss leaps out of its own noise.
+
+A spike is 3 times the median of the 9 records before it. On a quiet curve of 10 records or more,
+1.3 times is enough (for a validation loss, 2) if that is at least 10 times the noise. A rise below
+10 times that recurs at regular intervals is no spike, nor is one below 2 times that fades slowly.
+"""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

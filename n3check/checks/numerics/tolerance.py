@@ -1,4 +1,12 @@
-"""Judge a subject's numbers against the reference's, within the rounding noise measured there."""
+"""Judge a subject's numbers against the reference's, within the rounding noise measured there.
+
+A difference below the floor passes. Otherwise the close twins run: one-ulp nudges, the same step in
+float64, and the same step with its gradients added up row by row. That last one is needed where the
+terms of a sum cancel for any input, as under a sum rule, since no nudge shows it.
+
+A difference beyond the tolerance is *unchecked* if rounding could still be its cause: the noise
+exceeds the cap, the numbers are near overflow, or a wide twin reaches half of it.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""The state of variables, generators and callbacks, as JSON values beside plain arrays."""
+"""The state of variables, generators and callbacks, as JSON values beside plain arrays.
+
+`Resume` writes it as `fit-N.npz` for the Nth call of `fit`, without pickles. `about` holds the JSON
+as UTF-8 bytes, and names the other entries, each of which holds the bytes of one array.
+"""
 
 import hashlib
 import json

@@ -2,6 +2,9 @@
 
 It has no state to save, gives the same masks on every backend and device, and never lets a
 replica's mask depend on its neighbours.
+
+As in n3fit, the tables' nodes, the sum rules' grid and each subtraction at x = 1 have their own
+masks. Unlike there, a node that two grids have in common has one mask.
 """
 
 from collections.abc import Sequence

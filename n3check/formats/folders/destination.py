@@ -1,4 +1,9 @@
-"""Make a new fit folder whole or not at all, and never in the place of anything else."""
+"""Make a new fit folder whole or not at all, and never in the place of anything else.
+
+The folder is built in a hidden `.n3check-*` beside its place, and renamed when it is whole. Only
+SIGKILL or a crash of the machine leaves that behind. If something else has taken the place in the
+meantime, both are kept, and the message says where the fit is.
+"""
 
 import os
 import re

@@ -1,4 +1,19 @@
-"""Write a fit folder as n3fit does, for NNPDF's tools. docs/writing-folders.md describes it."""
+"""Write a fit folder as n3fit does, for NNPDF's tools.
+
+`filter.yml` is the runcard as it was trained, with the options applied, `parallel_models` set to
+the mode, and the theory and t0 PDF of the data. Each `nnfit/replica_r/` has three files:
+
+- `NAME.exportgrid` has x f(x) at Q0 for 14 partons, on 196 nodes from 1e-9 to 1 that are even in ln
+  x + 30x. Quarks that are not active at Q0 are zero. The reference's model evaluates it on the CPU,
+  in the fit's precision.
+- `chi2exps.log` has the replica's own losses and total validation χ² at every 100th epoch. Unlike
+  n3fit's, it has no χ² for each experiment.
+- `NAME.json` has n3fit's keys, with `status` and `made_by` besides. `best_epoch` counts from 0, and
+  is the last epoch if none improved. `stop_epoch` is the number of epochs run. `arc_lengths` are
+  those of x² f(x) from 1e-6 to 1, by validphys's rule. `integrability` sums |x f(x)| at 1e-9, 1e-8
+  and 1e-7. `timing` is the wall time of all replicas together. A replica whose χ², or whose PDF
+  below x = 1, is not finite gets `POS_VETO`.
+"""
 
 import json
 from collections.abc import Iterator, Mapping

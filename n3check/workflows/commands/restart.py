@@ -1,4 +1,8 @@
-"""Tell whether a restarted command resumed. One that starts over ends with the same results."""
+"""Tell whether a restarted command resumed. One that starts over ends with the same results.
+
+A sign of resuming is a log that goes on from a later step, or a read of a file that the killed run
+saved, followed by clearly fewer writes than a whole run makes.
+"""
 
 import os
 from contextlib import ExitStack
