@@ -1,6 +1,6 @@
 """`ensemble`: past the horizon, the two sides' results agree as paired samples.
 
-Each of eight flavours is tested at eight nodes, in its values and in its spread. A pass says how
+Each flavour is tested at eight nodes, in its values and in its spread. A pass says how
 large a shift it could have missed, which is the far end of each confidence interval. For the PDFs
 that is the median over the tested points, in units of half of the reference's central 68%.
 

@@ -1,8 +1,9 @@
 """Find, by measurement, the weights on which no loss depends, so that a step is judged on the rest.
 
-Such a weight's gradient is rounding noise, which an optimizer like Adam turns into real steps.
+Such a weight's gradient is rounding noise, which an optimizer like Adam turns into real steps, so
+no two right fits agree on it.
 
-So no two right fits agree on it. When a step is beyond its tolerance, two tests find such numbers:
+When a step is beyond its tolerance, two tests find such numbers:
 
 - Twins update the weight so differently that the noise reaches the cap, or its gradient norm is
   below 10 times their scatter, or below the floor of the whole gradient. Where twins change a
@@ -11,7 +12,8 @@ So no two right fits agree on it. When a step is beyond its tolerance, two tests
   for only some of its numbers, halving finds them. This test is repeated at each step.
 
 Such numbers must be under half of all. The step is unchecked if the subject moves them over 10
-times as far as the reference moves any weight, or if rounding hides the second test.
+times as far as the reference moves any weight, or if rounding hides the second test and such a
+weight differs.
 """
 
 from collections.abc import Callable, Iterator
