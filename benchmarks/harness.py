@@ -71,7 +71,7 @@ def run_checks(
         Run(Setup(replace(case, fault=fault), out=Path(out)), pool=pool) as run,
     ):
         for name in case.options.checks:
-            if run.check(name).status == "fail" and until_failure:
+            if run.check(name, decisive=until_failure).status == "fail" and until_failure:
                 break
         return run.finish()
 

@@ -4,7 +4,8 @@
     python benchmarks/screening.py once RUNCARD [--epochs 5000] [--fits 20] [--first 1]
     python benchmarks/screening.py right RUNCARD [--epochs 5000] [--fits 20] [--first 1]
 
-Each fit has 100 replicas, none of which stops early, and seeds of its own.
+Each fit has 100 replicas, none of which stops early, and seeds of its own. As in a bisection, a fit
+ends once a step has failed.
 """
 
 import argparse
@@ -62,11 +63,12 @@ def keys(epochs: int, draw: int) -> dict[str, Any]:
 
 def checked(pool: Pool, runcard: str, epochs: int, draw: int, wrong: bool) -> dict[str, Any]:
     fault = Once(*np.random.default_rng(draw).integers([REPLICAS, epochs]).tolist())
-    (result,) = run_checks(pool, runcard, keys(epochs, draw), fault if wrong else None).checks
+    planted = fault if wrong else None
+    (result,) = run_checks(pool, runcard, keys(epochs, draw), planted, until_failure=True).checks
     row = {"summary": result.summary, "good": result.status == "pass"}
     if wrong:
-        found, planted = result.divergence, (fault.slot + 1, fault.epoch)
-        row |= {"planted": planted, "good": bool(found and (found.replica, found.epoch) == planted)}
+        found, place = result.divergence, (fault.slot + 1, fault.epoch)
+        row |= {"planted": place, "good": bool(found and (found.replica, found.epoch) == place)}
     return row
 
 

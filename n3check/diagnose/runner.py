@@ -30,6 +30,12 @@ class CheckRunner:
     def plain(self) -> Diagnoser:
         return self._diagnosers[frozenset()]
 
+    def in_short(self, name: str) -> CheckResult:
+        """Without a diagnosis. A fit that is audited while it runs ends at its first wrong step."""
+        if name == "losses" and self.plain.sides.can_follow:
+            StepAuditor.of(self.plain.sides).breaks_off_before = self.plain.sides.epochs
+        return self.plain.result(name)
+
     def diagnosed(self, name: str) -> CheckResult:
         if not (self._long and name in ("losses", "nan")):
             return self._on_whole_fit(name)

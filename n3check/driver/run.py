@@ -81,8 +81,11 @@ class Run(AbstractContextManager["Run"]):
         #: The checks that will be asked for. A subject of several fits runs them all in one go.
         self.wanted = setup.checks
 
-    def check(self, name: str, *, diagnose: bool = True) -> CheckResult:
-        """Run one check. If it fails, find the divergence's place and cause, and a reproducer."""
+    def check(self, name: str, *, diagnose: bool = True, decisive: bool = False) -> CheckResult:
+        """Run one check. If it fails, find the divergence's place and cause, and a reproducer.
+
+        `decisive`: the run ends if it fails, so without a diagnosis a long fit need not go on.
+        """
         case, baseline = self.setup.case, self.setup.baseline
         # Only a diagnosis can tell whether a cause is one that the user accepts.
         diagnoses = (diagnose and case.options.diagnose) or case.options.xfail
@@ -98,8 +101,10 @@ class Run(AbstractContextManager["Run"]):
                 if other not in self.results:
                     self.check(other)
             result = baseline.run(runner.plain.sides, self.results.values())
+        elif diagnoses:
+            result = runner.diagnosed(name)
         else:
-            result = runner.diagnosed(name) if diagnoses else runner.plain.result(name)
+            result = runner.in_short(name) if decisive else runner.plain.result(name)
         is_first = all(own.status != "fail" for own in self.results.values())
         subject = self._about.get("subject", {})
         result = result.given([*case.account(name, subject), *case.assumptions(result, subject)])

@@ -116,7 +116,8 @@ def test_an_audit_in_stages_sees_the_same_fit_and_the_same_steps(sides):
         assert list(followed.trace.replicas[number].steps) == list(own.steps)
 
 
-def test_an_audit_in_stages_finds_one_late_wrong_step(sides):
+@pytest.mark.parametrize("in_short", [False, True])
+def test_an_audit_in_stages_finds_one_late_wrong_step(sides, in_short):
     spoiled = []
 
     def spoil(steps):
@@ -125,8 +126,10 @@ def test_an_audit_in_stages_finds_one_late_wrong_step(sides):
             spoiled.append((number, epoch))
 
     subject = InProcess(sides.subject, spoil)
-    divergence = run_check("losses", staged(sides, subject)).divergence
+    checks = runner.CheckRunner(followed := staged(sides, subject), ())
+    divergence = (checks.in_short if in_short else checks.plain.result)("losses").divergence
     assert [(divergence.replica, divergence.epoch)] == spoiled
+    assert ("trace" in vars(followed)) != in_short  # a fit that is broken off leaves none
     assert divergence.epoch >= 63
 
 

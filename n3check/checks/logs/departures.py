@@ -4,7 +4,8 @@
   a log of 10 records or more. Overfitting is gradual, and a term that is switched on is no rise.
 - It *runs away upward* if it ends 10 times above its start and 30 times above its lowest level (a
   validation loss, 100). So does a training loss that climbs 100 times back to near its start, and
-  an only one that ends at 3 times its start, or at 5 times its lowest level and above its start.
+  its log's only one if it ends at 3 times its start, or at 5 times its lowest level and above its
+  start.
 - It *drops to 0* with exact zeros in its last two records or more. A decay that rounds or
   underflows to 0 does not, nor does a hinge loss that reaches it.
 - It *runs away below zero* if it falls without slowing down, to between 10 and 100 times the size

@@ -129,7 +129,7 @@ class TrialRunner(AbstractContextManager["TrialRunner"]):
         with Run(setup, notify=self._notify_once, pool=self._pool) as run:
             run.wanted = [only] if only else setup.checks
             for name in run.wanted:
-                result = run.check(name, diagnose=diagnose)
+                result = run.check(name, diagnose=diagnose, decisive=True)
                 cause = result.divergence and result.divergence.cause
                 if result.status == "fail" and self.cause in (None, cause):
                     break
