@@ -135,7 +135,10 @@ class ObservedFit(FitOfStacks[WatchedStack]):
                 weights=ending.weights[slot],
                 results={name: float(values[slot]) for name, values in ending.results.items()},
                 curves={name: values[slot] for name, values in ending.curves.items()},
-                steps=watcher.steps(slot, epochs),
+                steps={
+                    epoch: self._with_draws(tuple(plan.replicas), slot, epoch, step)
+                    for epoch, step in watcher.steps(slot, epochs).items()
+                },
             )
         return Trace.of(
             "parallel", self._problem, replicas, environment=stack.environment(),
@@ -148,7 +151,14 @@ class ObservedFit(FitOfStacks[WatchedStack]):
     def step(self, epoch: int, states: Mapping[int, np.ndarray]) -> dict[int, Step]:
         stack = self._loaded(states)
         taken, count = stack.step(epoch), stack.layout.weight_count
-        return {replica: taken.step(slot, count) for slot, replica in enumerate(states)}
+        return {
+            replica: self._with_draws(tuple(states), slot, epoch, taken.step(slot, count))
+            for slot, replica in enumerate(states)
+        }
+
+    def _with_draws(self, replicas: tuple[int, ...], slot: int, epoch: int, step: Step) -> Step:
+        """With whatever the reference needs, beside the state, to take this step again."""
+        return step
 
     def intermediates(
         self, replica: int, states: Mapping[int, np.ndarray]

@@ -1,10 +1,8 @@
 """A user's `Models` as the subject: stacked by `Ensemble`, or by the user."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
-
-import numpy as np
 
 from n3check.core.fit import Recording, Scripted, Subject, implements
 from n3check.core.passes import Dissected, Passes, States
@@ -15,9 +13,8 @@ from n3check.fits.keras.stacks import EnsembleStack
 from n3check.fits.sequential.nudges import nudge_state
 from n3check.fits.stacked.stopper import replay_scripts
 from n3check.probe.observed import ObservedFit, WatchedStack
-from n3check.probe.plan import Plan, Twin
-from n3check.probe.record import Record
-from n3check.probe.trace import Losses, Outcome, Step, Trace
+from n3check.probe.plan import Twin
+from n3check.probe.trace import Losses, Outcome, Step
 from n3check.probe.training import StoppingRule
 
 
@@ -34,17 +31,6 @@ class ModelsFit(ObservedFit):
 
     def replay(self, rule: StoppingRule, scripts: Sequence[Losses]) -> list[tuple[Outcome, int]]:
         return replay_scripts(rule, scripts, self._problem.training.dtype)
-
-    def run(self, plan: Plan, record: Record | None = None) -> Trace:
-        trace = super().run(plan, record)
-        for number, replica in trace.replicas.items():
-            for epoch, step in replica.steps.items():
-                replica.steps[epoch] = self._with_logs(tuple(plan.replicas), number, epoch, step)
-        return trace
-
-    def step(self, epoch: int, states: Mapping[int, np.ndarray]) -> dict[int, Step]:
-        steps = super().step(epoch, states)
-        return {n: self._with_logs(tuple(states), n, epoch, step) for n, step in steps.items()}
 
     def dissect(
         self, replica: int, states: States, epoch: int, batch: int | None
@@ -65,9 +51,9 @@ class ModelsFit(ObservedFit):
             stack.index(replica), epoch
         )
 
-    def _with_logs(self, replicas: tuple[int, ...], replica: int, epoch: int, step: Step) -> Step:
+    def _with_draws(self, replicas: tuple[int, ...], slot: int, epoch: int, step: Step) -> Step:
         """From those of the earlier epochs, the reference's callbacks set its learning rate."""
         stack = self._stacks[replicas]
         if not (isinstance(stack, EnsembleStack) and self._problem.described.callbacks):
             return step
-        return replace(step, draws=as_draws(stack.logs[replicas.index(replica)][:epoch]))
+        return replace(step, draws=as_draws(stack.logs[slot][:epoch]))

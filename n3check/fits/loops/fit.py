@@ -1,6 +1,6 @@
 """A user's `Loops` as the subject."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -16,9 +16,8 @@ from n3check.fits.loops.stack import LoopStack
 from n3check.fits.sequential.nudges import nudge_state
 from n3check.fits.sequential.reference import StepTask
 from n3check.probe.observed import ObservedFit
-from n3check.probe.plan import Plan, Progress, Twin
-from n3check.probe.record import Record
-from n3check.probe.trace import Step, Trace
+from n3check.probe.plan import Progress, Twin
+from n3check.probe.trace import Step
 
 
 @implements(Subject)
@@ -34,21 +33,11 @@ class LoopsFit(ObservedFit):
     def _build(self, replicas: tuple[int, ...]) -> LoopStack:
         return LoopStack(self._problem, replicas)
 
-    def run(self, plan: Plan, record: Record | None = None) -> Trace:
-        trace = super().run(plan, record)
-        for number, replica in trace.replicas.items():
-            for epoch, step in replica.steps.items():
-                replica.steps[epoch] = replace(
-                    step, draws=self._exact(plan.replicas, number, epoch)
-                )
-        return trace
+    def _with_draws(self, replicas: tuple[int, ...], slot: int, epoch: int, step: Step) -> Step:
+        return replace(step, draws=self._exact(replicas, slot, epoch))
 
-    def step(self, epoch: int, states: Mapping[int, np.ndarray]) -> dict[int, Step]:
-        steps = super().step(epoch, states)
-        return {n: replace(s, draws=self._exact(tuple(states), n, epoch)) for n, s in steps.items()}
-
-    def _exact(self, replicas: tuple[int, ...], replica: int, epoch: int) -> Values:
-        return cast(LoopStack, self._stacks[replicas]).exact[epoch][replicas.index(replica)]
+    def _exact(self, replicas: tuple[int, ...], slot: int, epoch: int) -> Values:
+        return cast(LoopStack, self._stacks[replicas]).exact[epoch][slot]
 
     def dissect(
         self, replica: int, states: States, epoch: int, batch: int | None
@@ -74,7 +63,7 @@ class LoopsFit(ObservedFit):
     def dissect_alone(
         self, replica: int, states: States, epoch: int, batch: int | None, twin: Twin | None
     ) -> Passes:
-        exact = self._exact(tuple(states), replica, epoch)
+        exact = self._exact(tuple(states), list(states).index(replica), epoch)
         task = StepTask(replica, epoch, nudge_state(states[replica], twin), twin, draws=exact)
         loop, vector = self._alone.loaded(task), self._problem.packing.vector
         before = vector(loop.values)

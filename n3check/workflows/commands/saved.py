@@ -77,11 +77,11 @@ def _compare_file(
                 continue
             a, b = (side[name]() if name in side else None for side in (ours, theirs))
             if not any(isinstance(side, np.ndarray) for side in (a, b)):
-                unread[label] = fate = _fate(a, b)
+                unread[label] = fate = _fate(
+                    a, b, _UNREAD if readable[0] == paths[0] else _NO_TENSOR
+                )
                 if refusal and fate.fate == "unexplained":
                     unread[label] = unexplained("", f"it differs, and {refusal}")
-                elif readable[0] != paths[0] and fate == unexplained("", _UNREAD):
-                    unread[label] = unexplained("", _NO_TENSOR)
                 continue
             if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
                 found = difference(a, b, request.rtol)
@@ -142,7 +142,7 @@ def check_files(subject: Outputs, reference: Outputs, *, restarted: bool) -> Che
     return CheckResult("files", "pass", summary).given(account)
 
 
-def _fate(ours: object, theirs: object) -> Entry:
+def _fate(ours: object, theirs: object, why: str = _UNREAD) -> Entry:
     """Of two pieces of content that are not read as numbers."""
     if not (isinstance(ours, bytes) and isinstance(theirs, bytes)):
         return unexplained("", "only one run wrote it")
@@ -153,4 +153,4 @@ def _fate(ours: object, theirs: object) -> Entry:
     texts = [own.decode(errors="surrogateescape") for own in (ours, theirs) if b"\0" not in own]
     if len(texts) == 2 and without_dates(texts[0]) == without_dates(texts[1]):
         return left_out("", "it differs only in dates, durations or addresses")
-    return unexplained("", _UNREAD)
+    return unexplained("", why)
