@@ -23,13 +23,8 @@ class StatusLine:
         if time.monotonic() < self._shown + wait:
             return
         self._shown = time.monotonic()
-        text = (
-            f"{label}: {done} of {total}"
-            if total
-            else f"{label}: {done}"
-            if done
-            else f"{label}..."
-        )
+        count = f"{done} of {total}" if total else done
+        text = f"{label}: {count}" if count else f"{label}..."
         if self._live:  # with wrapping off, so that a narrow window does not scroll
             self._write(f"{_SAVE_CURSOR}\x1b[?7l{_CLEAR} {text}\x1b[?7h{_RESTORE_CURSOR}")
         else:

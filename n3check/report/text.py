@@ -38,9 +38,11 @@ def result_lines(result: CheckResult, status: str | None = None) -> list[str]:
 def without_repeats(result: CheckResult, earlier: Iterable[CheckResult]) -> CheckResult:
     """A diagnosis that an earlier check has shown in full is only named."""
     found = result.divergence
-    for check in earlier if found and found.cause else ():
+    if not (found and found.cause):
+        return result
+    for check in earlier:
         known = check.divergence
-        if found and known and (known.cause, known.experiments) == (found.cause, found.experiments):
+        if known and (known.cause, known.experiments) == (found.cause, found.experiments):
             meaning = f"see `{check.name}` above."
             advice = meaning if found.advice in (known.advice, found.meaning) else found.advice
             brief = replace(found, meaning=meaning, advice=advice, experiments=())

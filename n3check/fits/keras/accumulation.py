@@ -113,7 +113,7 @@ class Accumulation:
             x, y = map(np.concatenate, zip(*window, strict=True))
             rows = np.random.default_rng(twin.seed).permutation(len(x)) if twin else slice(None)
             if mistakes._replace(drops_short_window=False) != Mistakes():
-                self._apply(self._by_habit(window, mistakes, scale))
+                self._apply(self._with_mistakes(window, mistakes, scale))
             elif len(window) == self._window or not mistakes.drops_short_window:
                 self._apply(self._gradients(x[rows], y[rows], scale))
         sizes = {
@@ -121,7 +121,9 @@ class Accumulation:
         }
         return _changes(self._model, before), sizes
 
-    def _by_habit(self, window: list[Batch], mistakes: Mistakes, scale: float) -> list[np.ndarray]:
+    def _with_mistakes(
+        self, window: list[Batch], mistakes: Mistakes, scale: float
+    ) -> list[np.ndarray]:
         optimizer, total, parts = self._optimizer, sum(len(x) for x, _ in window), []
         divisor = {"window": len(window), "full window": self._window}.get(mistakes.divisor or "")
         for number, (x, y) in enumerate(window, 1):
