@@ -22,7 +22,7 @@ from n3check.core.result import Report
 from n3check.report.progress import StatusLine
 
 if TYPE_CHECKING:
-    from n3check.workflows.commands.workspace import Request
+    from n3check.workflows.commands.workspace import RerunRequest
 
 
 def _command_options(command: Callable[..., int]) -> click.Command:
@@ -96,13 +96,13 @@ def resume(out: Path | None, share: float, resume_with: str, **options: Any) -> 
 
 
 def _check(
-    check: Callable[["Request", StatusLine], Report], out: Path | None, options: dict[str, Any]
+    check: Callable[["RerunRequest", StatusLine], Report], out: Path | None, options: dict[str, Any]
 ) -> int:
     from n3check.report.store import require_storable, stored
-    from n3check.workflows.commands.workspace import Request
+    from n3check.workflows.commands.workspace import RerunRequest
 
     require_storable(out)
     reading = reading_of(options)
     with status_line() as status:
-        report = stored(check(Request(reading=reading, **options), status), out)
+        report = stored(check(RerunRequest(reading=reading, **options), status), out)
     return present(report)

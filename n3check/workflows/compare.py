@@ -44,10 +44,10 @@ def compare(
 def _compare_checkpoints(first: Path, second: Path, reading: Reading, rtol: float | None) -> Report:
     from n3check.workflows.commands.outputs import Outputs
     from n3check.workflows.commands.saved import check_arrays
-    from n3check.workflows.commands.workspace import Request
+    from n3check.workflows.commands.workspace import RerunRequest
 
     ours, theirs = (Outputs(str(path), arrays={second: path}) for path in (first, second))
-    result = check_arrays(ours, theirs, Request((), reading, rtol), restarted=False)
+    result = check_arrays(ours, theirs, RerunRequest((), reading, rtol), restarted=False)
     if found := result.divergence:
         result = replace(
             result, divergence=replace(found, advice="report.json lists all that differ.")

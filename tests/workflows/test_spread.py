@@ -195,10 +195,11 @@ def test_a_seed_that_crashed_is_not_passed_over(setting, content):
     assert (status, "b/3.csv" in text) == (125, True), text
 
 
-def test_a_value_loss_is_not_taken_for_the_validation_loss(setting):
+def test_the_validation_loss_is_told_by_whole_words(setting):
     for header, answer in (
         ("loss,value_loss", "--metric"),
         ("value_loss,val_loss", "val_loss, with"),
+        ("test_loss,val_loss_latest", "val_loss_latest, with"),
     ):
         Path(header).mkdir()
         for seed, result in enumerate(BASE):

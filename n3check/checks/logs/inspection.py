@@ -31,7 +31,7 @@ _ADVICE = {
 }
 
 
-class Finding(NamedTuple):
+class Anomaly(NamedTuple):
     step: int
     metric: str
     words: str
@@ -104,7 +104,7 @@ def _looks_wrong(cell: str, series: Series) -> bool:
     return is_number(cell, ".") and (number(cell) or 0) > 10 * max(abs(series.values[-9:]).max(), 1)
 
 
-def _result(name: str, findings: Iterable[Finding], otherwise: str) -> CheckResult:
+def _result(name: str, findings: Iterable[Anomaly], otherwise: str) -> CheckResult:
     found = sorted(findings, key=lambda f: (f.step, not names.is_loss(f.metric), f.metric))
     if not found:
         return CheckResult(name, "pass", otherwise)
@@ -155,7 +155,7 @@ def _finite(series: Series) -> Series:
     return series.at(np.isfinite(series.values))
 
 
-def _rises(name: str, series: Series, unit: str, scale: float | None) -> Iterator[Finding]:
+def _rises(name: str, series: Series, unit: str, scale: float | None) -> Iterator[Anomaly]:
     """`scale` is None for a metric that may be no loss, in which only spikes count."""
     validation = names.is_validation(name)
     if drop := departures.drop_to_zero(series.values):
@@ -173,26 +173,26 @@ def _rises(name: str, series: Series, unit: str, scale: float | None) -> Iterato
         if lasting and 0 <= record - lasting.record <= 1 and value > 3 * level:
             words, lasting = f"{words} and {course}", None
         if not lasting or abs(record - lasting.record) > 4:
-            yield Finding(step, name, words, value, level)
+            yield Anomaly(step, name, words, value, level)
     if lasting:
         step, (_, before, after) = steps[lasting.record].item(), lasting
         words = f"{name} rises at {unit} {step} and {course}: from {before:.4g} to {after:.4g}"
-        yield Finding(step, name, words, after, before)
+        yield Anomaly(step, name, words, after, before)
 
 
-def _collapses(losses: dict[str, Series], unit: str) -> Iterator[Finding]:
+def _collapses(losses: dict[str, Series], unit: str) -> Iterator[Anomaly]:
     nothing_else = not any(series.values.any() for series in losses.values())
     for name, (steps, values) in losses.items():
         if nothing_else and len(values) >= _FEWEST_FOR_SPIKES and names.is_loss(name):
-            yield Finding(steps[0].item(), name, f"{name} is exactly 0 throughout", 0.0)
+            yield Anomaly(steps[0].item(), name, f"{name} is exactly 0 throughout", 0.0)
         elif (found := departures.drop_to_zero(values)) and not _is_term(name, losses):
             step = steps[found.record].item()
             words = f"{name} drops from {found.before:.4g} to exactly 0 at {unit} {step} and stays"
-            yield Finding(step, name, words, found.after, found.before)
+            yield Anomaly(step, name, words, found.after, found.before)
         elif found := departures.runaway_below_zero(values):
             step = steps[found.record].item()
             words = f"{name} runs away below zero from {unit} {step}, to {found.after:.4g}"
-            yield Finding(step, name, words, found.after, found.before)
+            yield Anomaly(step, name, words, found.after, found.before)
 
 
 def _is_term(name: str, losses: dict[str, Series]) -> bool:
@@ -202,7 +202,7 @@ def _is_term(name: str, losses: dict[str, Series]) -> bool:
     return not names.is_validation(name) and any(abs(s.values[-1]) > 2 * own for s in larger)
 
 
-def _follows_schedule(finding: Finding, rates: list[Series]) -> bool:
+def _follows_schedule(finding: Anomaly, rates: list[Series]) -> bool:
     modest = (finding.value or 0) < 10 * (finding.usual or 0)
     return modest and any(_restarts(rate, finding.step) for rate in rates)
 
@@ -237,7 +237,7 @@ def _excuses(log: Log, name: str, overflows: np.ndarray) -> Iterator[Entry]:
         )
 
 
-def _not_finite(log: Log, overflows: dict[str, np.ndarray], *, nan: bool) -> Iterator[Finding]:
+def _not_finite(log: Log, overflows: dict[str, np.ndarray], *, nan: bool) -> Iterator[Anomaly]:
     for name, (steps, values) in log.series.items():
         bad = np.isnan(values) if nan else np.isinf(values)
         if name in overflows:
@@ -252,19 +252,19 @@ def _not_finite(log: Log, overflows: dict[str, np.ndarray], *, nan: bool) -> Ite
         else:
             where = f"at {log.unit} {steps[first]} and {count - 1} more"
         words = f"{name} is {'NaN' if nan else 'infinite'} {where}"
-        yield Finding(steps[first].item(), name, words, float(values[first]))
+        yield Anomaly(steps[first].item(), name, words, float(values[first]))
 
 
-def _stops(log: Log) -> Iterator[Finding]:
+def _stops(log: Log) -> Iterator[Anomaly]:
     for label, stop in log.stops.items():
         if stop.by_nan:
             metric = f"{label}/loss".lstrip("/")
-            yield Finding(stop.step, metric, f"{label} {stop}".strip(), np.nan)
+            yield Anomaly(stop.step, metric, f"{label} {stop}".strip(), np.nan)
 
 
-def _steps(log: Log) -> Iterator[Finding]:
+def _steps(log: Log) -> Iterator[Anomaly]:
     """A metric that is logged less often shows the same restart again, and is not listed."""
-    seen: list[Finding] = []
+    seen: list[Anomaly] = []
     for name, series in sorted(
         log.losses.items() or log.metrics.items(), key=lambda i: -len(i[1].steps)
     ):
@@ -272,5 +272,5 @@ def _steps(log: Log) -> Iterator[Finding]:
         earlier = np.array([finding.step for finding in seen])
         for step, words in step_findings(series, log.unit, log.restarts):
             if not np.any((earlier <= step) & (step <= earlier + reach)):
-                seen.append(Finding(step, name, f"{words} in {name}" if len(earlier) else words))
+                seen.append(Anomaly(step, name, f"{words} in {name}" if len(earlier) else words))
     yield from seen

@@ -27,7 +27,7 @@ def leaves(tree: Any) -> list[Any]:
     return found
 
 
-class Run(NamedTuple):
+class BatchRun(NamedTuple):
     """Consecutive batches of one shape."""
 
     arrays: Batch
@@ -44,30 +44,30 @@ class Arrays(NamedTuple):
     batch_size: int | None
     shuffle: bool = False
 
-    def runs(self, seed: int, epoch: int) -> list[Run]:
+    def runs(self, seed: int, epoch: int) -> list[BatchRun]:
         """A replica's order follows its seed and the epoch, and never its neighbours."""
         rows, size = self.rows, min(self.batch_size or len(self.rows), len(self.rows))
         if self.shuffle and size < len(rows):
             rows = np.random.default_rng([seed, epoch]).permutation(rows)
         whole = len(rows) // size * size
         parts = rows[:whole].reshape(-1, size), rows[None, whole:]
-        return [Run(self.arrays, part) for part in parts if part.size]
+        return [BatchRun(self.arrays, part) for part in parts if part.size]
 
 
 class Stream:
     """A dataset that makes its own batches. All replicas share one pass over it in each epoch."""
 
     def __init__(self, read: Callable[[], Iterator[Batch]]) -> None:
-        self._read, self._epoch, self._runs = read, -1, list[Run]()
+        self._read, self._epoch, self._runs = read, -1, list[BatchRun]()
 
-    def runs(self, seed: int, epoch: int) -> list[Run]:
+    def runs(self, seed: int, epoch: int) -> list[BatchRun]:
         if epoch != self._epoch:
             self._epoch, self._runs = epoch, []
             for _, group in groupby(self._read(), lambda batch: mapped(np.shape, batch)):
                 batches = list(group)
                 arrays = mapped(lambda *parts: np.concatenate(parts), *batches)
                 rows = np.arange(len(leaves(arrays)[0]), dtype=np.int32)
-                self._runs.append(Run(arrays, rows.reshape(len(batches), -1)))
+                self._runs.append(BatchRun(arrays, rows.reshape(len(batches), -1)))
         return self._runs
 
 

@@ -12,7 +12,7 @@ from n3check.core.job import Modelled, examples, of_replica
 from n3check.core.layouts import layout_for_all
 from n3check.fits.stacked.loop import TrainingLoop
 from n3check.fits.stacked.recorder import step_of
-from n3check.fits.stacked.run import RecordedRun, Run
+from n3check.fits.stacked.run import RecordedRun, StackedRun
 from n3check.fits.stacked.stacks import Stacks
 from n3check.fits.stacked.stopper import replay_scripts
 from n3check.probe.observed import FitOfStacks
@@ -70,7 +70,7 @@ class StackedFit(FitOfStacks[Stacks]):
         return self.finish()
 
     def begin(self, plan: Plan) -> None:
-        self._run = Run(self._stack(plan.replicas), plan)
+        self._run = StackedRun(self._stack(plan.replicas), plan)
 
     def go_on(self, epochs: int) -> Steps | None:
         """Train about so many more, and hand their audited steps over. None once it has ended."""
@@ -97,7 +97,7 @@ class StackedFit(FitOfStacks[Stacks]):
         record.waiting = _waiting([replica.outcome for replica in trace.replicas.values()])
         return record
 
-    def _trace(self, run: Run) -> Trace:
+    def _trace(self, run: StackedRun) -> Trace:
         loop, plan, recorders = run.loop, run.plan, run.recorders
         run.train(self._progress)
         assert run.last is not None

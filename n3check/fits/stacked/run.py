@@ -16,7 +16,7 @@ from n3check.probe.record import Record
 from n3check.probe.segment import Segment, die
 
 
-class Run:
+class StackedRun:
     """It goes on from the plan's checkpoint, if that exists."""
 
     def __init__(self, loop: Stacks, plan: Plan) -> None:
@@ -83,7 +83,7 @@ class Run:
         return arrays
 
 
-class RecordedRun(Run):
+class RecordedRun(StackedRun):
     """It notes every tensor, and saves and dies where its segment says."""
 
     def __init__(self, loop: Stacks, segment: Segment, record: Record) -> None:

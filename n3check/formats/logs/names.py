@@ -59,8 +59,9 @@ KERAS_FOLDERS = {"train": "", "validation": "val_"}
 _PHASE = re.compile(
     r"(?:^|_)(train|val|eval|test|dev)(?:ing|id|idat(?:ion|ing)|uat(?:ion|ing))?(?:_|$)"
 )
+_TEST = re.compile(r"(^|_)test(ing|set)?\d*(_|$)")
 _HELD_OUT = re.compile(
-    r"(^|_)(e?val(id\w*|uat\w*|s?set)?|test(ing|set)?|dev|vl|h[oe]ld_?out)\d*(_|$)"
+    rf"(^|_)(e?val(id\w*|uat\w*|s?set)?|dev|vl|h[oe]ld_?out)\d*(_|$)|{_TEST.pattern}"
 )
 _LOSS = re.compile(
     r"loss|cost|chi2|perplexity|cross_?entropy|(^|_)(nll|ppl|xent|r?mse|mae|err|error|[wc]er)(_|$)"
@@ -110,6 +111,11 @@ def phase(name: str) -> str:
 def is_validation(name: str) -> bool:
     """Whether it is of held-out data, as `val_loss` and `testloss` are and `value_loss` is not."""
     return bool(_HELD_OUT.search(_LOSS.sub("_", words(name))))
+
+
+def is_test(name: str) -> bool:
+    """Whether it is of the test set, as `test_loss` is and `val_loss_latest` is not."""
+    return bool(_TEST.search(_LOSS.sub("_", words(name))))
 
 
 def is_loss(name: str) -> bool:

@@ -13,7 +13,7 @@ from n3check.probe.plan import Progress
 from n3check.workflows.commands.outputs import Outputs
 from n3check.workflows.commands.probing import probed
 from n3check.workflows.commands.process import execute
-from n3check.workflows.commands.workspace import Run, Workspace
+from n3check.workflows.commands.workspace import RunFiles, Workspace
 
 _EAGER = {"TORCHDYNAMO_DISABLE": "1"}  # compiled code shows no operations
 _AS_WRITTEN = {"aten.lift_fresh": "torch.tensor or torch.from_numpy"}
@@ -69,7 +69,9 @@ def explained(space: Workspace, failure: CheckResult, progress: Progress) -> Div
     return _at(divergence, json.loads((folder / "origin.json").read_text()))
 
 
-def _passing(space: Workspace, run: Run, file: str | None, step: int | None) -> Callable[[], bool]:
+def _passing(
+    space: Workspace, run: RunFiles, file: str | None, step: int | None
+) -> Callable[[], bool]:
     """Tells whether the run has logged the step that differed."""
 
     def passed() -> bool:

@@ -16,7 +16,7 @@ from n3check.formats.logs.log import Log, NotALog, Reading
 from n3check.formats.logs.names import KERAS_FOLDERS
 from n3check.formats.logs.reader import joined, natural_order, without_times
 from n3check.workflows.commands.arrays import holds_arrays
-from n3check.workflows.commands.workspace import CONSOLE, Run
+from n3check.workflows.commands.workspace import CONSOLE, RunFiles
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Outputs:
     ignored: list[Path] = field(default_factory=list)
 
     @classmethod
-    def of(cls, run: Run, reading: Reading, *, finished: bool = True) -> Self:
+    def of(cls, run: RunFiles, reading: Reading, *, finished: bool = True) -> Self:
         outputs, reading = cls(run.name), replace(reading, finished=finished, finals=True)
 
         def ignores(name: Path) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from n3check.workflows.commands.outputs import Outputs, key_of
-from n3check.workflows.commands.workspace import CONSOLE, Run, Snapshot
+from n3check.workflows.commands.workspace import CONSOLE, RunFiles, Snapshot
 
 _FEWEST_SIZES = 4
 _CHANGES = ""  # the key under which changes to any file are counted
@@ -22,7 +22,9 @@ class Goal(NamedTuple):
 class ProgressWatcher:
     """Watches a run. Its measures are the bytes of each file, and the number of changes."""
 
-    def __init__(self, run: Run, goal: Goal | None = None, before: Snapshot | None = None) -> None:
+    def __init__(
+        self, run: RunFiles, goal: Goal | None = None, before: Snapshot | None = None
+    ) -> None:
         self._run, self._goal = run, goal
         self._files = {n: status for n, status in (before or {}).items() if n not in CONSOLE}
         self._seen: dict[str, list[int]] = defaultdict(list)

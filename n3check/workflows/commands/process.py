@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from n3check.core.errors import BadInput, CouldNotRun, Crashed
 from n3check.probe.plan import Progress
-from n3check.workflows.commands.workspace import CONSOLE, Run, Workspace
+from n3check.workflows.commands.workspace import CONSOLE, RunFiles, Workspace
 
 _POLL_SECONDS = 0.005
 _TAIL_BYTES = 4000
@@ -17,7 +17,7 @@ _TAIL_BYTES = 4000
 
 def execute(
     space: Workspace,
-    run: Run,
+    run: RunFiles,
     progress: Progress,
     watch: Callable[[], bool] = bool,
     more: Sequence[str] = (),
@@ -51,7 +51,7 @@ def execute(
 
 
 def _start(
-    space: Workspace, run: Run, more: Sequence[str], variables: Mapping[str, str]
+    space: Workspace, run: RunFiles, more: Sequence[str], variables: Mapping[str, str]
 ) -> subprocess.Popen[bytes]:
     stdout, stderr = map(run.path, CONSOLE)
     with stdout.open("ab") as out, stderr.open("ab") as errors:
@@ -71,7 +71,7 @@ def _start(
             raise BadInput(f"{program}: cannot be run: {error.strerror}{hint}") from None
 
 
-def _last_words(run: Run) -> str:
+def _last_words(run: RunFiles) -> str:
     for path in map(run.path, reversed(CONSOLE)):
         with path.open("rb") as file:
             file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))

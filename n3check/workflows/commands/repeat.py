@@ -16,7 +16,7 @@ from n3check.workflows.commands.first_operation import explained
 from n3check.workflows.commands.outputs import Outputs
 from n3check.workflows.commands.process import execute
 from n3check.workflows.commands.sameness import compare_outputs
-from n3check.workflows.commands.workspace import Request, Workspace, workspace
+from n3check.workflows.commands.workspace import RerunRequest, Workspace, workspace
 
 #: Runs start this far apart, so that a seed taken from the clock differs.
 APART_SECONDS = 1.0
@@ -26,7 +26,7 @@ _ADVICE = (
 )
 
 
-def repeat(request: Request, progress: Progress) -> Report:
+def repeat(request: RerunRequest, progress: Progress) -> Report:
     names = {"subject": "second run", "reference": "first run"}
     return report_of(request, partial(_check, progress), "the command does not repeat", names)
 
@@ -79,7 +79,10 @@ def straight_run(
 
 
 def report_of(
-    request: Request, compare: Callable[[Workspace], Report], failure: str, names: dict[str, str]
+    request: RerunRequest,
+    compare: Callable[[Workspace], Report],
+    failure: str,
+    names: dict[str, str],
 ) -> Report:
     """`failure` says what a disagreement means, and `names` label the two sides' curves."""
     with workspace(request) as space:

@@ -13,7 +13,7 @@ import numpy as np
 from n3check.formats.logs.log import Log
 from n3check.workflows.commands.outputs import Outputs
 from n3check.workflows.commands.pace import ProgressWatcher
-from n3check.workflows.commands.workspace import CONSOLE, Run
+from n3check.workflows.commands.workspace import CONSOLE, RunFiles
 
 _MOST_WATCHED = 100
 _LONG_AGO = 10**9  # in nanoseconds, as a file's time
@@ -24,7 +24,7 @@ Finding = Literal["started over", "resumed", "nothing left", "unknown"]
 class RestartWatcher:
     """Watches which files of the killed run it reads, how often it writes, and if a log shrinks."""
 
-    def __init__(self, run: Run, killed: Outputs, since: int, stack: ExitStack) -> None:
+    def __init__(self, run: RunFiles, killed: Outputs, since: int, stack: ExitStack) -> None:
         self._killed, self._read, self._shrunk = killed, False, set[str]()
         self._run, self._written = run, (written := run.written())
         logs = {name: key for key in killed.histories for name in killed.parts[key]}

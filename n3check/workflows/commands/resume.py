@@ -19,7 +19,7 @@ from n3check.workflows.commands.process import execute
 from n3check.workflows.commands.repeat import advised_once, report_of, straight_run
 from n3check.workflows.commands.restart import RestartWatcher
 from n3check.workflows.commands.sameness import compare_outputs
-from n3check.workflows.commands.workspace import CONSOLE, Request, Run, Workspace
+from n3check.workflows.commands.workspace import CONSOLE, RerunRequest, RunFiles, Workspace
 
 _FAILURE = "the resumed run is not the uninterrupted one"
 _ADVICE = (
@@ -43,7 +43,7 @@ _TOO_FAST = "the command ended before it could be killed; it must write as it tr
 
 
 def resume(
-    request: Request, share: float | None, more: Sequence[str], progress: Progress
+    request: RerunRequest, share: float | None, more: Sequence[str], progress: Progress
 ) -> Report:
     """Kill at this `share` of the run, or else at the usual ones, and restart with `more` words."""
 
@@ -167,7 +167,7 @@ class _Kills:
         return tuple(judged(own) if own.status == "fail" else own for own in results)
 
 
-def _drop_unfinished_lines(run: Run) -> None:
+def _drop_unfinished_lines(run: RunFiles) -> None:
     """So that what the restart prints does not join half a number."""
     for path in map(run.path, CONSOLE):
         text = path.read_bytes()

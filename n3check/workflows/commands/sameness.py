@@ -16,7 +16,7 @@ from n3check.report.text import leading
 from n3check.workflows.commands.outputs import Outputs
 from n3check.workflows.commands.pairing import unpaired
 from n3check.workflows.commands.saved import check_arrays, check_files
-from n3check.workflows.commands.workspace import CONSOLE, Request
+from n3check.workflows.commands.workspace import CONSOLE, RerunRequest
 
 _NOTHING = (
     "nothing to compare: the command wrote no log and no array that n3check reads. It must write "
@@ -26,7 +26,12 @@ _NOTHING = (
 
 
 def compare_outputs(
-    subject: Outputs, reference: Outputs, request: Request, advice: str, *, restarted: bool = False
+    subject: Outputs,
+    reference: Outputs,
+    request: RerunRequest,
+    advice: str,
+    *,
+    restarted: bool = False,
 ) -> Report:
     """`restarted`: the subject was killed and started again."""
     demands = Demands(request.rtol, exact=True, restarted=restarted)

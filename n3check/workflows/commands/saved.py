@@ -20,7 +20,7 @@ from n3check.workflows.commands.arrays import ArrayDifference, difference, opene
 from n3check.workflows.commands.checkpoints import as_archives
 from n3check.workflows.commands.outputs import Outputs
 from n3check.workflows.commands.pairing import FilePair, pair_files
-from n3check.workflows.commands.workspace import Request
+from n3check.workflows.commands.workspace import RerunRequest
 
 _SAME = Entry("compared", "", "byte for byte")
 _GZIP = b"\x1f\x8b"
@@ -35,7 +35,7 @@ class _Array(NamedTuple):
 
 
 def check_arrays(
-    subject: Outputs, reference: Outputs, request: Request, *, restarted: bool
+    subject: Outputs, reference: Outputs, request: RerunRequest, *, restarted: bool
 ) -> CheckResult:
     pairs, account = pair_files(subject.arrays, reference.arrays, restarted=restarted)
     arrays: list[_Array] = []
@@ -62,7 +62,7 @@ def check_arrays(
 
 
 def _compare_file(
-    pair: FilePair, paths: tuple[Path, Path], request: Request, unread: dict[str, Entry]
+    pair: FilePair, paths: tuple[Path, Path], request: RerunRequest, unread: dict[str, Entry]
 ) -> Iterator[_Array]:
     """What is no array of numbers goes to `unread`, with its fate."""
     with (

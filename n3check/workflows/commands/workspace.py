@@ -24,7 +24,7 @@ Snapshot = dict[Path, tuple[int, int, int]]
 
 
 @dataclass(frozen=True)
-class Request:
+class RerunRequest:
     words: tuple[str, ...]
     reading: Reading = field(default_factory=Reading)
     rtol: float | None = None
@@ -34,7 +34,7 @@ class Request:
     diagnose: bool = True
 
 
-class Run:
+class RunFiles:
     """The files of one run: those in its folder, and what it printed."""
 
     def __init__(self, name: str, root: Path) -> None:
@@ -85,7 +85,7 @@ class Run:
 
 
 class Workspace:
-    def __init__(self, request: Request, scratch: Path) -> None:
+    def __init__(self, request: RerunRequest, scratch: Path) -> None:
         self.request, self._scratch = request, scratch
         self._current = scratch / "run"
         in_place = any(PLACEHOLDER in word for word in request.words)
@@ -113,7 +113,7 @@ class Workspace:
         return next(path for own in names if not (path := self._scratch / own).exists())
 
     @contextmanager
-    def run(self, name: str) -> Iterator[Run]:
+    def run(self, name: str) -> Iterator[RunFiles]:
         """After the block, the run's files lie under its name, with a number if that is taken."""
         try:
             (self._current / "files").mkdir(parents=True)
@@ -121,7 +121,7 @@ class Workspace:
                 self._copier.copy_to(self._current / "files")
         except OSError as error:
             raise CouldNotRun(f"no folder could be set up for the run: {error}") from None
-        run = Run(name, self._current)
+        run = RunFiles(name, self._current)
         try:
             yield run
         finally:
@@ -129,7 +129,7 @@ class Workspace:
 
 
 @contextmanager
-def workspace(request: Request) -> Iterator[Workspace]:
+def workspace(request: RerunRequest) -> Iterator[Workspace]:
     require_process_groups()
     with ExitStack() as stack:
         if keep := request.keep:

@@ -16,7 +16,7 @@ from n3check.formats.trace import read_trace
 from n3check.formats.upgrades import upgraded_json
 from n3check.launch.pythons import find_python
 from n3check.workflows.history.commits import Checkout
-from n3check.workflows.history.environments import Environments, package_name, require_python
+from n3check.workflows.history.environments import Environments, package_name, require_recent
 from n3check.workflows.history.trials import Trial, TrialRunner
 
 CURRENT = "current"
@@ -35,7 +35,7 @@ def environment_of(given: str, environments: Environments) -> Environment:
     if given == CURRENT:
         return None, {}
     if Path(given).suffix not in (".json", ".h5") and (python := find_python(given)):
-        require_python(python)
+        require_recent(python)
         return python, {}
     if re.fullmatch(r"[\w.-]+==[\w.+!]+(, ?[\w.-]+==[\w.+!]+)*", given):
         pairs = (pin.strip().split("==") for pin in given.split(","))

@@ -51,7 +51,7 @@ def same(found: str | None, wanted: str) -> bool:
     return False
 
 
-def require_python(python: str) -> None:
+def require_recent(python: str) -> None:
     try:
         json.loads(_run(python, "-P", "-c", _SITES))
     except (CouldNotRun, ValueError):

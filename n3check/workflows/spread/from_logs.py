@@ -13,7 +13,7 @@ from n3check.core.words import listed
 from n3check.formats.logs import names
 from n3check.formats.logs.log import Log, Reading, Series, span
 from n3check.workflows.spread.setting import Sample, Seed, Setting, diverges
-from n3check.workflows.spread.sources import Run, find_runs
+from n3check.workflows.spread.sources import SeedLog, find_runs
 
 _TAKE: dict[str, Callable[[np.ndarray], float]] = {
     "last": lambda values: values[-1],
@@ -64,14 +64,14 @@ def _metric(logs: Sequence[Log], chosen: str | None) -> str:
     known = list(dict.fromkeys(name for log in logs for name in log.metrics))
     losses = [name for name in known if names.is_loss(name)]
     scores = [name for name in known if names.is_score(name)]
-    held_out = [name for name in losses if names.is_validation(name) and "test" not in name]
+    held_out = [name for name in losses if names.is_validation(name) and not names.is_test(name)]
     candidates = held_out or losses or scores or known
     if len(candidates) != 1:
         raise BadInput(f"choose a metric with --metric; the logs have {listed(known, 20)}")
     return candidates[0]
 
 
-def _seed(run: Run, metric: str, take: str) -> Seed:
+def _seed(run: SeedLog, metric: str, take: str) -> Seed:
     log, results = run.log, _results(run.log)
     for name, step in log.blank_from.items():
         raise BadInput(

@@ -24,14 +24,14 @@ _LONG = 8  # rows, which hardly ever fall in order if they are seeds
 COLUMN = "value"  # the metric of a table that has a column for each setting
 
 
-class Run(NamedTuple):
+class SeedLog(NamedTuple):
     key: str  # the same for its partner in another setting
     log: Log
 
 
 def find_runs(
     sources: Mapping[str, str], reading: Reading, account: list[Entry], *, by_column: bool
-) -> dict[str, list[Run]]:
+) -> dict[str, list[SeedLog]]:
     """By setting. `by_column`: the columns of a single table may be its settings."""
     found = {name: _logs(source, reading, account) for name, source in sources.items()}
     all_single = all(len(logs) == 1 for logs in found.values())
@@ -41,7 +41,7 @@ def find_runs(
             plain = (
                 read_log(log.path, replace(reading, by=())) if log.parts else log for log in logs
             )
-            runs[name] = list(map(Run, _keys([log.path for log in logs]), plain))
+            runs[name] = list(map(SeedLog, _keys([log.path for log in logs]), plain))
             continue
         settings = _rows(logs[0], account)
         if len(sources) == 1 and len(settings) == 1 and by_column:
@@ -123,7 +123,7 @@ def _has_rows(log: Log, *, may_be_unlabelled: bool) -> bool:
     )
 
 
-def _rows(log: Log, account: list[Entry]) -> dict[str, list[Run]]:
+def _rows(log: Log, account: list[Entry]) -> dict[str, list[SeedLog]]:
     """By setting: labels that several rows share tell the setting, and the others the seed."""
     parts = log.parts or {"": {}}
     values = defaultdict(set)
@@ -143,7 +143,7 @@ def _rows(log: Log, account: list[Entry]) -> dict[str, list[Run]]:
         setting = " ".join(labels[name] for name in shared if name in labels)
         for key, part in _seeds_of(own, labels.get(seeds[0]) if seeds else None):
             title = Path(f"{log.path}, {f'{setting} {key}'.strip()}")
-            settings[setting].append(Run(key, replace(part, path=title, counted=False)))
+            settings[setting].append(SeedLog(key, replace(part, path=title, counted=False)))
     return settings
 
 
@@ -169,7 +169,7 @@ def _seeds_of(log: Log, seed: str | None) -> Iterator[tuple[str, Log]]:
         yield f"row {step + 1}", replace(log, series=series)
 
 
-def _columns(rows: list[Run]) -> dict[str, list[Run]]:
+def _columns(rows: list[SeedLog]) -> dict[str, list[SeedLog]]:
     """Such as `base,new` or `base_acc,new_acc`, but not `loss,accuracy` or `loss,val_loss`."""
     columns = list(dict.fromkeys(name for row in rows for name in row.log.metrics))
     words = [set(names.words(name).split("_")) for name in columns]
@@ -180,4 +180,4 @@ def _columns(rows: list[Run]) -> dict[str, list[Run]]:
     def only(log: Log, name: str) -> Log:
         return replace(log, series={COLUMN: log.series[name]} if name in log.series else {})
 
-    return {name: [Run(key, only(log, name)) for key, log in rows] for name in columns}
+    return {name: [SeedLog(key, only(log, name)) for key, log in rows] for name in columns}
