@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 pytest_plugins = ["n3check.plugin", "pytester"]
+# PyTorch's idle threads otherwise spin, and take the cores of the tests that run beside them.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def pytest_addoption(parser):

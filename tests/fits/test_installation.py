@@ -373,9 +373,10 @@ def test_penalties_are_cut_and_keep_the_names_given(real):
     assert points == {"NNPDF_POS_2P24GEV_F2U": 5, "POSF2DW": 20, "NNPDF_INTEG_3GEV_XT3": 1}
 
 
-def test_every_kind_of_source_is_watched(real, private, monkeypatch):
+def test_every_kind_of_source_is_watched(real, private, nnpdf_folder, monkeypatch):
     home, environment = private
     use(environment, monkeypatch)
+    monkeypatch.chdir(nnpdf_folder)
     assert load_from_installation(REAL_REQUEST, pytest.fail).credit == real.credit
     watched = json.loads(next(home.glob("cache/*.json")).read_text())
     for ending in (

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import pytest
 from in_process import n3check
-from support import DATA, ROOT, read_report
+from support import DATA, ROOT, command, read_report
 
 from n3check.core.environment import available_cores
 from n3check.workflows.commands import repeat
@@ -72,6 +72,23 @@ def test_the_first_operation_is_named_with_its_line(
     assert found["stage"].startswith(operation)
     assert "0.inner.inner.inner.inner (Innermost)" in found["experiments"][0]
     assert words in found["experiments"][0] + found["advice"]
+
+
+@pytest.mark.slow
+def test_a_batch_that_differs_in_a_loaders_workers_is_said_to(check, monkeypatch, tmp_path):
+    (script := tmp_path / "loader.py").write_text(
+        "import numpy, torch\n"
+        "torch.manual_seed(0)\n"
+        "model, noise = torch.nn.Linear(1, 1), numpy.random.default_rng()\n"
+        "def noisy(rows): return torch.tensor(noise.normal(rows)).float()\n"
+        "batches = torch.utils.data.DataLoader(range(4), collate_fn=noisy, num_workers=1)\n"
+        "for step, x in enumerate(batches):\n"
+        "    (loss := model(x).square().sum()).backward()\n"
+        "    print(f'step {step} loss {loss.item()}')\n"
+    )
+    monkeypatch.setattr(repeat, "tried", lambda found, *_: found)
+    ended, checks = check("repeat", script=script)
+    assert "num_workers=0" in checks["logs"]["divergence"]["advice"], ended.text
 
 
 def test_a_script_that_saves_everything_resumes(check):
@@ -156,3 +173,14 @@ def test_checkpoints_are_compared_by_tensor_and_no_code_of_theirs_runs(tmp_path)
     status, text = n3check("compare", first, saved("b.pt", 1.0, os.getcwd))
     assert (status, "loader for weights refuses it" in text) == (125, True), text
     assert not (tmp_path / "opened").exists()
+
+
+def test_checkpoints_without_pytorch_say_what_is_missing(tmp_path):
+    import torch
+
+    torch.save({"weight": torch.ones(2)}, tmp_path / "a.pt")
+    (tmp_path / "torch.py").write_text("raise ImportError")
+    hidden = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
+    ended = command("compare", "a.pt", "a.pt", cwd=tmp_path, env=hidden)
+    assert ended.returncode == 125
+    assert "a.pt is not read: no Python with PyTorch" in ended.stdout

@@ -168,6 +168,7 @@ class _Comparer(_Recorder):
             "module": location.module,
             "node": node.name() if node else "",
             "generators": sorted(self._drawn),
+            "has_workers": bool(multiprocessing.active_children()),
         }
 
     def _report(self, number: int) -> None:

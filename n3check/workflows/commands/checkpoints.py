@@ -14,7 +14,10 @@ from pathlib import Path
 
 from n3check.workflows.commands.probing import FOLDER
 
-_NO_TORCH = "no Python with PyTorch 2.7 or later was found to read it"
+_NO_TORCH = (
+    "no Python with PyTorch 2.7 or later was found to read it; put yours first on the PATH, or "
+    "install n3check's extra `torch`"
+)
 
 
 def is_checkpoint(path: Path) -> bool:

@@ -46,7 +46,7 @@ def tried(
 
     both = " and ".join(_CONDITIONS)
     if not repeats({key: own[key] for own, _ in _CONDITIONS.values() for key in own}):
-        return noting(f"with {both}, it still does not repeat")
+        return noting(f"with {both}, it still does not repeat, so there is another cause")
     if not any(differ(run({}), last) for _ in range(_CONTROLS)):
         return noting(f"{_CONTROLS} more runs all repeat the second, so the difference is rare")
     for label, (variables, advice) in _CONDITIONS.items():

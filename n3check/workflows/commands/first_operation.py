@@ -38,14 +38,19 @@ _KINDS = {
     ),
     "tensors": (
         "is given other tensors, though all earlier results were equal",
-        "They come in another order, or from another process, thread or file. Look at how this "
-        "line chooses them.",
+        "The tensors of this line come in another order, or from another process, thread or "
+        "file. Look at where they are chosen.",
     ),
     "path": (
-        "stands where the other run has another operation",
-        "Python code takes another way here. Look at the order of a loop, or at a random choice.",
+        "runs here in only one of the two runs",
+        "Look at the condition or the loop that leads to this line. torch.manual_seed seeds "
+        "neither NumPy nor `random`, and the order of a set changes from run to run.",
     ),
 }
+_IN_WORKERS = (
+    "The tensors of this line probably come from a DataLoader's workers, which n3check cannot see "
+    "into. Set num_workers=0 and run this again, to find the line that makes them differ."
+)
 
 
 def explained(space: Workspace, failure: CheckResult, progress: Progress) -> Divergence:
@@ -97,6 +102,8 @@ def _at(divergence: Divergence, origin: dict[str, Any]) -> Divergence:
         names = " and ".join(origin["generators"])
         experiments.append(f"before that, the script draws from {names}, with other numbers")
         advice = f"Seed {names}."
+    elif kind == "tensors" and origin["has_workers"]:
+        advice = _IN_WORKERS
     return replace(
         divergence,
         place=origin["line"] or origin["operation"],

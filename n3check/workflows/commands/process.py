@@ -37,7 +37,7 @@ def execute(
                 return True
             if limit and looked - began > limit:
                 raise CouldNotRun(f"the {run.name} run took longer than --timeout {limit:g}")
-            progress(f"{run.name} run, seconds", int(looked - began), 0)
+            progress(f"seconds of the {run.name} run", 1 + int(looked - began), 0)
             time.sleep(max(_POLL_SECONDS, 4 * (time.monotonic() - looked)))
     finally:
         with suppress(ProcessLookupError, PermissionError):

@@ -40,10 +40,15 @@ def check_arrays(
     pairs, account = pair_files(subject.arrays, reference.arrays, restarted=restarted)
     arrays: list[_Array] = []
     unread: dict[str, Entry] = {}
+    refusals = []
     for pair in pairs:
         paths = subject.arrays[pair.subject], reference.arrays[pair.reference]
         try:
-            arrays += _compare_file(pair, paths, request, unread)
+            with as_archives(paths, request.words) as (readable, refusal):
+                refusals += [f"{pair.label} is not read: {refusal}"] * bool(refusal)
+                why = f"it differs, and {refusal}" if refusal else _UNREAD
+                why = why if readable[0] == paths[0] else _NO_TENSOR
+                arrays += _compare_file(pair, readable, request, unread, why)
         except CouldNotRun as error:
             account.append(unexplained(pair.label, str(error)))
     account += grouped(unread.items())
@@ -53,7 +58,7 @@ def check_arrays(
         summary = "the command saved no array as .npy, .npz, .pt, safetensors or HDF5"
         if unread:
             summary += f", only {listed(unread, 3)} (text or a pickle)"
-        return CheckResult("arrays", "skip", summary).given(account)
+        return CheckResult("arrays", "skip", next(iter(refusals), summary)).given(account)
     how = f"within {request.rtol:g}" if request.rtol else "exactly"
     files = f"{len(arrays)} in {listed((pair.label for pair in pairs), 4)}"
     details = {"arrays": [array.label for array in arrays]}
@@ -62,14 +67,10 @@ def check_arrays(
 
 
 def _compare_file(
-    pair: FilePair, paths: tuple[Path, Path], request: RerunRequest, unread: dict[str, Entry]
+    pair: FilePair, paths: list[Path], request: RerunRequest, unread: dict[str, Entry], why: str
 ) -> Iterator[_Array]:
-    """What is no array of numbers goes to `unread`, with its fate."""
-    with (
-        as_archives(paths, request.words) as (readable, refusal),
-        opened(readable[0], pair.label) as ours,
-        opened(readable[1], pair.label) as theirs,
-    ):
+    """What is no array of numbers goes to `unread`, with its fate, and `why` if it differs."""
+    with opened(paths[0], pair.label) as ours, opened(paths[1], pair.label) as theirs:
         for name in theirs | ours:
             label, own = f"{pair.label}: {name}" if name else pair.label, name or paths[1].stem
             if request.reading.ignores(own):
@@ -77,11 +78,7 @@ def _compare_file(
                 continue
             a, b = (side[name]() if name in side else None for side in (ours, theirs))
             if not any(isinstance(side, np.ndarray) for side in (a, b)):
-                unread[label] = fate = _fate(
-                    a, b, _UNREAD if readable[0] == paths[0] else _NO_TENSOR
-                )
-                if refusal and fate.fate == "unexplained":
-                    unread[label] = unexplained("", f"it differs, and {refusal}")
+                unread[label] = _fate(a, b, why)
                 continue
             if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
                 found = difference(a, b, request.rtol)
