@@ -32,8 +32,8 @@ _VICTIM_ADVICE = (
     "`nan`, and keep its best weights. Test with isfinite, and never count a NaN as zero."
 )
 _OTHERS_ADVICE = (
-    "One replica's NaN changed another. Look for a test, a sum or a norm over all replicas, such "
-    "as TerminateOnNaN, a summed loss or Keras's own clipnorm."
+    "One replica's NaN changed another. Look for a norm over all replicas, such as Keras's own "
+    "clipnorm, or for what acts on their total loss, such as TerminateOnNaN or ReduceLROnPlateau."
 )
 
 

@@ -196,7 +196,10 @@ class UsersCode(Case):
             return [assumed("that random draws are not the cause", why)]
         if result.name not in _OF_TRAINING or not found or first is None:
             return []
-        why = f"a callback changes the stack's in epoch {first}; give `build` it as a schedule"
+        why = (
+            f"a callback changes the stack's in epoch {first}; if it follows a fixed schedule, "
+            "give that to `build`'s optimizer, and if it follows the loss, it couples the members"
+        )
         doubt = assumed("that a member alone keeps its learning rate", why)
         return [doubt] if found.epoch is None or found.epoch >= first else []
 
