@@ -203,6 +203,7 @@ def _judge(
     if followed:
         span = " to ".join(map(str, sorted({min(followed.values()), max(followed.values())})))
         summary = f"free-running fits agree up to the horizon, at epoch {span}"
+        summary += ", depending on the replica" * (len(set(followed.values())) > 1)
         result = CheckResult(NAME, "pass", summary)
     return replace(result, details={"horizons": horizons}).given(
         _account(horizons, dead, subject.dtype)

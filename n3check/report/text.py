@@ -9,6 +9,10 @@ from n3check.core.result import CheckResult, Divergence, Report
 
 _SIZES = ("replicas", "datasets", "epochs")
 _LOG_LINES, _WHY_WIDTH, _ACCOUNT_LINES = 16, 160, 12
+_LOST_OUTPUT = (
+    "warning: parallel n3fit failed after its training, and left no fit; the verdict is of the "
+    "training alone"
+)
 _MEANING = {
     "agree": "no check found a difference",
     "disagree": "the subject is not the fit that the reference trains",
@@ -134,8 +138,11 @@ def context_lines(report: Report, *, reproducer: bool = True) -> list[str]:
         size = ", ".join(f"{key} {case[key]}" for key in _SIZES if key in case)
         lines.append(printable(f"smallest case that still fails ({size}):\n    {case['command']}"))
     for found, label in ((True, "accepted"), (False, "accepted, but not found")):
-        if causes := [c for c, seen in report.about.get("xfail", {}).items() if seen == found]:
+        causes = [c for c, seen in report.about.get("xfail", {}).items() if seen == found]
+        if causes and (found or report.verdict != "untested"):
             lines.append(f"{label}: {', '.join(causes)}")
+    if "lost_output" in report.about.get("subject", {}):
+        lines.append(_LOST_OUTPUT)
     if problem := report.about.get("unwritten"):
         lines.append(printable(problem))
     return lines

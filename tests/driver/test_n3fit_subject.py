@@ -96,6 +96,7 @@ def test_a_missing_package_is_no_moved_hook(run, package, tmp_path):
     result = run("--n3fit-checkout", tmp_path / "nnpdf", "--checks", "inputs")
     assert result.returncode == 125, result.stdout + result.stderr
     assert "needs the package a_package_that_is_absent" in result.stdout
+    assert "vp_setupfit.py imports it" in result.stdout
 
 
 @pytest.mark.slow
@@ -105,6 +106,7 @@ def test_the_verdict_stands_if_the_writer_fails(run, package, tmp_path):
     result = run("--n3fit-checkout", tmp_path / "nnpdf", "--checks", "losses")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "it failed after the training: ZeroDivisionError" in result.stdout
+    assert result.stdout.splitlines()[-2].startswith("warning: parallel n3fit failed")
 
 
 @pytest.mark.slow

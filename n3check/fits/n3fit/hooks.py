@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from n3check.core.crash import users_frames
 from n3check.core.errors import CouldNotRun, N3CheckError
 from n3check.core.git import commit_of
 
@@ -40,7 +41,10 @@ def missing_package(error: BaseException) -> CouldNotRun | None:
         return None
     absent = isinstance(error, ModuleNotFoundError)
     need = f"the package {name}" if absent else f"another release of {name} ({error})"
-    return CouldNotRun(f"this n3fit needs {need}, which {sys.executable} lacks")
+    importers = (f"; {own.filename} imports it" for own in reversed(users_frames(error)))
+    return CouldNotRun(
+        f"this n3fit needs {need}, which {sys.executable} lacks{next(importers, '')}"
+    )
 
 
 @contextmanager
