@@ -3,7 +3,8 @@
 python benchmarks/installs.py [existing] [floors] [git] [--keep DIR]
 
 existing  from a wheel, beside TensorFlow 2.19 and Keras 3.10, none of whose packages may change
-floors    from a wheel, with every direct dependency at its lowest version
+floors    from a wheel, with every direct dependency at its lowest version; the tests of
+          users' Keras models run there too, since they ask more of Keras than the main job
 git       from a git URL of this checkout's last commit, with the newest dependencies
 """
 
@@ -24,15 +25,24 @@ BEFORE = {
     "floors": [own.replace(">=", "==") for own in DEPENDENCIES],
     "git": [],
 }
+OF_KERAS = (
+    "fits/test_multidense.py", "fits/test_ensemble_training.py", "fits/test_resume_callback.py",
+    "fits/test_activations.py", "driver/test_keras_models.py", "checks/test_keras_fits.py",
+    "checks/test_repeat_resume_accumulate.py",
+)  # fmt: skip
 
 
 def python(folder: Path, *words: str | Path) -> str:
-    """It runs outside the checkout, and sees none of it."""
+    """It runs outside the checkout, and sees none of it unless the words lead there."""
     command = [folder / "bin" / "python", "-I", "-m", *words]
     ended = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if ended.returncode:
         sys.exit(f"{folder.name}: {words[0]} failed\n{ended.stdout[-3000:]}{ended.stderr[-3000:]}")
     return ended.stdout
+
+
+def pytest(folder: Path, *words: str | Path) -> str:
+    return python(folder, "pytest", *words).splitlines()[-1].strip("= ")
 
 
 def versions(folder: Path) -> set[tuple[str, str]]:
@@ -51,8 +61,14 @@ def try_out(part: str, folder: Path) -> None:
     python(folder, "pip", "install", "--no-compile", source)
     if changed := before - versions(folder):
         sys.exit(f"{part}: installing n3check replaced {sorted(changed)}")
-    summary = python(folder, "pytest", "--runcard", "basic.yml").splitlines()[-1].strip("= ")
+    summary = pytest(folder, "--runcard", "basic.yml")
     print(f"{part}: none of {len(before)} installed versions changed; {summary}", flush=True)
+    if part == "floors":
+        python(
+            folder, "pip", "install", *BEFORE[part], "hypothesis", "scikit-learn", "pytest-xdist"
+        )
+        tests = (ROOT / "tests" / name for name in OF_KERAS)
+        print(f"{part}: {pytest(folder, '--numprocesses=2', '-m', 'not slow', *tests)}", flush=True)
 
 
 if __name__ == "__main__":
