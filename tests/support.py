@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import cloudpickle
+import pytest
 from hypothesis import HealthCheck, settings
 
 from n3check.checks.sides import Sides
@@ -102,6 +103,10 @@ class Altered:
 
     def __getattr__(self, name):
         return getattr(self._right, name)
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def seeded(examples):

@@ -177,6 +177,7 @@ def test_a_difference_that_breaks_a_fit_off_stands_though_it_comes_once(sides, l
     assert len(fits) == 2  # the first was broken off
 
 
+@pytest.mark.slow
 def test_running_means_are_named_from_a_sparse_audit():
     sparse = "--set=parameters.epochs=121", "--set=n3check.audit_steps=24", "--checks=losses"
     fault = "--fault=running-mean-losses", "--xfail=running-mean-losses"

@@ -105,6 +105,7 @@ def said(result):
 CHECKED = ("--runcard", "basic.yml", "--n3check-out=.")
 
 
+@pytest.mark.slow
 @pytest.mark.waits
 def test_with_xdist_in_addopts_a_fault_ends_in_disagree(run, pytester):
     pytester.makeini("[pytest]\naddopts = -n 2")

@@ -195,6 +195,7 @@ def test_a_callback_that_gets_a_schedule_wrong_is_blamed():
     assert (found.epoch, found.phase, found.place) == (2, "callback", "learning_rate")
 
 
+@pytest.mark.slow
 def test_a_schedule_that_the_members_lack_gives_no_verdict():
     keys = {"n3check.diagnose": False}
     report = n3check.check(subject=models({}, callbacks=halving), checks="losses", overrides=keys)

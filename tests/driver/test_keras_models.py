@@ -210,6 +210,7 @@ def test_averaged_losses_are_named(check):
     assert check(averaged, "losses")["losses"].divergence.cause == "mean-over-replicas"
 
 
+@pytest.mark.slow
 def test_the_hand_stacked_example_is_caught_with_its_causes(check):
     results = check(f"{EXAMPLES / 'hand_stacked.py'}:models", "inputs losses stopping")
     causes = {name: r.divergence and r.divergence.cause for name, r in results.items()}

@@ -3,7 +3,7 @@
 import runpy
 
 import pytest
-from support import ROOT
+from support import ROOT, slow
 
 import n3check
 from n3check.driver.request import Request
@@ -44,8 +44,8 @@ def test_the_right_example_agrees(check, framework):
         ("torch", "mean_over_members", "model.0.weight", "backward", "mean-over-replicas"),
         ("torch", "shared_statistic", "model.1.running_mean", "update", None),
         ("optax", "shared_clipping", "weights.hidden mu", "update", None),
-        ("optax", "mean_over_members", "weights.hidden mu", "update", None),
-        ("optax", "shared_statistic", "after weights.hidden", "forward", None),
+        slow("optax", "mean_over_members", "weights.hidden mu", "update", None),
+        slow("optax", "shared_statistic", "after weights.hidden", "forward", None),
     ],
 )
 def test_a_coupling_is_placed_at_the_first_update(check, framework, name, place, phase, cause):

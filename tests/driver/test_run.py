@@ -53,7 +53,11 @@ def test_a_nan_that_stops_all_fails_nan_alone():
 
 @pytest.mark.parametrize(
     ("runcard", "backend"),
-    [("float64.yml", "tensorflow"), ("float64.yml", "jax"), ("quick.yml", "jax")],
+    [
+        pytest.param("float64.yml", "tensorflow", marks=pytest.mark.slow),
+        ("float64.yml", "jax"),
+        ("quick.yml", "jax"),
+    ],
 )
 def test_a_right_fit_agrees(runcard, backend):
     report = n3check.check(runcard, backend=backend, overrides={"parameters.epochs": 20})

@@ -59,7 +59,7 @@ def operations_of_a_pass(runcard):
     return sorted(set(re.findall(r"[\]})] ([a-z-]+)\(", texts[0])))
 
 
-@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+@pytest.mark.parametrize("backend", [pytest.param("tensorflow", marks=pytest.mark.slow), "jax"])
 def test_a_pass_has_no_serial_part_and_no_wait(backend):
     pytest.importorskip(backend)
     variables = os.environ | {"KERAS_BACKEND": backend, "PYTHONPATH": os.pathsep.join(sys.path)}

@@ -30,6 +30,7 @@ def test_a_missing_gpu_comes_with_the_backends_reason(tmp_path, backend, reason)
     assert reason.lower() in result.stdout.partition("finds none")[2].lower()
 
 
+@pytest.mark.slow
 def test_an_exclusive_card_has_one_process_at_a_time_and_is_named_if_unused(tmp_path):
     words = [*COMMAND, "run", *SHORT, "--checks", "inputs,repeat,losses", "--out", tmp_path]
     variables, seen, most = listing(tmp_path, "Exclusive_Process"), set(), 0

@@ -92,7 +92,10 @@ def test_under_nohup_a_hangup_ends_nothing(tmp_path):
         assert "verdict: " in process.communicate()[0]
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGHUP, 129), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("number", "status"),
+    [pytest.param(signal.SIGHUP, 129, marks=pytest.mark.slow), (signal.SIGKILL, -9)],
+)
 def test_under_pytest_no_worker_nor_its_program_nor_an_earlier_verdict_is_left(
     tmp_path, number, status
 ):

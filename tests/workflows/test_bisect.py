@@ -374,6 +374,7 @@ def test_releases_are_installed_over_the_python_of_the_subject(environments, tmp
     assert (status, "first bad release is tiny 3" in text) == (0, True), text
 
 
+@pytest.mark.slow
 @pytest.mark.waits
 def test_releases_are_bisected_in_cached_environments(environments, capsys):
     found = bisect(Releases(environments, "Tiny", "1.0", "3"), Bench(imported)).about

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import pytest
 from in_process import n3check
-from support import DATA, ROOT, command, read_report
+from support import DATA, ROOT, command, read_report, slow
 
 from n3check.core.environment import available_cores
 from n3check.workflows.commands import repeat
@@ -17,10 +17,6 @@ pytestmark = [
     pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch: install the extra `torch`"),
 ]
 SCRIPT = DATA / "torch_trainer.py"
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.fixture
@@ -55,7 +51,7 @@ def test_a_script_that_repeats_is_run_twice_and_its_checkpoint_is_compared(
     ("habit", "operation", "phase", "words"),
     [
         ("draw", "aten.randn", "forward", "draws from a generator"),
-        ("set", "aten.add", "forward", "in another order"),
+        slow("set", "aten.add", "forward", "in another order"),
         slow("numpy", "aten.lift_fresh", "data", "Seed NumPy's global generator"),
         slow("threads", "aten.index_put", "backward", "another result from equal inputs"),
     ],
