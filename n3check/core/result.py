@@ -92,6 +92,7 @@ class Divergence:
 
     @property
     def headline(self) -> str:
+        """Such as `replica 2, epoch 7: training loss differs`."""
         replica = self.replica if self.seed is None else f"{self.replica} (seed {self.seed})"
         places = (("replica", replica), ("epoch", self.epoch))
         where = ", ".join(f"{name} {number}" for name, number in places if number is not None)
@@ -173,6 +174,7 @@ class Report:
 
     @property
     def verdict(self) -> Verdict:
+        """`disagree` if a check fails; else `untested` if one could not tell, or none passes."""
         statuses = {status_given(check.status, check.account)[0] for check in self.checks}
         if "fail" in statuses:
             return "disagree"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from in_process import n3check as run
-from support import ROOT
+from support import ROOT, problem_of, sides_of
 
 import n3check
 from n3check.cli import commands
@@ -62,19 +62,22 @@ def test_a_session_prints_what_the_page_shows(page):
 
 
 @pytest.mark.keras
-@pytest.mark.parametrize(
-    ("page", "tests"),
-    [
-        *((page, False) for page in ("api", "keras-models", "loops", "runs")),
-        *(pytest.param(page, True, marks=pytest.mark.slow) for page in ("keras-models", "runs")),
-    ],
-)
-def test_the_python_of_a_page_runs(page, tests):
+@pytest.mark.parametrize("page", ["api", "keras-models", "loops", "runs"])
+def test_the_python_of_a_page_runs(page):
     Path("page.py").write_text("\n".join(blocks(f"docs/{page}.md", "python")))
     names = runpy.run_path("page.py")
     assert "n3check" in names
-    for name in filter(lambda name: tests and name.startswith("test_"), names):
+    for name in filter(lambda name: name.startswith("test_"), names):
         names[name]()
+
+
+@pytest.mark.keras
+def test_the_check_that_a_contributor_is_shown_runs():
+    Path("learns.py").write_text(*blocks("docs/contributing.md", "python"))
+    result = runpy.run_path("learns.py")["run"](
+        sides_of(problem_of("quick.yml", {"parameters.epochs": 1}))
+    )
+    assert (result.status, result.divergence.quantity) == ("fail", "validation loss")
 
 
 @pytest.mark.keras

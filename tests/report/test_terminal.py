@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from n3check import CheckResult, Divergence
-from n3check.report.text import result_lines, without_repeats
+from n3check import CheckResult, Divergence, Report
+from n3check.report.text import closing_lines, result_lines, without_repeats
 
 FOUND = Divergence(
     1, 0, "loss", 2.0, 1.0, "Sum.", cause="mean", meaning="Sum.", experiments=("half",)
@@ -22,3 +22,9 @@ def test_a_diagnosis_is_spelt_out_once():
     for other in (replace(FOUND, cause="other"), replace(FOUND, experiments=("half", "more"))):
         assert "Sum." in shown(other)
         assert "half" in shown(other)
+
+
+def test_an_accepted_fault_is_not_called_absent_where_nothing_could_be_told():
+    for status, said in (("pass", True), ("error", False)):
+        report = Report((CheckResult("losses", status, ""),), {"xfail": {"tf32": False}})
+        assert ("accepted, but not found: tf32" in closing_lines(report)) == said

@@ -99,7 +99,9 @@ class Ensemble:
         `validation_data`, `rows` and `validation_rows` may be functions of a replica's seed.
 
         Args:
-            batch_size: By default, all rows are one batch.
+            x, y, sample_weight, class_weight, validation_split: As for `model.fit`.
+            batch_size, validation_batch_size: By default, all rows are one batch.
+            epochs: The most that a replica trains for.
             validation_data: By default, the training rows validate too.
             patience, min_delta: As for `EarlyStopping(restore_best_weights=True)`. Without
                 patience, a replica keeps the weights of its last finite epoch.
@@ -112,6 +114,8 @@ class Ensemble:
         Returns:
             For each replica: the losses and metrics by epoch, `stop_epoch`, `best_epoch`, and
             `status`, which is `"good"`, or `"nan"` if a loss or a weight ceased to be finite.
+
+        The class has an example.
         """
         refuse_others(others, list(inspect.signature(self.fit).parameters)[:-1])
         rule = stopping_rule(epochs, patience, min_delta)

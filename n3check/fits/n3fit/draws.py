@@ -5,13 +5,13 @@ import numpy as np
 
 from n3check.fits.model import assign
 from n3check.fits.n3fit import backend
-from n3check.fits.n3fit.models import Models
+from n3check.fits.n3fit.models import N3fitModels
 
 
 class Draws:
     """With `tied`, a replica's draws follow from its number and the epoch, in either mode."""
 
-    def __init__(self, models: Models, tied: bool) -> None:
+    def __init__(self, models: N3fitModels, tied: bool) -> None:
         layers = {
             (replica, index): layer
             for slot, replica in enumerate(models.replicas)

@@ -12,7 +12,7 @@ from n3check.core.folds import Figures, Fold, FoldReference, FoldSubject
 from n3check.core.layouts import common_layout
 from n3check.fits.n3fit import backend, hyperopt
 from n3check.fits.n3fit.draws import Draws
-from n3check.fits.n3fit.models import Models
+from n3check.fits.n3fit.models import N3fitModels
 from n3check.fits.n3fit.problem import N3fitProblem, Preparing, Scanning
 from n3check.fits.n3fit.program import Program
 from n3check.fits.n3fit.stack import N3fitStack
@@ -62,7 +62,7 @@ class ParallelN3fit(ObservedFit):
     def _build(self, replicas: tuple[int, ...]) -> N3fitStack:
         return self._stack_of(self._program.build(replicas, fresh=True))
 
-    def _stack_of(self, models: Models) -> N3fitStack:
+    def _stack_of(self, models: N3fitModels) -> N3fitStack:
         return N3fitStack(models, self._problem.layout, tied_draws=self._tied_draws)
 
     def start(
@@ -82,7 +82,7 @@ class ParallelN3fit(ObservedFit):
             return stack.train(watcher)
         watched, self._keeps = [], False
 
-        def train(models: Models) -> None:
+        def train(models: N3fitModels) -> None:
             self._stacks[plan.replicas] = own = self._stack_of(models)
             watched.append((own, own.watch(watcher, models.stopping)))
 

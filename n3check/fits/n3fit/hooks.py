@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -13,7 +14,6 @@ from unittest.mock import patch
 
 import numpy as np
 
-from n3check.core.crash import users_frames
 from n3check.core.errors import CouldNotRun, N3CheckError
 from n3check.core.git import commit_of
 
@@ -41,7 +41,8 @@ def missing_package(error: BaseException) -> CouldNotRun | None:
         return None
     absent = isinstance(error, ModuleNotFoundError)
     need = f"the package {name}" if absent else f"another release of {name} ({error})"
-    importers = (f"; {own.filename} imports it" for own in reversed(users_frames(error)))
+    files = (frame.filename for frame in reversed(traceback.extract_tb(error.__traceback__)))
+    importers = (f"; {file} imports it" for file in files if "importlib" not in file)
     return CouldNotRun(
         f"this n3fit needs {need}, which {sys.executable} lacks{next(importers, '')}"
     )

@@ -13,7 +13,7 @@ import numpy as np
 from n3check.core.folds import MERIT, Figures, Fold
 from n3check.fits.n3fit import backend
 from n3check.fits.n3fit.hooks import Pending, find, hook
-from n3check.fits.n3fit.models import Models
+from n3check.fits.n3fit.models import N3fitModels
 from n3check.fits.n3fit.stack import N3fitStack
 from n3check.probe.plan import Progress
 
@@ -25,7 +25,7 @@ _SCORES = {
 }
 
 
-class FoldModels(Models):
+class FoldModels(N3fitModels):
     def __init__(self, pending: Pending, replicas: Sequence[int], index: int) -> None:
         super().__init__(pending, replicas)
         self._index = index
@@ -161,7 +161,7 @@ def merit(lone: Sequence[FoldModels], fold: Fold) -> Figures:
     return figures
 
 
-def _penalty(penalty: Callable[..., Any], models: Models, fold: Fold) -> Any:
+def _penalty(penalty: Callable[..., Any], models: N3fitModels, fold: Fold) -> Any:
     own = models.new_stopping()
     stopping = SimpleNamespace(
         e_best_chi2=[fold.best_epochs[models.replicas[0]]],

@@ -25,7 +25,7 @@ class Part(NamedTuple):
     row: int | None = None
 
 
-class Models:
+class N3fitModels:
     def __init__(self, pending: Pending, replicas: Sequence[int]) -> None:
         self.replicas, self.trainer, self._pending = tuple(replicas), pending.trainer, pending
         with hook(f"{TRAIN}(training_model, stopping_object)"):

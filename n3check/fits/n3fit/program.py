@@ -16,7 +16,7 @@ from n3check.core.errors import BadInput, CouldNotRun, N3CheckError
 from n3check.core.folds import Fold
 from n3check.fits.n3fit import hooks, hyperopt
 from n3check.fits.n3fit.memory import remembering
-from n3check.fits.n3fit.models import Models
+from n3check.fits.n3fit.models import N3fitModels
 from n3check.fits.n3fit.problem import N3fitProblem
 from n3check.formats.runcard.scopes import in_force
 from n3check.formats.runcard.yaml_text import as_yaml
@@ -25,7 +25,7 @@ from n3check.probe.plan import Progress
 #: By runcard, the folder that `vp-setupfit` has made. It takes longer than all else.
 _FOLDERS: dict[str, Path] = {}
 #: Models that were built ahead of their fit. Each is handed over once.
-_PREPARED: dict[str, Models] = {}
+_PREPARED: dict[str, N3fitModels] = {}
 
 
 class Program:
@@ -50,20 +50,20 @@ class Program:
             hooks.set_up_fit(self._options)
         _FOLDERS[self._key] = folder
 
-    def build(self, replicas: Sequence[int], *, fresh: bool, ahead: bool = False) -> Models:
+    def build(self, replicas: Sequence[int], *, fresh: bool, ahead: bool = False) -> N3fitModels:
         """Run n3fit until it would train. `fresh`: as if this process had built nothing before."""
         fold = self._problem.fold
         key = repr((self._key, tuple(replicas), fold and (fold.trial, fold.index, fold.changes)))
         if key in _PREPARED:
             return _PREPARED.pop(key)
         self._progress(f"{self._mode} n3fit is building its model", 0, 0)
-        built: list[Models] = []
+        built: list[N3fitModels] = []
 
         def keep(pending: hooks.Pending) -> None:
             if fold:
                 built.append(hyperopt.FoldModels(pending, replicas, fold.index))
                 raise hooks.Leave
-            built.append(Models(pending, replicas))
+            built.append(N3fitModels(pending, replicas))
 
         def around(trainer: Any, params: dict[str, Any], proceed: Callable[..., Any]) -> None:
             if fold:
@@ -78,11 +78,11 @@ class Program:
             _PREPARED[key] = built[0]
         return built[0]
 
-    def finish(self, replicas: Sequence[int], train: Callable[[Models], None]) -> None:
+    def finish(self, replicas: Sequence[int], train: Callable[[N3fitModels], None]) -> None:
         """Run n3fit to its end, with `train` around its training, and keep what it writes."""
         self._run(
             replicas,
-            lambda pending: train(Models(pending, replicas)),
+            lambda pending: train(N3fitModels(pending, replicas)),
             lambda _, params, proceed: proceed(params),
         )
         self._keep()

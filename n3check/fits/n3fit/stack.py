@@ -12,7 +12,7 @@ from n3check.fits.model import assign, resetter
 from n3check.fits.n3fit import backend, hooks
 from n3check.fits.n3fit.draws import Draws
 from n3check.fits.n3fit.layers import layer_outputs
-from n3check.fits.n3fit.models import Models
+from n3check.fits.n3fit.models import N3fitModels
 from n3check.fits.n3fit.spare import Spare
 from n3check.fits.n3fit.state import State
 from n3check.fits.n3fit.stopper import outcomes
@@ -24,7 +24,7 @@ from n3check.probe.watcher import Epoch, Watcher
 
 class N3fitStack:
     def __init__(
-        self, models: Models, layout: Layout | None = None, *, tied_draws: bool = True
+        self, models: N3fitModels, layout: Layout | None = None, *, tied_draws: bool = True
     ) -> None:
         self.models, self._model = models, models.model
         self._state, self.draws = State(models, layout), Draws(models, tied_draws)

@@ -7,12 +7,12 @@ import numpy as np
 from n3check.core.layouts import common_layout
 from n3check.fits.n3fit import backend
 from n3check.fits.n3fit.hooks import hook
-from n3check.fits.n3fit.models import Models, Part
+from n3check.fits.n3fit.models import N3fitModels, Part
 from n3check.probe.trace import Layout
 
 
 class State:
-    def __init__(self, models: Models, given: Layout | None) -> None:
+    def __init__(self, models: N3fitModels, given: Layout | None) -> None:
         self._models, trained = models, models.model.trainable_weights
         owners = backend.moments(models.model.optimizer, trained)
         moments = dict(zip(map(id, trained), owners, strict=True))

@@ -8,7 +8,7 @@ import numpy as np
 
 from n3check.fits.n3fit import backend
 from n3check.fits.n3fit.hooks import find, hook
-from n3check.fits.n3fit.models import Models
+from n3check.fits.n3fit.models import N3fitModels
 from n3check.fits.sequential.stopping import AnyStopper
 from n3check.probe.trace import Losses, Outcome
 from n3check.probe.training import StoppingRule
@@ -34,7 +34,9 @@ def outcomes(stopping: Any, finished: bool) -> list[Outcome]:
 class ScriptedStopping:
     """n3fit's stopper on made-up losses. A replica's weights are the number of their epoch."""
 
-    def __init__(self, models: Models, rule: StoppingRule, replicas: int, penalties: int) -> None:
+    def __init__(
+        self, models: N3fitModels, rule: StoppingRule, replicas: int, penalties: int
+    ) -> None:
         self._total, self._scale = models.model.loss, _INITIAL_BEST / rule.initial_best
         self.num_replicas, self.weights = replicas, [0] * replicas
         self._losses: dict[str, np.ndarray] = {}
@@ -83,7 +85,7 @@ class ScriptedStopping:
 class LoneStopper(AnyStopper):
     """`budget`: the updates that n3fit makes, where that may not be the rule's epochs."""
 
-    def __init__(self, models: Models, rule: StoppingRule, budget: int) -> None:
+    def __init__(self, models: N3fitModels, rule: StoppingRule, budget: int) -> None:
         self._models, self._rule, self._last = models, rule, (budget or rule.epochs) - 1
         self._scripted: ScriptedStopping | None = None
 

@@ -103,6 +103,7 @@ class MultiDense(keras.layers.Layer):
 
     @property
     def replicas(self) -> int:
+        """Their number."""
         return len(self.seeds)
 
     def build(self, input_shape: Shape) -> None:

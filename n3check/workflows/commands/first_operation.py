@@ -48,8 +48,8 @@ _KINDS = {
     ),
 }
 _IN_WORKERS = (
-    "The tensors of this line probably come from a DataLoader's workers, which n3check cannot see "
-    "into. Set num_workers=0 and run this again, to find the line that makes them differ."
+    " If they come from a DataLoader's workers, which n3check cannot see into, set num_workers=0 "
+    "and run this again."
 )
 
 
@@ -103,7 +103,7 @@ def _at(divergence: Divergence, origin: dict[str, Any]) -> Divergence:
         experiments.append(f"before that, the script draws from {names}, with other numbers")
         advice = f"Seed {names}."
     elif kind == "tensors" and origin["has_workers"]:
-        advice = _IN_WORKERS
+        advice += _IN_WORKERS
     return replace(
         divergence,
         place=origin["line"] or origin["operation"],
