@@ -23,8 +23,9 @@ class Twin(NamedTuple):
     """The reference with its weights, inputs and tables moved by rounding-sized amounts.
 
     The seed picks a direction for each number; negative `ulps` go the opposite way.
-    A `float64` twin moves nothing and computes in double precision. One with `running_sums` moves
-    nothing and adds up the gradients of `Dense` layers in another order.
+    A `float64` twin moves nothing and computes in double precision; in a fit that has that already,
+    it adds up the gradients of `Dense` layers more precisely. One with `running_sums` moves nothing
+    and adds them up in another order.
     """
 
     seed: int = 0

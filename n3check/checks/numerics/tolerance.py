@@ -1,8 +1,8 @@
 """Judge a subject's numbers against the reference's, within the rounding noise measured there.
 
 A difference below the floor passes. Otherwise the close twins run: one-ulp nudges, the same step in
-float64, and the same step with its gradients added up row by row. That last one is needed where the
-terms of a sum cancel for any input, as under a sum rule, since no nudge shows it.
+higher precision, and the same step with its gradients added up row by row. The last two are needed
+where the terms of a sum cancel for any input, as under a sum rule, since no nudge shows that.
 
 A difference beyond the tolerance is *unchecked* if rounding could still be its cause: the noise
 exceeds the cap, the numbers are near overflow, or a wide twin reaches half of it.
@@ -133,9 +133,8 @@ class Judge:
         for twin in CLOSE_TWINS:
             if np.all(differences <= tolerances):
                 break
-            if not (twin.float64 and self.dtype == "float64"):
-                noise = np.maximum(noise, parts.differences(twin_values(twin), reference))
-                tolerances = floors + np.minimum(MULTIPLE * noise, CAP[self.dtype] * wholes)
+            noise = np.maximum(noise, parts.differences(twin_values(twin), reference))
+            tolerances = floors + np.minimum(MULTIPLE * noise, CAP[self.dtype] * wholes)
         if np.all(differences <= tolerances):
             return Judgement("equal", None, _margin(differences, tolerances))
 

@@ -18,6 +18,7 @@ from n3check.fits.keras.single import Logs, Perturbation, SingleKerasModel, Trai
 from n3check.fits.sequential.nudges import nudged
 from n3check.fits.sequential.reference import OneAtATime, StepTask
 from n3check.fits.sequential.stopping import Stopper
+from n3check.fits.sequential.sums import sums_of
 from n3check.probe.plan import Progress, Twin
 from n3check.probe.trace import Layout, Losses, Start, Step
 from n3check.probe.training import StoppingRule
@@ -35,7 +36,7 @@ class KerasReference(OneAtATime):
         self._single, self._double = cache(self._build), cache(self._build_double)
         self._rates = cache(self._build_rates)
         self._free_logs: dict[tuple[int, Twin | None], list[Logs]] = {}
-        self._without_running_sums: set[int] = set()
+        self._with_plain_sums: set[int] = set()
 
     def stopper(self, rule: StoppingRule) -> Stopper:
         return Stopper(rule, self._dtype)
@@ -89,11 +90,12 @@ class KerasReference(OneAtATime):
         perturbation = perturbation._replace(gradient_scales=task.imitation.gradient_scales)
         rate = None if rate is None else rate.astype(single.initial_state.dtype)
         take = partial(single.epoch, task.epoch, task.before, task.validate_at, rate=rate)
-        if task.twin and task.twin.running_sums and task.replica not in self._without_running_sums:
+        sums = sums_of(task.twin, self._dtype)
+        if sums != "plain" and task.replica not in self._with_plain_sums:
             try:
-                return take(perturbation._replace(running_sums=True))
+                return take(perturbation._replace(sums=sums))
             except Exception:  # the user's model may call `Dense` in a way that this twin cannot
-                self._without_running_sums.add(task.replica)
+                self._with_plain_sums.add(task.replica)
         return take(perturbation)
 
     def _evaluate(

@@ -31,7 +31,7 @@ from n3check.fits.keras.member import (
 )
 from n3check.fits.model import Tensor, assign, intercepting
 from n3check.fits.sequential.backend import compiled
-from n3check.fits.sequential.running_sums import with_running_sums
+from n3check.fits.sequential.sums import Sums, with_sums
 from n3check.probe.trace import Layout
 
 TERMS = ("objective",)
@@ -43,7 +43,7 @@ class Perturbation(NamedTuple):
 
     move: Callable[[np.ndarray], np.ndarray] = np.asarray  # each array of floats in the data
     one: float = 0.0  # if set, the outputs are multiplied by it
-    running_sums: bool = False
+    sums: Sums = "plain"
     gradient_scales: tuple[float, ...] | None = None
 
 
@@ -157,9 +157,7 @@ class SingleKerasModel:
     ) -> Trained:
         state = np.concatenate([state, self.initial_state[len(state) :]]).astype(self._dtype)
         scales = np.array(perturbation.gradient_scales or (), self._dtype)
-        graph = self._graph(
-            training, perturbation.running_sums, bool(perturbation.one), bool(scales.size)
-        )
+        graph = self._graph(training, perturbation.sums, bool(perturbation.one), bool(scales.size))
         metrics, norms = self._reset_metrics(), []
         for run in source.runs(self._seed, epoch):
             for batch in run._replace(arrays=self._cast(run.arrays, perturbation)).batches():
@@ -191,7 +189,7 @@ class SingleKerasModel:
         return mapped(cast, batch)
 
     def _compile(
-        self, training: bool, running_sums: bool, rounds: bool, scaled: bool
+        self, training: bool, sums: Sums, rounds: bool, scaled: bool
     ) -> Callable[..., Any]:
         metrics = self.model.metrics_variables if ON_JAX else []
 
@@ -216,7 +214,7 @@ class SingleKerasModel:
             norm = ops.stack([norms.get(id(self._state[n]), zero) for n in self.layout.trainable])
             return state, _copies(self._counters), _copies(metrics), logs, norm
 
-        function = with_running_sums(graph) if running_sums else graph
+        function = with_sums(sums, graph)
         if self.model.jit_compile and not ON_JAX:  # XLA draws other random numbers
             import tensorflow as tf
 

@@ -18,6 +18,7 @@ from n3check.core.layouts import Placement, layout_for_all
 from n3check.fits.model import SingleModel
 from n3check.fits.sequential.reference import OneAtATime, StepTask
 from n3check.fits.sequential.stopping import Stopper
+from n3check.fits.sequential.sums import sums_of
 from n3check.fits.sequential.trainer import Trainer
 from n3check.fits.sequential.twins import TwinData
 from n3check.probe.plan import Progress, Twin
@@ -57,7 +58,7 @@ class SequentialFit(OneAtATime):
             validate_at=None if task.validate_at is None else place.own(task.validate_at),
             imitation=Imitation(scales and tuple(scales[index] for index in place.trainable)),
         )
-        step = trainer.step(data, own, running_sums=bool(twin and twin.running_sums))
+        step = trainer.step(data, own, sums_of(task.twin, self._dtype))
         norms = np.zeros(len(self._layout.trainable), step.gradient_norms.dtype)
         norms[place.trainable] = step.gradient_norms
         after = place.into(task.before, step.after)

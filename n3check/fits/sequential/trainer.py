@@ -1,7 +1,7 @@
 """One epoch of one replica, with a stock Keras optimizer and its own `clipnorm`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from keras import ops
@@ -10,7 +10,7 @@ from n3check.fits.model import Data, Drawing, SingleModel, Tensor, assign, momen
 from n3check.fits.sequential.backend import differentiate, for_threads
 from n3check.fits.sequential.optimizer import SpareOptimizer, counters_of, stock_optimizer
 from n3check.fits.sequential.reference import StepTask
-from n3check.fits.sequential.running_sums import with_running_sums
+from n3check.fits.sequential.sums import Sums, with_sums
 from n3check.probe.trace import Layout, Losses, Step
 from n3check.probe.training import Training
 
@@ -36,21 +36,22 @@ class Trainer:
             training_terms=model.training_terms,
             validation_terms=model.validation_terms,
         )
-        self._update = for_threads(self._update_graph)
-        self._update_in_order = for_threads(with_running_sums(self._update_graph))
+        self._updates = {
+            sums: for_threads(with_sums(sums, self._update_graph)) for sums in get_args(Sums)
+        }
         self._validate = for_threads(self._validate_graph)
 
     def initial_state(self, replica: int) -> np.ndarray:
         arrays = [*self.model.initial_weights(replica), *self._initial_moments]
         return np.concatenate([array.ravel() for array in arrays])
 
-    def step(self, data: Data, task: StepTask, running_sums: bool) -> Step:
+    def step(self, data: Data, task: StepTask, sums: Sums) -> Step:
         """Take one epoch. The gradient norms are those of its first update."""
         replica, epoch, before, _, validate_at, draws, imitation = task
         if draws is None and self._own_draws:
             draws = self._own_draws(replica, epoch)
         scales = np.array(imitation.gradient_scales or [1] * len(self._trainable), self.dtype)
-        update = self._update_in_order if running_sums else self._update
+        update = self._updates[sums]
         schedules, state, updates = self.model.schedules(replica, epoch), before, []
         for index, schedule in enumerate(schedules):
             counters = self.spare.counters_at(epoch * len(schedules) + index)
