@@ -58,11 +58,13 @@ def test_a_stack_of_two_trials_gives_the_second_replica_the_settings_of_the_firs
 
 
 @pytest.mark.slow
-def test_the_settings_of_one_replica_are_not_blamed_for_the_step_of_another(run, tmp_path):
+def test_a_borrowed_setting_that_changes_no_step_is_not_blamed_for_one(run, tmp_path):
     options = ("--checks", "losses", "--set", "fitting.basis[1].trainable=true")
+    # The trials then differ only in their epochs.
+    options += ("--set", "trial_specs.override={learning_rate: 0.01, initial: 100.0}")
     run(*options, card="features/trials.yml")
     found = read_report(tmp_path)["checks"]["losses"]["divergence"]
-    assert (found["replica"], found["cause"]) == (1, "shared-clip-norm")
+    assert (found["replica"], found["cause"]) == (2, "shared-clip-norm")
 
 
 @pytest.mark.slow
