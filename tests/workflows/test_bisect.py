@@ -376,7 +376,8 @@ def test_releases_are_installed_over_the_python_of_the_subject(environments, tmp
 
 @pytest.mark.slow
 @pytest.mark.waits
-def test_releases_are_bisected_in_cached_environments(environments, capsys):
+def test_releases_are_bisected_in_cached_environments(environments, capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("N3CHECK_CACHE", str(tmp_path))  # other tests have filled the module's
     found = bisect(Releases(environments, "Tiny", "1.0", "3"), Bench(imported)).about
     assert found["first_bad"] == "3"
     assert capsys.readouterr().out.count("installing") == 3

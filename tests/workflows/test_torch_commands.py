@@ -59,11 +59,13 @@ def test_a_script_that_repeats_is_run_twice_and_its_checkpoint_is_compared(
 def test_the_first_operation_is_named_with_its_line(
     check, monkeypatch, habit, operation, phase, words
 ):
-    if habit == "threads" and available_cores() == 1:
-        pytest.skip("needs two cores")
+    if habit == "threads":
+        if available_cores() == 1:
+            pytest.skip("needs two cores")
+        monkeypatch.setenv("OMP_WAIT_POLICY", "ACTIVE")  # a thread that must wake hardly races
     monkeypatch.setattr(repeat, "tried", lambda found, *_: found)  # test_commands.py has those
     ended, checks = check("repeat", habit, "clock", "pretrained")
-    found = checks["logs"]["divergence"]
+    found = checks["logs"]["divergence"] or checks["arrays"]["divergence"]  # a race may be mild
     assert (ended.status, found["place"], found["phase"]) == (1, line_of(habit), phase), ended.text
     assert found["stage"].startswith(operation)
     assert "0.inner.inner.inner.inner (Innermost)" in found["experiments"][0]
