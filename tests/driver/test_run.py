@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import BASIC, COMMAND, command, read_report, refusal, statuses
+from support import BASIC, COMMAND, command, read_report, refusal, slow, statuses
 
 import n3check
 from n3check.core.check_names import DEFAULT_CHECKS
@@ -54,7 +54,7 @@ def test_a_nan_that_stops_all_fails_nan_alone():
 @pytest.mark.parametrize(
     ("runcard", "backend"),
     [
-        pytest.param("float64.yml", "tensorflow", marks=pytest.mark.slow),
+        slow("float64.yml", "tensorflow"),
         ("float64.yml", "jax"),
         ("quick.yml", "jax"),
     ],

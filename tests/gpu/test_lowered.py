@@ -8,7 +8,7 @@ import sys
 from unittest.mock import patch
 
 import pytest
-from support import problem_of, sides_of
+from support import problem_of, sides_of, slow
 
 from n3check.checks.suite import run_check
 
@@ -59,7 +59,7 @@ def operations_of_a_pass(runcard):
     return sorted(set(re.findall(r"[\]})] ([a-z-]+)\(", texts[0])))
 
 
-@pytest.mark.parametrize("backend", [pytest.param("tensorflow", marks=pytest.mark.slow), "jax"])
+@pytest.mark.parametrize("backend", [slow("tensorflow"), "jax"])
 def test_a_pass_has_no_serial_part_and_no_wait(backend):
     pytest.importorskip(backend)
     variables = os.environ | {"KERAS_BACKEND": backend, "PYTHONPATH": os.pathsep.join(sys.path)}

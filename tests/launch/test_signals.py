@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 from in_process import n3check as in_process
-from support import COMMAND, problem_of, read_report
+from support import COMMAND, problem_of, read_report, slow
 
 import n3check
 from n3check.core.errors import CouldNotRun
@@ -94,7 +94,7 @@ def test_under_nohup_a_hangup_ends_nothing(tmp_path):
 
 @pytest.mark.parametrize(
     ("number", "status"),
-    [pytest.param(signal.SIGHUP, 129, marks=pytest.mark.slow), (signal.SIGKILL, -9)],
+    [slow(signal.SIGHUP, 129), (signal.SIGKILL, -9)],
 )
 def test_under_pytest_no_worker_nor_its_program_nor_an_earlier_verdict_is_left(
     tmp_path, number, status
