@@ -82,7 +82,8 @@ class Mutation:
         before = ast.unparse(node)
         if isinstance(node, ast.Constant):
             value: Any = node.value
-            node.value = value * 2 if isinstance(value, float) else value - 1 if value else 1
+            changed = value * 2 if isinstance(value, float) else value - 1
+            node.value = changed if value else value + 1
         elif isinstance(node, ast.Compare):
             node.ops[0] = _OPERATORS[type(node.ops[0])]()
         else:

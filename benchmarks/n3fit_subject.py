@@ -98,7 +98,7 @@ def releases(runcard: str, *numbers: str) -> None:
 
 
 def runcards(history: str, commit: str) -> None:
-    """A fit's runcard has these three sections."""
+    """A fit's runcard has these three sections. One that gets a note does not count as passing."""
     marks = ("-e", "^fitting:", "-e", "^parameters:", "-e", "^dataset_inputs:")
     paths = git(Path(history), "ls-tree", "-r", "--name-only", commit).splitlines()
     paths = [p for p in paths if p.endswith((".yml", ".yaml")) and not p.startswith("nnpdf_data/")]
@@ -108,9 +108,12 @@ def runcards(history: str, commit: str) -> None:
         for name in found:
             (card := Path(folder, "card.yml")).write_text(git(Path(history), "show", name))
             try:
-                passed += bool(list(planned(Request(card, "n3fit"))))
+                reasons = [row for row in planned(Request(card, "n3fit")) if row.startswith("note")]
             except BadInput as error:
-                print(f"{name}: {error}")
+                reasons = [str(error)]
+            passed += not reasons
+            for reason in reasons:
+                print(f"{name}: {reason}")
     print(f"{passed} of {len(found)} runcards pass")
 
 
