@@ -2,7 +2,7 @@
 
     python benchmarks/verdicts.py [PART ...] [--range FIRST LAST] [--jobs N]
 
-Prints one line for each trial, and then the figures. All parts take 90 minutes on two cores.
+Prints one line for each trial, and then the figures. All parts take over an hour on two cores.
 """
 
 import argparse
