@@ -109,6 +109,21 @@ def test_the_verdict_stands_if_the_writer_fails(run, package, tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     assert "it failed after the training: ZeroDivisionError" in result.stdout
     assert result.stdout.splitlines()[-2].startswith("warning: parallel n3fit failed")
+    assert "ZeroDivisionError" in (tmp_path / "n3fit" / "basic-parallel-1.log").read_text()
+
+
+@pytest.mark.slow
+def test_a_crash_keeps_n3fits_log_and_names_it(run, package, tmp_path):
+    with (package / "model_trainer.py").open("a") as file:
+        file.write("ModelTrainer._model_generation = lambda *_, **__: 1 / 0\n")
+    (tmp_path / "n3fit").mkdir()
+    (earlier := tmp_path / "n3fit" / "basic-sequential-1.log").write_text("of an earlier run")
+    result = run("--n3fit-checkout", tmp_path / "nnpdf", "--checks", "inputs")
+    assert result.returncode == 125, result.stdout + result.stderr
+    log = tmp_path / "n3fit" / "basic-sequential-2.log"
+    assert f"The log of n3fit is in {log}" in result.stdout
+    assert re.search(r"(?s)^\[\w+\] .*\[INFO\] .*\nZeroDivisionError", log.read_text())
+    assert earlier.read_text() == "of an earlier run"
 
 
 @pytest.mark.slow

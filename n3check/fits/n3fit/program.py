@@ -5,7 +5,8 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from itertools import count
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from types import ModuleType
@@ -97,6 +98,19 @@ class Program:
         if self._problem.keep:
             shutil.copytree(self._output, self._problem.keep)
 
+    def _keep_log(self, records: list[logging.LogRecord]) -> Path | None:
+        """Beside the output that would have been kept, under a name that is still free."""
+        if not (keep := self._problem.keep):
+            return None
+        keep.parent.mkdir(parents=True, exist_ok=True)
+        paths = (keep.with_name(f"{keep.name}-{self._mode}-{n}.log") for n in count(1))
+        path = next(own for own in paths if not own.exists())
+        with closing(logging.FileHandler(path, encoding="utf-8")) as file:
+            file.setFormatter(logging.Formatter("[%(levelname)s] %(message)s"))
+            for record in records:
+                file.handle(record)
+        return path
+
     def _run(
         self,
         replicas: Sequence[int],
@@ -121,9 +135,8 @@ class Program:
         """
         for module in [own for own in sys.modules if f"{own}.".startswith(f"{anew}.")]:
             del sys.modules[module]
-        root, excepthook, logged = logging.getLogger(), sys.excepthook, BufferingHandler(1000)
-        handlers = list(root.handlers)
-        logged.setLevel(logging.ERROR)
+        root, excepthook = logging.getLogger(), sys.excepthook
+        handlers, logged = list(root.handlers), BufferingHandler(sys.maxsize)
         root.addHandler(logged)
         try:
             with remembering(self._key):
@@ -132,13 +145,20 @@ class Program:
             error = ending.__context__
             if isinstance(error, N3CheckError):
                 raise error from None
-            if error is None:
-                last = "".join(f": {record.getMessage()}" for record in logged.buffer[-1:])
-                raise CouldNotRun(f"{name} ended with status {ending.code}{last}") from None
-            if hooks.is_refusal(error):
+            if error and hooks.is_refusal(error):
                 words = " ".join(str(error).split())
                 raise BadInput(f"{name} refuses the {self._mode} fit: {words}") from None
-            raise hooks.missing_package(error) or crash_of(error) from None
+            if error:
+                failure = hooks.missing_package(error) or crash_of(error)
+            else:
+                errors = [own.getMessage() for own in logged.buffer if own.levelno >= logging.ERROR]
+                last = "".join(f": {message}" for message in errors[-1:])
+                failure = CouldNotRun(f"{name} ended with status {ending.code}{last}")
+            root.error("%s failed", name, exc_info=error)
+            with suppress(OSError):  # the failure matters more than its log
+                if path := self._keep_log(logged.buffer):
+                    failure.add_note(f"The log of {name} is in {path}")
+            raise failure from None
         finally:
             root.handlers[:], sys.excepthook = handlers, excepthook
 
