@@ -51,9 +51,9 @@ def run(sides: Sides) -> CheckResult:
     )
     if divergence := next(divergences, None):
         return CheckResult.failed(NAME, divergence)
-    scripted = f"so do {len(scripts) * len(rules(sides)) + len(long)} scripted sequences"
+    scripted = f"so do those on {len(scripts) * len(rules(sides)) + len(long)} made-up loss curves"
     if not sides.offers(Scripted):
-        scripted = "this stopper cannot be given scripted losses, so only these stops are checked"
+        scripted = "this stopper cannot be given made-up losses, so only these stops are checked"
     summary = f"{_describe(trace)}; {scripted}"
     early = (n for n, fit in trace.replicas.items() if fit.history.epochs < trace.rule_of(n).epochs)
     if any(replay(trace.rule_of(n), trace.replicas[n].history).stop_epoch is None for n in early):

@@ -72,7 +72,8 @@ def _divergence_lines(divergence: Divergence) -> Iterator[str]:
     if divergence.tolerance is not None:
         yield f"tolerance   {divergence.tolerance:.3g}{'' if divergence.tolerance else ' (exact)'}"
     if divergence.place and divergence.phase:
-        yield f"place       {divergence.place} ({divergence.phase})"
+        phase = "" if divergence.phase == divergence.place else f" ({divergence.phase})"
+        yield f"place       {divergence.place}{phase}"
     if divergence.stage:
         yield f"stage       {divergence.stage}"
     if divergence.traits:

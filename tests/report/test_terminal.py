@@ -24,6 +24,11 @@ def test_a_diagnosis_is_spelt_out_once():
         assert "half" in shown(other)
 
 
+def test_the_pass_follows_the_place_unless_it_is_the_same_word():
+    assert "place       loss\n" in shown(replace(FOUND, place="loss", phase="loss"))
+    assert "place       bias (update)\n" in shown(replace(FOUND, place="bias", phase="update"))
+
+
 def test_an_accepted_fault_is_not_called_absent_where_nothing_could_be_told():
     for status, said in (("pass", True), ("error", False)):
         report = Report((CheckResult("losses", status, ""),), {"xfail": {"tf32": False}})
