@@ -34,7 +34,7 @@ SHOWINGS = (
     Showing(
         "basic.yml",
         "--checks inputs,losses,stopping --set parameters.epochs=300 --xfail ensemble-stop-epoch",
-        {0: "verdict: agree"},
+        {0: "losses pass compared all 600 steps; 0 (0.0%) unchecked stopping pass"},
     ),
     Showing("features/trials.yml", "--checks inputs", {1: "first-replica-settings"}),
     Showing("features/dropout.yml", "--checks losses", {2: "n3fit's own dropout draws"}),

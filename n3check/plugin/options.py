@@ -7,14 +7,11 @@ from collections.abc import Generator, Iterable
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
 from n3check.driver.request import OPTIONS, flag_of
-
-if TYPE_CHECKING:
-    pass
 
 _PARSING: dict[str, dict[str, Any]] = {
     "assignments": {"action": "append", "default": []},
