@@ -1,10 +1,12 @@
 """Install n3check as users do, each time into a new environment, and run the main job there.
 
-python benchmarks/installs.py [existing] [floors] [git] [--keep DIR]
+python benchmarks/installs.py [existing] [floors] [jax] [git] [--keep DIR]
 
 existing  from a wheel, beside TensorFlow 2.19 and Keras 3.10, none of whose packages may change
 floors    from a wheel, with every direct dependency at its lowest version; the tests of
           users' Keras models run there too, since they ask more of Keras than the main job
+jax       from a wheel, beside the lowest JAX of that extra; the main job runs on that backend,
+          and so do the tests that name it
 git       from a git URL of this checkout's last commit, with the newest dependencies
 """
 
@@ -18,11 +20,12 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 #: What each environment holds before n3check comes.
 BEFORE = {
     "existing": ["tensorflow==2.19.1", "keras==3.10.0"],
-    "floors": [own.replace(">=", "==") for own in DEPENDENCIES],
+    "floors": [own.replace(">=", "==") for own in PROJECT["dependencies"]],
+    "jax": [own.replace(">=", "==") for own in PROJECT["optional-dependencies"]["jax"]],
     "git": [],
 }
 OF_KERAS = (
@@ -30,6 +33,11 @@ OF_KERAS = (
     "fits/test_activations.py", "driver/test_keras_models.py", "checks/test_keras_fits.py",
     "checks/test_repeat_resume_accumulate.py",
 )  # fmt: skip
+#: The tests that follow the main job.
+TESTS: dict[str, list[str | Path]] = {
+    "floors": ["-m", "not slow", *(ROOT / "tests" / name for name in OF_KERAS)],
+    "jax": ["-k", "jax", *(ROOT / "tests" / name for name in (*OF_KERAS, "driver/test_run.py"))],
+}
 
 
 def python(folder: Path, *words: str | Path) -> str:
@@ -61,14 +69,13 @@ def try_out(part: str, folder: Path) -> None:
     python(folder, "pip", "install", "--no-compile", source)
     if changed := before - versions(folder):
         sys.exit(f"{part}: installing n3check replaced {sorted(changed)}")
-    summary = pytest(folder, "--runcard", "basic.yml")
+    summary = pytest(folder, "--runcard", "basic.yml", *["--n3check-backend=jax"] * (part == "jax"))
     print(f"{part}: none of {len(before)} installed versions changed; {summary}", flush=True)
-    if part == "floors":
+    if part in TESTS:
         python(
             folder, "pip", "install", *BEFORE[part], "hypothesis", "scikit-learn", "pytest-xdist"
         )
-        tests = (ROOT / "tests" / name for name in OF_KERAS)
-        print(f"{part}: {pytest(folder, '--numprocesses=2', '-m', 'not slow', *tests)}", flush=True)
+        print(f"{part}: {pytest(folder, '--numprocesses=2', *TESTS[part])}", flush=True)
 
 
 if __name__ == "__main__":
